@@ -1,0 +1,5 @@
+"""`python -m calltape`."""
+
+from calltape.cli import main
+
+main()

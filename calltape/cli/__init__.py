@@ -1,0 +1,61 @@
+"""The `calltape` command. Each subcommand is a module with a function `command`, imported only when it is needed."""
+
+import importlib
+import sys
+from typing import Annotated
+
+import typer
+
+from calltape import __version__
+from calltape.cli.console import BAD_INPUT, complain
+from calltape.tracer.errors import CalltapeError
+
+# panel: {command: module}. A module may give typer more settings in `OPTIONS`.
+COMMANDS = {
+    "Record": {"demo": "demo", "run": "run", "import": "importing", "serve": "serve"},
+    "Diagnose": {
+        "ui": "ui",
+        "symptoms": "symptoms",
+        "list": "listing",
+        "show": "show",
+        "mute": "mute",
+        "lint": "lint",
+        "cost": "cost",
+    },
+    "Verify a fix": {"replay": "replay", "test": "test", "fork": "fork", "try": "trying", "diff": "diff"},
+    "Keep the store": {"export": "export", "prune": "prune", "delete": "delete", "doctor": "doctor"},
+}
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"calltape {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """The debugger for LLM tool-calling loops: record a loop, name its faults, replay them offline."""
+
+
+def application(only: str | None = None) -> typer.Typer:
+    """With every command, or with the one named: most then start without pandas or Streamlit."""
+    app = typer.Typer(callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    known = any(only in commands for commands in COMMANDS.values())
+    for panel, commands in COMMANDS.items():
+        for name, module_name in commands.items():
+            if name == only or not known:
+                module = importlib.import_module(f"calltape.cli.{module_name}")
+                app.command(name, rich_help_panel=panel, **getattr(module, "OPTIONS", {}))(module.command)
+    return app
+
+
+def main() -> None:
+    try:
+        application(next(iter(sys.argv[1:]), None))(prog_name="calltape")
+    except CalltapeError as error:
+        complain(str(error))
+        sys.exit(BAD_INPUT)

@@ -1,0 +1,60 @@
+"""What commands print with. Recorded text goes through `plain`, so that it stays text in a terminal."""
+
+import re
+import sys
+from datetime import datetime
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Column, Table
+from rich.text import Text
+
+from calltape.tracer.formats.jsontext import dumps
+from calltape.tracer.model import Json
+
+FAULT_FOUND, BAD_INPUT, UNDECIDED = 1, 2, 3
+
+# Control characters, marks that reorder text, and lone surrogates. Tab and newline are harmless.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def plain(text: str, style: str = "", *, limit: int | None = None) -> Text:
+    """Text with nothing that a terminal would act on. With a limit, one line of at most that many characters."""
+    if limit is not None:
+        line = " ".join(text[: limit * 4].split())
+        text = line if len(line) <= limit and len(text) <= limit * 4 else line[: limit - 1] + "…"
+    return Text(_UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text), style)
+
+
+def complain(message: str) -> None:
+    """One line on standard error."""
+    err.print(Text.assemble(("calltape: ", "bold red"), plain(" ".join(message.splitlines()))), soft_wrap=True)
+
+
+def print_json(value: Json) -> None:
+    """UTF-8, whatever the terminal's encoding."""
+    text = _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", dumps(value, indent=2).decode())
+    sys.stdout.buffer.write(text.encode() + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def table(*columns: str | Column, title: str | None = None) -> Table:
+    return Table(*columns, title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, show_edge=False)
+
+
+def number_column(header: str) -> Column:
+    return Column(header, justify="right", no_wrap=True)
+
+
+def progress() -> Progress:
+    """A bar on standard error that leaves no trace, and shows only in a terminal."""
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    return Progress(*columns, console=err, transient=True, disable=not err.is_terminal)
+
+
+def local_time(nanoseconds: int) -> str:
+    return datetime.fromtimestamp(nanoseconds / 1e9).strftime("%Y-%m-%d %H:%M")

@@ -1,0 +1,1 @@
+"""Records a tool-calling loop."""

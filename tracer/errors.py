@@ -1,0 +1,28 @@
+"""Every error that calltape raises on purpose. The message is one line that names the cause and the next step.
+
+CalltapeError
+├── InputError            a file, an option or a setting is wrong
+│   └── UnknownIdError    an id matches no conversation, or several
+└── StoreError            the file is no store, the store is newer, or its server is down
+    └── DamageError       one conversation's rows cannot be read
+"""
+
+
+class CalltapeError(Exception):
+    """The command line prints these as one line, and exits with 2."""
+
+
+class InputError(CalltapeError):
+    """A file is missing, malformed or too large, or an option or setting has a wrong value."""
+
+
+class UnknownIdError(InputError):
+    """The id has a typo, is too short, or belongs to another store."""
+
+
+class StoreError(CalltapeError):
+    """The file is not a calltape store, a newer release wrote it, or it is locked or unreachable."""
+
+
+class DamageError(StoreError):
+    """A conversation's rows were changed from outside, or the disk has lost some of them."""

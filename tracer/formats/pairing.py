@@ -1,0 +1,95 @@
+"""Sets each call beside its run and its result, and each guard's action in its round."""
+
+from bisect import bisect_right
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import replace
+
+from calltape.tracer.formats.jsontext import loads
+from calltape.tracer.model import Action, Failure, Json, Round, ToolCall, ToolResult, ToolRun
+
+
+def pair_results(steps: Sequence[Round]) -> None:
+    """Sets `results`: by id, then by name, then by order, so that a mis-addressed result still finds its call."""
+    for step in steps:
+        step.results = [None] * len(step.calls)
+    for step in steps:
+        if step.follows and (asked := steps[step.follows - 1]).calls:
+            _pair(asked, [result for message in step.new_messages for result in message.results])
+
+
+def _pair(asked: Round, results: list[ToolResult]) -> None:
+    known = {id(result) for result in asked.results}
+    results = [result for result in results if id(result) not in known]
+    for of_call, of_result in (
+        (lambda call: call.id, lambda result: result.call_id),
+        (lambda call: call.name, lambda result: result.name),
+        (lambda call: None, lambda result: None),
+    ):
+        waiting: defaultdict[str | None, deque[int]] = defaultdict(deque)
+        for index, call in enumerate(asked.calls):
+            if asked.results[index] is None and call.kind != "provider":
+                waiting[of_call(call)].append(index)
+        left = []
+        for result in results:
+            if queue := waiting.get(of_result(result)):
+                asked.results[queue.popleft()] = result
+            else:
+                left.append(result)
+        results = left
+
+
+def place(rounds: Sequence[Round], runs: Sequence[ToolRun], actions: Sequence[Action]) -> None:
+    """Sets `tool_runs` and `actions`. A call with a result and no recorded run gets an inferred one."""
+    if not rounds:
+        return
+    by_id = {this.exchange.id: this for this in rounds}
+    by_call: defaultdict[str | None, list[Round]] = defaultdict(list)
+    for this in rounds:
+        for call in this.calls:
+            by_call[call.id].append(this)
+    for run in runs:
+        candidates = (run.call_id and by_call.get(run.call_id)) or rounds
+        this = by_id.get(run.round_id) or _latest(candidates, run.started_at)
+        index = _call_index(this, run)
+        call_id = run.call_id if index is None else this.calls[index].id
+        this.tool_runs.append(replace(run, round_id=this.exchange.id, call_index=index, call_id=call_id))
+    for action in actions:
+        (by_id.get(action.round_id) or _latest(rounds, action.started_at)).actions.append(action)
+    for this in rounds:
+        seen = {run.call_index for run in this.tool_runs}
+        for index, result in enumerate(this.results):
+            if result and index not in seen:
+                this.tool_runs.append(_inferred(this, index, result))
+
+
+def _latest(rounds: Sequence[Round], moment: int | None) -> Round:
+    """The last round that had started by then."""
+    if moment is None:
+        return rounds[-1]
+    return rounds[max(0, bisect_right(rounds, moment, key=lambda this: this.exchange.started_at or 0) - 1)]
+
+
+def _call_index(this: Round, run: ToolRun) -> int | None:
+    if run.call_index is not None and 0 <= run.call_index < len(this.calls):
+        return run.call_index
+    taken = {earlier.call_index for earlier in this.tool_runs}
+    fitting = [
+        (index in taken, _arguments(call) != run.input, index)
+        for index, call in enumerate(this.calls)
+        if (call.id == run.call_id if run.call_id else call.name == run.name and index not in taken)
+    ]
+    return min(fitting)[-1] if fitting else None
+
+
+def _arguments(call: ToolCall) -> Json:
+    try:
+        return loads(call.arguments or "{}")
+    except ValueError:
+        return None
+
+
+def _inferred(this: Round, index: int, result: ToolResult) -> ToolRun:
+    call = this.calls[index]
+    error = Failure("error", result.text) if result.is_error else None
+    return ToolRun("", call.name, "inferred", call.id, this.exchange.id, index, _arguments(call), result.text, error)
