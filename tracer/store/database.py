@@ -1,0 +1,102 @@
+"""An open store: connections, transactions and locks, alike on SQLite and PostgreSQL."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
+
+from sqlalchemy import URL, Connection, Engine, NullPool, StaticPool, Table, create_engine, event, make_url
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from calltape.tracer.errors import InputError, StoreError
+from calltape.tracer.store.location import Location
+
+_LOCK = 0x63616C6C74617065  # "calltape": PostgreSQL's advisory locks are named by number
+
+
+class Store:
+    """Get one from `opening.open_store`. Threads may share it. Database faults come out of it as StoreError."""
+
+    def __init__(self, location: Location, *, patience: float = 30, pooled: bool = True, empty: bool = False) -> None:
+        """`patience` is the seconds to wait for a lock. An `empty` one stands in memory for a store not yet made."""
+        self.location, self.empty = location, empty
+        self.engine = _sqlite(location, patience, pooled, empty) if location.path else _server(location, pooled)
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """Sees one state of the store throughout."""
+        with self._connection() as connection:
+            if self.location.path:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
+
+    @contextmanager
+    def writing(self, *, alone: bool = False) -> Iterator[Connection]:
+        """A transaction. On SQLite writers always take turns; on a server only one that asks to be `alone` waits."""
+        with self._connection() as connection:
+            if self.location.path:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")  # a deferred one fails at once when it must upgrade
+            else:
+                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock{'' if alone else '_shared'}({_LOCK})")
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def outside_transactions(self) -> Iterator[Connection]:
+        with self._connection() as connection:
+            yield connection if self.location.path else connection.execution_options(isolation_level="AUTOCOMMIT")
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except DBAPIError as error:
+            if getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
+                raise foreign(self.location) from error
+            reason = next(iter(str(error.orig).strip().splitlines()), type(error.orig).__name__)
+            raise StoreError(f"The store at {self.location} cannot be used: {reason}") from error
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def foreign(location: Location) -> StoreError:
+    return StoreError(f"{location} is not a calltape store. Name another with --db or CALLTAPE_DB.")
+
+
+def insert_into(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that takes ON CONFLICT."""
+    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def _sqlite(location: Location, patience: float, pooled: bool, empty: bool) -> Engine:
+    pool = StaticPool if empty else None if pooled else NullPool
+    # With no isolation level the driver begins nothing by itself, and Store can choose how.
+    arguments = {"timeout": patience, "isolation_level": None, "check_same_thread": False}
+    url = URL.create("sqlite", database=None if empty else location.target)
+    engine = create_engine(url, poolclass=pool, connect_args=arguments, hide_parameters=True)
+    event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA secure_delete = ON").close())
+    return engine
+
+
+def _server(location: Location, pooled: bool) -> Engine:
+    try:
+        url = make_url(location.target)
+        if "+" not in url.drivername:
+            url = url.set(drivername="postgresql+psycopg")
+        url = url.set(query={"connect_timeout": "5", **url.query})
+        return create_engine(url, poolclass=None if pooled else NullPool, pool_pre_ping=pooled, hide_parameters=True)
+    except ImportError as error:
+        raise InputError(f"A PostgreSQL store needs calltape's `postgres` extra: {error}") from error
+    except (ArgumentError, ValueError):
+        raise InputError(f"{location} is not a valid database URL.") from None  # the cause may show the password

@@ -1,0 +1,141 @@
+"""The journal: append-only files that hold packets until they are in the store.
+
+A packet is safe from any death of its process once `append` returns. Each process appends to a file of its own, and
+holds it open only while it writes, so forks and closed descriptors do no harm. Anyone may take the files in: `claim`
+renames them, after which they never change, and writing them to the store twice does nothing.
+
+A record is a header (magic with the format's version, length, CRC-32) and a packet in MessagePack.
+"""
+
+import os
+import struct
+import sys
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from calltape.tracer.errors import StoreError
+from calltape.tracer.store.packing import Packet, loss_packet
+
+if sys.platform != "win32":  # Windows needs no lock: it refuses to rename a file that is open
+    import fcntl
+
+_HEADER = struct.Struct("<3sBII")
+_MAGIC, _VERSION = b"CTJ", 1
+_OPEN, _CLAIMED = ".open", ".claimed"
+_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+_WRITE_SECONDS = 1.0  # how long `claim` waits for an append that is under way
+_DECODER = msgspec.msgpack.Decoder(Packet)
+
+
+class Journal:
+    """The writing end. Not safe across threads; a forked process makes its own."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._path = self._new_path()
+
+    def _new_path(self) -> Path:
+        return self._folder / f"{time.time_ns():020}-{os.getpid()}-{os.urandom(4).hex()}{_OPEN}"
+
+    def append(self, packet: Packet) -> None:
+        """Raises OSError where the packet could not be kept."""
+        payload = msgspec.msgpack.encode(packet)
+        record = _HEADER.pack(_MAGIC, _VERSION, len(payload), zlib.crc32(payload)) + payload
+        try:
+            while not self._write(record):
+                self._path = self._new_path()
+        except BaseException:
+            self._path = self._new_path()  # nothing may follow a torn record
+            raise
+
+    def _write(self, record: bytes) -> bool:
+        """False if the file was claimed between opening and locking it."""
+        descriptor = os.open(self._path, _FLAGS, 0o600)
+        try:
+            if not (_lock(descriptor) and _still_named(descriptor, self._path)):
+                return False
+            left = memoryview(record)
+            while left:
+                left = left[os.write(descriptor, left) :]
+            return True
+        finally:
+            _unlock(descriptor)  # a process forked meanwhile would otherwise hold the lock for life
+            os.close(descriptor)
+
+
+def _lock(descriptor: int) -> bool:
+    if sys.platform != "win32":
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+    return True
+
+
+def _unlock(descriptor: int) -> None:
+    if sys.platform != "win32":
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+def _still_named(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False
+
+
+def files(folder: Path) -> list[Path]:
+    """Those that wait to be taken in, oldest first."""
+    return sorted(path for path in folder.glob("*") if path.suffix in (_OPEN, _CLAIMED))
+
+
+def claim(folder: Path) -> list[Path]:
+    """The files that no one will append to again. Delete each once its packets are in the store."""
+    for path in files(folder):
+        if path.suffix == _OPEN:
+            with suppress(FileNotFoundError, PermissionError):  # another reader has it, or on Windows its writer
+                path.rename(path.with_suffix(f".{time.time_ns()}-{os.urandom(2).hex()}{_CLAIMED}"))
+    return [path for path in files(folder) if path.suffix == _CLAIMED and _at_rest(path)]
+
+
+def _at_rest(path: Path) -> bool:
+    deadline = time.monotonic() + _WRITE_SECONDS
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        while not _lock(file.fileno()):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.001)
+        _unlock(file.fileno())
+        return True
+    return False
+
+
+def packets(path: Path) -> Iterator[Packet]:
+    """A file's packets. A torn or damaged record becomes a note of the loss, and those after it are still read."""
+    with suppress(FileNotFoundError), path.open("rb") as file:  # gone: another reader has stored it
+        size, start = os.fstat(file.fileno()).st_size, 0
+        while start < size:
+            file.seek(start)
+            magic, version, length, checksum = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\0"))
+            payload = file.read(length) if magic == _MAGIC and 0 < length <= size - start else b""
+            if payload and zlib.crc32(payload) == checksum:
+                if version > _VERSION:
+                    raise StoreError(f"{path} was written by a newer calltape. Upgrade calltape to read it.")
+                yield _DECODER.decode(payload)
+                start = file.tell()
+            else:
+                yield loss_packet(f"{path.name}:{start}", "a record in the journal was cut off or damaged")
+                start = _next_record(file.fileno(), start + 1)
+
+
+def _next_record(descriptor: int, start: int) -> int:
+    import mmap
+
+    with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as content:
+        found = content.find(_MAGIC + bytes([_VERSION]), start)
+        return found if found >= 0 else len(content)

@@ -1,0 +1,165 @@
+"""The store as a traced process sees it: `put` journals a span at once, and a thread moves the journal on later.
+
+Nothing here raises into the host or makes its calls wait on a database. SQLAlchemy is first imported by the thread.
+Between deliveries there is no thread and no open connection.
+"""
+
+import atexit
+import logging
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from calltape.tracer.store import journal
+from calltape.tracer.store.location import Location
+from calltape.tracer.store.packing import Packer, Part, Request, loss_packet
+
+if TYPE_CHECKING:
+    from calltape.tracer.store.database import Store
+
+logger = logging.getLogger("calltape")
+
+_DELAY_SECONDS = 3.0  # readers take a journal in themselves, so this only bounds its size and a server's lag
+_LONGEST_DELAY_SECONDS = 30.0
+_LOCK_SECONDS = 5.0
+_FLUSH_SECONDS = 60.0
+_EXIT_SECONDS = 10.0
+_FORK_SECONDS = 2.0
+
+
+class Outbox:
+    """Safe across threads and forks. With `deliver=False` it only journals, and no database is ever opened."""
+
+    def __init__(self, location: Location, mask: Callable[[bytes], bytes] = bytes, *, deliver: bool = True) -> None:
+        self.location, self._mask, self._delivers = location, mask, deliver
+        self._warned: set[str] = set()
+        self._closed = False
+        self._start_afresh()
+        atexit.register(self.close)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(
+                before=self._before_fork, after_in_parent=self._in_parent, after_in_child=self._in_child
+            )
+
+    def _start_afresh(self) -> None:
+        self._lock = threading.RLock()  # a finaliser or a signal handler may record in the middle of `put`
+        self._delivering = threading.Lock()
+        self._forker: int | None = None
+        self._packer, self._journal = Packer(self._mask), journal.Journal(self.location.journal)
+        self._lost: Counter[str] = Counter()
+        self._timer: threading.Timer | None = None
+        self._store: Store | None = None
+
+    def put(self, conversation_id: str, part: Part, request: Request | None = None) -> None:
+        """Keeps a span's present state; a later one with the same id replaces it. See `Packer.pack`."""
+        with self._lock:
+            try:
+                packet = self._packer.pack(conversation_id, part, request)
+                try:
+                    self._journal.append(packet)
+                except FileNotFoundError:
+                    self.location.prepare()
+                    self._journal.append(packet)
+            except Exception as error:
+                self._packer.forget()
+                reason = getattr(error, "strerror", None) or type(error).__name__
+                self._warn("journal", f"cannot record to {self.location.journal}: {reason}")
+                if getattr(part, "finished", True):
+                    self._lost[f"a span could not be journalled: {reason}"] += 1
+            except BaseException:
+                self._packer.forget()
+                raise
+            else:
+                self._note_losses()
+            self._schedule(_DELAY_SECONDS)
+
+    def lose(self, reason: str) -> None:
+        """Counts something that could not be recorded, for the reports to show."""
+        with self._lock:
+            self._lost[reason] += 1
+            self._note_losses()
+
+    def _note_losses(self) -> None:
+        try:
+            for reason in list(self._lost):
+                self.location.prepare()
+                self._journal.append(loss_packet(os.urandom(8).hex(), reason, self._lost[reason]))
+                del self._lost[reason]
+        except OSError:
+            pass  # they stay counted until the disk takes them
+
+    def flush(self, timeout: float = _FLUSH_SECONDS) -> bool:
+        """Whether all that was journalled is now in the store. If not it stays in the journal, for the next try."""
+        with self._lock:
+            self._note_losses()
+        if not self._delivers or not self._delivering.acquire(timeout=timeout):
+            return False
+        try:
+            if journal.files(self.location.journal):
+                self._deliver()
+        except Exception as error:
+            self._store = None
+            self._warn("store", f"recordings wait in {self.location.journal} until the store takes them: {error}")
+            return False
+        finally:
+            self._delivering.release()
+        return True
+
+    def _deliver(self) -> None:
+        from calltape.tracer.store import database, opening, writer
+
+        if self._store is None or not (self.location.path is None or self.location.path.exists()):
+            self._store = database.Store(self.location, patience=_LOCK_SECONDS, pooled=False)
+        opening.make_ready(self._store)  # every time: a newer release may have upgraded the store meanwhile
+        writer.take_in_journals(self._store)
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        with self._lock:
+            self._closed = True
+            if self._timer:
+                self._timer.cancel()
+        self.flush(_EXIT_SECONDS)
+        if self._lost:
+            logger.warning("calltape: %d spans could not be recorded.", self._lost.total())
+
+    def _schedule(self, delay: float) -> None:
+        if self._timer is None and self._delivers and not self._closed:
+            self._timer = threading.Timer(delay, self._on_timer, [delay])
+            self._timer.name, self._timer.daemon = "calltape-writer", True
+            try:
+                self._timer.start()
+            except RuntimeError:  # the interpreter is closing, or has no thread to give
+                self._timer = None
+
+    def _on_timer(self, delay: float) -> None:
+        delivered = self.flush()
+        with self._lock:
+            self._timer = None
+            if not delivered:
+                self._schedule(min(2 * delay, _LONGEST_DELAY_SECONDS))
+            elif journal.files(self.location.journal):
+                self._schedule(_DELAY_SECONDS)
+
+    def _warn(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            logger.warning("calltape: %s", message)
+
+    # A child must not inherit a half-done import or an open SQLite connection. So a fork waits for a delivery to end,
+    # and a child that could not wait leaves its journal to others.
+
+    def _before_fork(self) -> None:
+        if self._delivering.acquire(timeout=_FORK_SECONDS):
+            self._forker = threading.get_ident()
+
+    def _in_parent(self) -> None:
+        if self._forker == threading.get_ident():
+            self._forker = None
+            self._delivering.release()
+
+    def _in_child(self) -> None:
+        self._delivers = self._delivers and self._forker == threading.get_ident()
+        self._start_afresh()

@@ -1,0 +1,211 @@
+"""Turns the parts of a recording into the packets that the journal and the store keep.
+
+Each message, and each other large member of a request, is a blob named by its content's hash. A history is a chain of
+links, each naming a blob and the link before it, so a round adds only what is new in it. The first message stands
+outside the chain: it is often a system prompt that changes. A blob is kept for as long as a link names it.
+
+Everything here is a stored format. `unpacking` is its inverse.
+"""
+
+import dataclasses
+import hashlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+
+from calltape.tracer.formats.jsontext import dumps, loads
+from calltape.tracer.model import Action, Exchange, Json, Recording, Scope, ToolRun
+
+Part = Scope | Exchange | ToolRun | Action
+Kind = Literal["scope", "round", "tail", "run", "action", "loss"]
+Raw = bytes | msgspec.Raw
+Link = tuple[bytes, bytes, bytes]  # its own hash, the link before it or b"", its blob's hash
+
+_KINDS: dict[type, Kind] = {Scope: "scope", Exchange: "round", ToolRun: "run", Action: "action"}
+_DEFAULTS = {
+    kind: [
+        (f.name, f.default_factory() if callable(f.default_factory) else f.default) for f in dataclasses.fields(kind)
+    ]
+    for kind in _KINDS
+}
+_HISTORIES = ("messages", "input")
+_LONGEST_INLINE = 128  # bytes; a shorter member costs less than a link to it
+_REMEMBERED_CONVERSATIONS = 512
+_REMEMBERED_BYTES = 64 * 2**20
+_REMEMBERED_SECONDS = 600  # shorter than the rest that `prune` asks of a conversation
+
+_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+
+
+class Packet(msgspec.Struct, array_like=True, gc=False):
+    """One state of one span, with the links and blobs that the conversation's earlier packets did not carry."""
+
+    conversation_id: str
+    span_id: str
+    kind: Kind
+    version: int  # of a span's states the highest is kept, in whatever order they arrive
+    started_at: int | None
+    data: bytes  # a line of JSON, then the response's body
+    links: list[Link] = []
+    blobs: dict[bytes, bytes] = {}
+    position: int = 0  # orders the spans of a recording that was saved whole; others go by their start
+
+
+@dataclass(slots=True)
+class Request:
+    """A request's body, split without being parsed."""
+
+    members: dict[str, Raw]
+    history_key: str = ""  # the member that `history` stands for, if any
+    history: Sequence[Raw] = ()
+    size: int = 0
+
+
+def split(body: bytes) -> Request:
+    """Raises ValueError unless the body is a JSON object."""
+    try:
+        members = _MEMBERS.decode(body)
+    except (ValueError, RecursionError):
+        value = loads(body)  # it takes lone surrogates and NaN
+        if not isinstance(value, dict):
+            raise ValueError("the request is not a JSON object") from None
+        return _Splitter().split(value)
+    key = next((key for key in _HISTORIES if key in members and memoryview(members[key])[0] == ord("[")), "")
+    return Request(dict(members), key, _ITEMS.decode(members[key]) if key else (), len(body))
+
+
+class _Splitter:
+    """Splits parsed requests. An object that rounds share is serialised once."""
+
+    def __init__(self) -> None:
+        self._texts: dict[int, tuple[Json, bytes]] = {}
+
+    def split(self, request: dict[str, Json]) -> Request:
+        key = next((key for key in _HISTORIES if isinstance(request.get(key), list)), "")
+        members: dict[str, Raw] = {name: b"[]" if name == key else self._text(v) for name, v in request.items()}
+        history = [self._text(item) for item in request[key]] if key else []
+        return Request(members, key, history, sum(map(len, history)) + sum(map(len, members.values())))
+
+    def _text(self, value: Json) -> bytes:
+        if (known := self._texts.get(id(value))) is None:
+            known = self._texts[id(value)] = value, dumps(value)
+        return known[1]
+
+
+@dataclass(slots=True)
+class _Memory:
+    """A conversation's latest request, as it was packed."""
+
+    request: Request = field(default_factory=lambda: Request({}))
+    links: list[Link] = field(default_factory=list)  # one for each message
+    members: dict[str, list[str]] = field(default_factory=dict)
+    at: float = 0.0
+
+
+class Packer:
+    """Not safe across threads. `mask` gets the JSON text of each piece of a request that is new to its conversation."""
+
+    def __init__(self, mask: Callable[[bytes], bytes] = bytes) -> None:
+        self._mask = mask
+        self._memories: dict[str, _Memory] = {}
+        self._size = 0
+        self._version = 0
+
+    def pack(self, conversation_id: str, part: Part, request: Request | None = None) -> Packet:
+        """`request` stands in for an exchange's own, where the body has not been parsed."""
+        self._version = max(self._version + 1, time.time_ns())
+        facts = {name: value for name, default in _DEFAULTS[type(part)] if (value := getattr(part, name)) != default}
+        kind = _KINDS[type(part)]
+        packet = Packet(conversation_id, facts.pop("id", kind), kind, self._version, part.started_at, b"")
+        if isinstance(part, Exchange):
+            facts["request"] = self._manifest(packet, request or _Splitter().split(part.request))
+        elif isinstance(part, Scope) and part.ended_at is not None:
+            self._forget(conversation_id)
+        for name in ("error", "entry"):
+            if name in facts:
+                facts[name] = dataclasses.asdict(facts[name])
+        body = facts.pop("body", "").encode("utf-8", "surrogatepass")
+        packet.data = dumps(facts) + b"\n" + body
+        return packet
+
+    def forget(self) -> None:
+        """After a packet was lost: the next ones then carry all that they need."""
+        self._memories.clear()
+        self._size = 0
+
+    def _forget(self, conversation_id: str) -> _Memory:
+        memory = self._memories.pop(conversation_id, None) or _Memory()
+        self._size -= memory.request.size
+        return memory
+
+    def _manifest(self, packet: Packet, request: Request) -> list[list[str]]:
+        """A row for each member: [key, "json", text], [key, "blob", link] or [key, "list", first link, last link]."""
+        before, now = self._forget(packet.conversation_id), _Memory(request, at=time.monotonic())
+        if now.at - before.at > _REMEMBERED_SECONDS:
+            before = _Memory()
+        for key, raw in request.members.items():
+            if key == request.history_key:
+                now.links = self._chain(packet, request.history, before)
+                now.members[key] = [key, "list", *(link[0].hex() for link in now.links[:1] + now.links[1:][-1:])]
+            elif key != before.request.history_key and raw == before.request.members.get(key):
+                now.members[key] = before.members[key]
+            elif len(raw) > _LONGEST_INLINE:
+                now.members[key] = [key, "blob", _link(packet, b"", self._blob(packet, raw))[0].hex()]
+            else:
+                now.members[key] = [key, "json", self._mask(bytes(raw)).decode("utf-8", "surrogatepass")]
+        self._memories[packet.conversation_id] = now
+        self._size += request.size
+        while len(self._memories) > 1 and (
+            len(self._memories) > _REMEMBERED_CONVERSATIONS or self._size > _REMEMBERED_BYTES
+        ):
+            self._forget(next(iter(self._memories)))
+        return list(now.members.values())
+
+    def _chain(self, packet: Packet, history: Sequence[Raw], before: _Memory) -> list[Link]:
+        sent = before.request.history
+        if history[: len(sent)] == sent:
+            links, known = before.links[:], {}
+        else:
+            links, known = [], {bytes(raw): link[2] for raw, link in zip(sent, before.links, strict=True)}
+        for index in range(len(links), len(history)):
+            blob = known.get(bytes(history[index])) or self._blob(packet, history[index])
+            parent = links[-1][0] if index > 1 else b""
+            old = before.links[index] if index < len(sent) else None
+            links.append(old if old and old[1:] == (parent, blob) else _link(packet, parent, blob))
+        return links
+
+    def _blob(self, packet: Packet, raw: Raw) -> bytes:
+        data = self._mask(bytes(raw))
+        name = hashlib.sha256(data).digest()[:16]
+        packet.blobs[name] = data
+        return name
+
+
+def _link(packet: Packet, parent: bytes, blob: bytes) -> Link:
+    """Its hash is short because it only has to be unique within one conversation."""
+    packet.links.append(link := (hashlib.sha256(parent + blob).digest()[:8], parent, blob))
+    return link
+
+
+def packets_of(recording: Recording, *, whole: bool = True) -> Iterator[Packet]:
+    """A whole recording keeps its order. Of a partial one the spans go by time, and an empty scope is left out."""
+    packer, splitter = Packer(), _Splitter()
+    tail = [recording.tail] if recording.tail else []
+    scope = [recording.scope] if whole or recording.scope != Scope() else []
+    parts: list[Part] = [*recording.exchanges, *tail, *recording.runs, *recording.actions, *scope]
+    for position, part in enumerate(parts, 1):
+        packet = packer.pack(recording.id, part, splitter.split(part.request) if isinstance(part, Exchange) else None)
+        packet.position = position if whole else 0
+        if part is recording.tail:
+            packet.kind = "tail"
+        yield packet
+
+
+def loss_packet(name: str, reason: str, count: int = 1) -> Packet:
+    """A note that something could not be kept. Notes with one name count once, however often they are written."""
+    now = time.time_ns()
+    return Packet("", name, "loss", now, now, dumps({"reason": reason, "count": count}))
