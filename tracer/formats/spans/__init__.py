@@ -1,0 +1,1 @@
+"""OpenTelemetry spans, read and written."""
