@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from os.path import commonprefix
 
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats.jsontext import dumps
@@ -105,7 +104,8 @@ class Difference:
         if isinstance(self.before, str) and isinstance(self.after, str) and max(map(len, values)) > _WIDTH:
             values = [self.ignore.masked(text) for text in values]  # or a clock would be shown, not the change
         texts = ["" if value is None else dumps(value).decode() for value in values]
-        start = max(0, len(commonprefix(texts)) - _LEAD) if max(map(len, texts)) > _WIDTH else 0
+        parting = next((index for index, (old, new) in enumerate(zip_longest(*texts)) if old != new), 0)
+        start = max(0, parting - _LEAD) if max(map(len, texts)) > _WIDTH else 0
         return [f"{sign} {_window(text, start)}" for sign, text in zip("-+", texts, strict=True) if text]
 
     def as_json(self) -> dict[str, Json]:
