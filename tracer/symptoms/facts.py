@@ -1,0 +1,136 @@
+"""What several rules need to know of a conversation, worked out once: each call with its fate, and the user's turns."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from calltape.tracer.formats.jsontext import as_dict, as_text
+from calltape.tracer.model import (
+    Confidence,
+    Conversation,
+    Finding,
+    Message,
+    Round,
+    Side,
+    ToolCall,
+    ToolDefinition,
+    ToolResult,
+    ToolRun,
+)
+from calltape.tracer.symptoms.arguments import Parsed, parse
+from calltape.tracer.symptoms.histories import Slip, slips
+from calltape.tracer.symptoms.outcomes import Failed, failure
+from calltape.tracer.symptoms.settings import Settings
+from calltape.tracer.symptoms.wording import LONGEST_EVIDENCE, place
+
+
+@dataclass
+class Attempt:
+    """A call, with what became of it."""
+
+    round: Round
+    index: int
+    call: ToolCall
+    tool: ToolDefinition | None
+    run: ToolRun | None
+    result: ToolResult | None
+
+    @cached_property
+    def parsed(self) -> Parsed:
+        return parse(self.call.arguments) if self.call.kind == "function" else Parsed(None)
+
+    @cached_property
+    def failed(self) -> Failed | None:
+        return failure(self.run, self.result)
+
+    def finding(self, symptom: str, confidence: Confidence, side: Side, what: str, **details: Any) -> Finding:
+        details.update(tool=self.call.name, call_id=self.call.id, call_index=self.index)
+        return finding(symptom, confidence, side, self.round, what, **details)
+
+
+@dataclass
+class Turn:
+    """The rounds that answer one message of the user, in one history."""
+
+    request: str
+    previous: "Turn | None"
+    rounds: list[Round] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+
+
+class Facts:
+    def __init__(self, conversation: Conversation, settings: Settings) -> None:
+        self.conversation, self.settings = conversation, settings
+        self.rounds = conversation.rounds
+        self.turns: list[Turn] = []
+        self.turn_of: dict[int, Turn] = {}  # by round number, as is the next
+        self.attempts_of: dict[int, list[Attempt]] = {}
+        self._by_name: dict[int, dict[str, ToolDefinition]] = {}
+        for this in self.rounds:
+            turn = self.turn_of[this.number] = self._turn(this)
+            attempts = self.attempts_of[this.number] = self._attempts(this)
+            turn.rounds.append(this)
+            turn.attempts += attempts
+        self.attempts = [attempt for attempts in self.attempts_of.values() for attempt in attempts]
+
+    @cached_property
+    def slips(self) -> list[Slip]:
+        return slips(self.conversation)
+
+    def offered(self, this: Round) -> dict[str, ToolDefinition]:
+        """The round's tools by name, and by `namespace.name`."""
+        if (tools := self._by_name.get(id(this.tools))) is None:
+            tools = {tool.name: tool for tool in this.tools}
+            tools |= {f"{tool.namespace}.{tool.name}": tool for tool in this.tools if tool.namespace}
+            self._by_name[id(this.tools)] = tools
+        return tools
+
+    def followed(self, this: Round) -> Round | None:
+        return self.rounds[this.follows - 1] if this.follows else None
+
+    def _turn(self, this: Round) -> Turn:
+        earlier = self.turn_of.get(this.follows or 0)
+        # A user message that comes with results is the host's: a reminder, or a picture that a tool returned.
+        goes_on = any(message.results for message in this.new_messages)
+        said = _last_words(this.new_messages)
+        if earlier and (goes_on or not said):
+            return earlier
+        self.turns.append(Turn(said, earlier))
+        return self.turns[-1]
+
+    def _attempts(self, this: Round) -> list[Attempt]:
+        tools, runs = self.offered(this), {run.call_index: run for run in this.tool_runs}
+        return [
+            Attempt(this, index, call, tool, runs.get(index), this.results[index])
+            for index, call in enumerate(this.calls)
+            for tool in [tools.get(f"{call.namespace}.{call.name}") or tools.get(call.name)]
+        ]
+
+
+def _last_words(messages: tuple[Message, ...]) -> str:
+    return next((message.text for message in reversed(messages) if message.role == "user" and message.text), "")
+
+
+def finding(symptom: str, confidence: Confidence, side: Side, this: Round, what: str, **details: Any) -> Finding:
+    """A finding whose message starts with its place."""
+    details["evidence"] = details.get("evidence", "")[:LONGEST_EVIDENCE]
+    message = f"{place(this.number, details.get('message_index'))}: {what}"
+    return Finding(symptom, confidence, side, this.number, message, **details)
+
+
+def is_whole(this: Round) -> bool:
+    """Whether the reply was received and kept to its end. Half a reply says nothing about the model."""
+    return this.exchange.finished and not this.exchange.cut and not this.reply.error
+
+
+def tool_choice(this: Round) -> tuple[str, str]:
+    """The mode (auto, none or required) in any API's spelling, and the tool's name if one is forced."""
+    choice = this.request.get("tool_choice") or this.request.get("function_call")
+    fields = as_dict(choice)
+    kind = as_text(fields.get("type") if fields else choice)
+    if kind == "allowed_tools":
+        kind = as_text(as_dict(fields.get(kind)).get("mode") or fields.get("mode"))
+    name = as_text(fields.get("name") or as_dict(fields.get(kind)).get("name"))
+    if name or kind in ("required", "any"):
+        return "required", name
+    return "none" if kind == "none" else "auto", ""

@@ -1,0 +1,33 @@
+"""An exception left the loop. The provider's own errors are `api_error`s, and are not told twice."""
+
+from collections.abc import Iterator
+
+from calltape.tracer.model import Finding
+from calltape.tracer.symptoms.facts import Facts
+from calltape.tracer.symptoms.wording import LONGEST_EVIDENCE, one_line, place
+
+_CLIENTS = ("openai", "anthropic", "httpx", "httpx2", "httpcore", "httpcore2", "litellm")
+_STOPS = ("KeyboardInterrupt", "SystemExit", "CancelledError", "GeneratorExit")  # someone asked for these
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    error = facts.conversation.scope.error
+    if not error or (kind := error.type.rpartition(".")[2]) in _STOPS:
+        return
+    last = facts.rounds[-1] if facts.rounds else None
+    if last and last.reply.error and (error.module or error.type).partition(".")[0] in _CLIENTS:
+        return
+    frames = [line.strip() for line in error.traceback.splitlines() if line.lstrip().startswith('File "')]
+    where = f" It was raised in {one_line(frames[-1].removeprefix('File '))}." if frames else ""
+    said = one_line(f"{error.type}: {error.message}".removesuffix(": "))
+    yield Finding(
+        "host_crash",
+        "certain",
+        "host",
+        last.number if last else 1,
+        f"{place(last.number) if last else 'before round 1'}: the loop ended with {said}",
+        cause=one_line(kind, 80),
+        likely_cause=f"The host does not handle this exception.{where}",
+        remedy="Mend the line that raised. If a call brought it about, catch it and answer the call with the error.",
+        evidence=error.message[:LONGEST_EVIDENCE],
+    )
