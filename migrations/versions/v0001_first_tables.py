@@ -62,6 +62,7 @@ def _diagnoses() -> None:
     columns = _of(Text, "conversation_id", *_FACETS) + _of(BigInteger, "started_at", *_MEASURES)
     _table("marks", ["conversation_id", "tool", "symptom", "cause"], columns, narrow=True)
     op.create_index("marks_by_facet", "marks", ["tool", "symptom", "cause", "started_at"])
-    columns = _of(Text, "tag") + _of(BigInteger, "day") + _of(Text, *_FACETS) + _of(BigInteger, *_MEASURES)
+    columns = _of(Text, "tag") + _of(BigInteger, "day") + _of(Text, *_FACETS)
+    columns += _of(BigInteger, *_MEASURES, "first_at", "last_at")
     _table("tallies", ["tag", "day", *_FACETS], columns, narrow=True)
     op.create_index("tallies_by_tool", "tallies", ["tag", "tool", "cause", "day"])

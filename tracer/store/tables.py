@@ -24,6 +24,7 @@ from sqlalchemy import (
 )
 
 ANY = ""  # in a column of `marks` or `tallies`: whatever the value
+FAULTY = "*"  # as a symptom: any finding at all
 ALL_DAYS = -1
 DAY = 86_400 * 10**9
 _LONGEST_NAME = 100  # characters: PostgreSQL limits the size of an index's row
@@ -147,7 +148,7 @@ tallies = Table(
     *_columns(_Words, "tag"),
     *_columns(BigInteger, "day"),
     *_columns(_Words, *FACETS, "model"),
-    *_columns(BigInteger, *MEASURES),
+    *_columns(BigInteger, *MEASURES, "first_at", "last_at"),
     PrimaryKeyConstraint("tag", "day", *FACETS, "model"),
     Index("tallies_by_tool", "tag", "tool", "cause", "day"),
     sqlite_with_rowid=False,

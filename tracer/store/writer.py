@@ -1,7 +1,7 @@
 """Writes recordings. Every write is idempotent, and packets may arrive in any order, from any number of processes."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, case, select
@@ -21,14 +21,21 @@ _BATCH_PACKETS = 4000
 _IN_CLAUSE = 500
 
 
-def add(store: Store, recordings: Sequence[Recording]) -> int:
-    """Stores whole recordings in one transaction, and counts the new ones. An id that is there is left as it is."""
+def add(store: Store, recordings: Sequence[Recording], stored_at: Mapping[str, int] | None = None) -> int:
+    """Stores whole recordings in one transaction, and counts the new ones. An id that is there is left as it is.
+
+    `stored_at` dates, by id, those that have no times of their own and come from another store.
+    """
     by_id = {recording.id: recording for recording in reversed(recordings)}
     with store.reading() as connection:
         for ids in in_chunks(list(by_id)):
             for known in connection.scalars(select(conversations.c.id).where(conversations.c.id.in_(ids))):
                 del by_id[known]
-    write(store, [packet for recording in reversed(by_id.values()) for packet in packets_of(recording)])
+    packets = [packet for recording in reversed(by_id.values()) for packet in packets_of(recording)]
+    if stored_at:
+        for packet in packets:
+            packet.version = stored_at.get(packet.conversation_id, packet.version)
+    write(store, packets)
     return len(by_id)
 
 

@@ -1,0 +1,88 @@
+"""The options that choose conversations, and opening a store for a report."""
+
+import re
+import time
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from calltape.cli import console
+from calltape.tracer.errors import InputError
+
+if TYPE_CHECKING:
+    from calltape.tracer.store.database import Store
+    from calltape.tracer.store.queries import Filter
+
+_PANEL = "Filters"
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def _option(name: str, metavar: str, help: str) -> object:
+    return typer.Option(name, metavar=metavar, help=help, rich_help_panel=_PANEL, show_default=False)
+
+
+Since = Annotated[str, _option("--since", "WHEN", "From an age (30m, 12h, 7d) or a local time (2026-03-01T14:00).")]
+Until = Annotated[str, _option("--until", "WHEN", "Before an age or a local time.")]
+Model = Annotated[str, _option("--model", "NAME", "With this model.")]
+Tool = Annotated[str, _option("--tool", "NAME", "About this tool.")]
+Tag = Annotated[str, _option("--tag", "TAG", "With this tag.")]
+SymptomName = Annotated[str, _option("--symptom", "NAME", "With this symptom.")]
+
+
+def moment(text: str, option: str) -> int | None:
+    """An age or an ISO 8601 time, as nanoseconds since the epoch."""
+    if not text:
+        return None
+    try:
+        if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
+            seconds = time.time() - float(age[1]) * _SECONDS[age[2]]
+        else:
+            seconds = datetime.fromisoformat(text.strip()).timestamp()
+    except (ValueError, OverflowError):
+        raise InputError(
+            f"{option} takes an age such as 30m, 12h or 7d, or a date such as 2026-03-01, not {text!r}."
+        ) from None
+    return min(max(0, round(seconds * 1e6) * 1000), 2**62)
+
+
+def filter_of(
+    since: str = "", until: str = "", model: str = "", tool: str = "", tag: str = "", symptom: str = ""
+) -> "Filter":
+    from calltape.tracer.store.queries import Filter
+
+    return Filter(moment(since, "--since"), moment(until, "--until"), model, tool, tag, symptom)
+
+
+def symptom_names(given: list[str], option: str, store: "Store | None" = None) -> set[str]:
+    """Splits commas and refuses a typo, which would make a gate that cannot fail. `any` stays as it is."""
+    from difflib import get_close_matches
+
+    from calltape.tracer import config
+    from calltape.tracer.formats.jsontext import as_dict
+    from calltape.tracer.model import SYMPTOMS
+
+    names = {name.strip() for text in given for name in text.split(",") if name.strip()}
+    known = {*SYMPTOMS, "any"}
+    if store and names - known:
+        from calltape.tracer import reports
+
+        known.update(row.symptom for row in reports.symptom_table(store, filter_of()).rows)
+    own_rules = as_dict(config.settings().get("symptoms")).get("rules")
+    for name in sorted(names - known):
+        near = get_close_matches(name, known, 1, 0.8)
+        if near or not own_rules:  # a rule of the user's may give any name
+            hint = f"Did you mean {near[0]}?" if near else f"The symptoms are {', '.join(SYMPTOMS)}."
+            raise InputError(f"{option}: no symptom is called {name!r}. {hint}")
+    return names
+
+
+def diagnosed_store(db: str | None) -> "Store":
+    """The store with every conversation diagnosed, behind a progress bar."""
+    from calltape.tracer.diagnosis import open_diagnosed
+
+    with console.progress() as bar:
+        task = bar.add_task("Diagnosing", visible=False)
+        return open_diagnosed(
+            db, progress=lambda done, total: bar.update(task, completed=done, total=total, visible=True)
+        )

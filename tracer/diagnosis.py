@@ -1,0 +1,105 @@
+"""Runs the rules over a store. It belongs outside the traced process.
+
+Findings are derived data. They are kept under the version of the rules and prices that made them, and are made again
+only when those, the conversation or its mutes change.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from importlib import resources
+
+from calltape.tracer.audit.prices import Prices
+from calltape.tracer.errors import DamageError, UnknownIdError
+from calltape.tracer.formats.reading import read
+from calltape.tracer.model import Conversation, Recording
+from calltape.tracer.store import indexing, loading, muting
+from calltape.tracer.store.database import Store
+from calltape.tracer.store.indexing import Diagnosed, Stale
+from calltape.tracer.store.location import Database
+from calltape.tracer.store.opening import open_store
+from calltape.tracer.store.writer import in_chunks
+from calltape.tracer.symptoms.rules import Rules
+
+_BATCH = 200
+
+Progress = Callable[[int, int], object]  # called with how many are done, of how many
+
+
+class Diagnostician:
+    """The project's rules and prices, read once, and a store to apply them to."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, self.rules, self.prices = store, Rules.load(), Prices.load()
+        here = resources.files("calltape.tracer.store")
+        derivation = [here.joinpath(name).read_bytes() for name in ("counting.py", "indexing.py")]
+        self.version = hashlib.sha256(
+            ascii([self.rules.version, self.prices.version, derivation]).encode()
+        ).hexdigest()[:16]
+
+    def backlog(self) -> int:
+        return indexing.backlog(self.store, self.version)
+
+    def refresh(self, *, limit: int | None = None, progress: Progress | None = None) -> int:
+        """Works off the backlog, newest first, and counts those done. It ends even while a host goes on writing."""
+        total = self.backlog() if limit is None else min(limit, self.backlog())
+        done, last = 0, None
+        while done < total and (batch := indexing.stale(self.store, self.version, min(_BATCH, total - done), last)):
+            self._save(batch)
+            done, last = done + len(batch), batch[-1]
+            if progress:
+                progress(done, total)
+        return done
+
+    def refresh_these(self, ids: Sequence[str]) -> None:
+        for chunk in in_chunks(ids):
+            if batch := indexing.stale_among(self.store, self.version, chunk):
+                self._save(batch)
+
+    def conversation(self, prefix: str) -> Conversation:
+        """With its findings, muted ones marked. Raises UnknownIdError or DamageError."""
+        for _, found in self._diagnosed([loading.resolve(self.store, prefix)]):
+            if isinstance(found, DamageError):
+                raise found
+            return found
+        raise UnknownIdError(f"Conversation {prefix} has just been deleted.")
+
+    def conversations(self, ids: Sequence[str]) -> Iterator[Conversation]:
+        """The same for many, in bounded memory. Damaged ones are passed over."""
+        return (found for _, found in self._diagnosed(ids) if isinstance(found, Conversation))
+
+    def _diagnosed(self, ids: Sequence[str]) -> Iterator[tuple[str, Conversation | DamageError]]:
+        for chunk in in_chunks(ids):
+            mutes = muting.read(self.store, chunk)
+            for name, found in loading.recordings(self.store, chunk):
+                yield name, found if isinstance(found, DamageError) else self._diagnose(found, mutes)
+
+    def _diagnose(self, recording: Recording, mutes: muting.Mutes) -> Conversation | DamageError:
+        try:
+            conversation = read(recording)
+        except Exception as error:  # whatever was recorded, it spoils only its own row
+            return DamageError(f"Conversation {recording.id} cannot be read: {error!r}")
+        conversation.findings = self.rules.diagnose(conversation)
+        for finding in conversation.findings:
+            finding.muted = mutes.covers(recording.id, finding)
+        return conversation
+
+    def _save(self, batch: list[Stale]) -> None:
+        by_id = {stale.id: stale for stale in batch}
+        results = (
+            Diagnosed(by_id[name], Conversation(Recording(name), []), damage=str(found))
+            if isinstance(found, DamageError)
+            else Diagnosed(by_id[name], found, self.prices.cost(found))
+            for name, found in self._diagnosed(list(by_id))
+        )
+        indexing.save(self.store, self.version, results)
+
+
+def open_diagnosed(db: Database = None, *, progress: Progress | None = None) -> Store:
+    """`open_store`, with every conversation diagnosed. Close it, or use it in a `with`."""
+    store = open_store(db)
+    try:
+        Diagnostician(store).refresh(progress=progress)
+    except BaseException:
+        store.close()
+        raise
+    return store

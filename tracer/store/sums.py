@@ -1,0 +1,108 @@
+"""Sums over the counts of `counting`. Whole days come from `tallies`, and a range's odd hours from `marks`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, Connection, Select, Table, exists, func, select
+
+from calltape.tracer.store.database import Store
+from calltape.tracer.store.queries import Filter
+from calltape.tracer.store.tables import (
+    ALL_DAYS,
+    ANY,
+    DAY,
+    MEASURES,
+    conversations,
+    marks,
+    storable_name,
+    tags,
+    tallies,
+)
+
+# symptoms: the rows of the filter's tool, or of any. tools: the same rows for each tool. problems: those with a cause.
+Level = Literal["symptoms", "tools", "problems"]
+Key = tuple[Any, ...]
+_END = 2**62
+
+
+@dataclass
+class Sum:
+    conversations: int = 0
+    certain: int = 0  # conversations where a finding is certain
+    findings: int = 0
+    called: int = 0  # conversations with a call
+    calls: int = 0
+    errors: int = 0
+    timed_runs: int = 0
+    run_microseconds: int = 0
+    first_at: int = _END
+    last_at: int = 0
+
+    def add(self, other: "Sum") -> None:
+        for name in MEASURES:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.first_at, self.last_at = min(self.first_at, other.first_at), max(self.last_at, other.last_at)
+
+
+def sums(store: Store, where: Filter, level: Level, by: Sequence[str]) -> dict[Key, Sum]:
+    """`by` names some of day, model, tool, symptom, cause and version. A day is counted from the epoch, in UTC."""
+    found: dict[Key, Sum] = {}
+    with store.reading() as connection:
+        for query in list(_queries(connection, where, level, by)):
+            for row in connection.execute(query):
+                found.setdefault(tuple(row[: len(by)]), Sum()).add(Sum(*map(int, row[len(by) :])))
+    return found
+
+
+def _queries(connection: Connection, where: Filter, level: Level, by: Sequence[str]) -> Iterator[Select[Any]]:
+    if where.since is None and where.until is None and "day" not in by:
+        yield _from_tallies(where, level, by).where(tallies.c.day == ALL_DAYS)
+        return
+    since, until = max(0, where.since or 0), _END if where.until is None else where.until
+    # A range that leaves out nothing of its first or last day takes that day whole.
+    first = since // DAY + _any_between(connection, since // DAY * DAY, since)
+    end = until // DAY + (not _any_between(connection, until, (until // DAY + 1) * DAY))
+    if first < end:
+        yield _from_tallies(where, level, by).where(tallies.c.day >= first, tallies.c.day < end)
+    for start, stop in [(since, first * DAY), (end * DAY, until)] if first < end else [(since, until)]:
+        if start < stop:
+            yield _from_marks(where, level, by, start, stop)
+
+
+def _any_between(connection: Connection, start: int, stop: int) -> bool:
+    return bool(connection.scalar(select(exists().where(conversations.c.started_at.between(start, stop - 1)))))
+
+
+def _from_tallies(where: Filter, level: Level, by: Sequence[str]) -> Select[Any]:
+    c = tallies.c
+    query = _summed(tallies, [c[name] for name in by], c.first_at, c.last_at)
+    return query.where(c.tag == storable_name(where.tag), *_conditions(tallies, c.tool, where, level))
+
+
+def _from_marks(where: Filter, level: Level, by: Sequence[str], start: int, stop: int) -> Select[Any]:
+    c = marks.c
+    keys = [(c.started_at // DAY).label("day") if name == "day" else c[name] for name in by]
+    in_range = select(conversations.c.id).where(conversations.c.started_at.between(start, stop - 1))
+    query = _summed(marks, keys, c.started_at, c.started_at).where(c.conversation_id.in_(in_range))
+    if where.tag:
+        query = query.where(
+            exists().where(tags.c.conversation_id == c.conversation_id, tags.c.tag == storable_name(where.tag))
+        )
+    # As an expression, `tool` keeps the planner off the index by facet, which spans all time.
+    return query.where(*_conditions(marks, c.tool.concat(""), where, level))
+
+
+def _summed(table: Table, keys: list[Any], first: ColumnElement[int], last: ColumnElement[int]) -> Select[Any]:
+    measures = [func.sum(table.c[name]) for name in MEASURES]
+    return select(*keys, *measures, func.min(first), func.max(last)).group_by(*keys)
+
+
+def _conditions(table: Table, tool: ColumnElement[str], where: Filter, level: Level) -> Iterator[ColumnElement[bool]]:
+    yield table.c.cause != ANY if level == "problems" else table.c.cause == ANY
+    if where.tool or level == "symptoms":
+        yield tool == storable_name(where.tool)
+    elif level == "tools":
+        yield tool != ANY
+    if where.model:
+        yield table.c.model == storable_name(where.model)
