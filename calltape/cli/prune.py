@@ -1,0 +1,59 @@
+"""`calltape prune`."""
+
+from typing import Annotated
+
+import typer
+from pydantic import ByteSize, TypeAdapter, ValidationError
+from rich.filesize import decimal
+
+from calltape.cli import console, filters, removal
+from calltape.cli.options import Db
+from calltape.cli.rendering import counted
+from calltape.tracer.errors import InputError
+from calltape.tracer.store import queries, upkeep
+from calltape.tracer.store.database import Store
+
+
+def command(
+    older_than: Annotated[str, typer.Option(metavar="WHEN", help="An age (30d) or a date.", show_default=False)] = "",
+    max_size: Annotated[str, typer.Option(metavar="SIZE", help="Such as 500MB or 2GiB.", show_default=False)] = "",
+    yes: removal.Yes = False,
+    dry_run: removal.DryRun = False,
+    db: Db = None,
+) -> None:
+    """Delete the oldest conversations, by age or until the store fits a size. Safe beside running hosts."""
+    before, limit = filters.moment(older_than, "--older-than"), _bytes(max_size) if max_size else None
+    if before is None and limit is None:
+        raise InputError("Give --older-than, --max-size or both.")
+    with filters.diagnosed_store(db) as store:
+        old = [] if before is None else upkeep.older_than(store, before)
+        expected = {*old, *([] if limit is None else upkeep.oldest_over(store, limit))}
+        what = ("" if limit is None else "about ") + counted(len(expected), "conversation")
+        if not expected:
+            console.out.print("Nothing to delete.")
+        elif removal.agreed(what, store, yes, dry_run):
+            removed = upkeep.remove(store, old, resting_only=True)
+            removed += 0 if limit is None else upkeep.shrink(store, limit)
+            removal.finish(store, removed, reclaim=limit is None)
+        else:
+            return
+        if before is not None and (yes or expected) and not dry_run:
+            upkeep.forget_losses(store, before)
+        _say_what_is_left(store, before, limit)
+
+
+def _bytes(text: str) -> int:
+    try:
+        if text.strip()[-1:].isalpha():  # a bare 500 is more likely a slip than 500 bytes
+            return int(TypeAdapter(ByteSize).validate_python(text))
+    except ValidationError:
+        pass
+    raise InputError(f"--max-size takes a size with its unit, such as 500MB or 2GiB, not {text!r}.")
+
+
+def _say_what_is_left(store: Store, before: int | None, limit: int | None) -> None:
+    size, left = upkeep.size(store), queries.count(store)
+    console.out.print(f"The store holds {counted(left, 'conversation')} in {decimal(size)}.")
+    too_old = before is not None and queries.count(store, queries.Filter(until=before), at_most=1)
+    if too_old or (limit is not None and size > limit and left):
+        console.out.print(f"Those recorded in the last {upkeep.REST_SECONDS // 60} minutes are kept: they may go on.")
