@@ -4,7 +4,29 @@ import os
 
 import pytest
 
+from calltape.tracer.store.opening import open_store
+from tests.postgres import Postgres
 from tests.support import ModelServer
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="Fail a test that would be skipped.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _without_skips(item.config, (yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _without_skips(collector.config, (yield))
+
+
+def _without_skips(config, report):
+    if report.skipped and config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"Skipped under --no-skips: {report.longrepr}"
+    return report
 
 
 @pytest.fixture(autouse=True)
@@ -31,3 +53,23 @@ def model(monkeypatch):
         monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
         monkeypatch.setenv("ANTHROPIC_API_KEY", "none")
         yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def db(request, isolated, monkeypatch):
+    """A new store on each engine in turn. CALLTAPE_DB names it."""
+    if request.param == "postgresql":
+        monkeypatch.setenv("CALLTAPE_DB", request.getfixturevalue("postgres").new_database())
+    return os.environ["CALLTAPE_DB"]
+
+
+@pytest.fixture
+def store(db):
+    with open_store(db, create=True) as opened:
+        yield opened

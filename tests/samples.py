@@ -1,0 +1,40 @@
+"""Small recordings with known findings, for tests of the store and its reports."""
+
+import json
+from datetime import UTC, datetime
+
+from calltape.tracer.diagnosis import Diagnostician
+from calltape.tracer.model import ToolRun
+from calltape.tracer.store import writer
+from tests.support import EMAIL, WEATHER, asks, call, chat_log, completion, result, says, user
+
+SECOND = 10**9
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
+MIDNIGHT = int(datetime(2025, 3, 1, tzinfo=UTC).timestamp()) * SECOND
+
+
+def weather(name, fault=None, *, at=MIDNIGHT, city="Porto", tools=(WEATHER, EMAIL), model="scripted", **scope):
+    """Two rounds of a second each, around a tool run of 20 ms. `fault` is bad_args or id_mismatch."""
+    arguments = {"city": city, **({"units": "celsius"} if fault == "bad_args" else {})}
+    replies = [asks(call("call_1", "get_weather", arguments)), says("It is 21 degrees.")]
+    answer = result("call_0" if fault == "id_mismatch" else "call_1", {"degrees": 21})
+    log = [user(f"What is the weather in {city}?"), replies[0], answer, replies[1]]
+    recording = chat_log(*log, name=name, tools=tools, model=model)
+    for index, exchange in enumerate(recording.exchanges):
+        exchange.started_at, exchange.ended_at = at + 2 * index * SECOND, at + (2 * index + 1) * SECOND
+        exchange.body = json.dumps(completion(replies[index])["json"])
+    times = {"started_at": at + SECOND, "ended_at": at + SECOND + 20_000_000}
+    recording.runs.append(
+        ToolRun("1" * 16, "get_weather", call_id="call_1", input=arguments, output={"degrees": 21}, **times)
+    )
+    for key, value in scope.items():
+        setattr(recording.scope, key, value)
+    return recording
+
+
+def fill(store, *recordings):
+    """Stores and diagnoses them, and gives their ids."""
+    writer.add(store, recordings)
+    Diagnostician(store).refresh()
+    return [recording.id for recording in recordings]

@@ -1,0 +1,105 @@
+import random
+from collections import Counter
+from datetime import date
+
+from calltape.tracer import reports
+from calltape.tracer.patterns import patterns
+from calltape.tracer.reports import Day
+from calltape.tracer.store import muting, queries, upkeep
+from calltape.tracer.store.queries import Filter
+from tests.samples import DAY, HOUR, MIDNIGHT, fill, weather
+from tests.support import WEATHER, tool
+
+VAGUE = tool("get_weather", "Weather.", required=["city"], **WEATHER["function"]["parameters"]["properties"])
+
+
+def batch(label, healthy, faulty, start, **options):
+    faults = [None] * healthy + ["bad_args"] * faulty
+    return [
+        weather(f"{label}{n}", fault, at=start + n, **{"tools": [WEATHER], **options}) for n, fault in enumerate(faults)
+    ]
+
+
+def test_the_symptom_table_equals_a_plain_count_under_any_filter(store):
+    chance = random.Random(7)
+    facts = [
+        (
+            chance.choice([None, "bad_args", "id_mismatch"]),
+            MIDNIGHT + chance.randrange(120) * HOUR,
+            chance.choice("ab"),
+            chance.sample("xyz", chance.randrange(3)),
+        )
+        for _ in range(80)
+    ]
+    ids = fill(store, *(weather(f"{n}", fault, at=at, model=m, tags=t) for n, (fault, at, m, t) in enumerate(facts)))
+    upkeep.remove(store, ids[60:])
+    for _ in range(60):
+        since, until = (chance.choice([None, MIDNIGHT + chance.randrange(-2, 22) * 6 * HOUR]) for _ in range(2))
+        where = Filter(
+            since, until, chance.choice(["", "a"]), chance.choice(["", "get_weather"]), chance.choice(["", "x"])
+        )
+        left = Counter(
+            fault
+            for fault, at, model, tags in facts[:60]
+            if (since or 0) <= at < (until or 2**62) and where.model in ("", model) and where.tag in ("", *tags)
+        )
+        table = reports.symptom_table(store, where)
+        assert (table.conversations, table.faulty) == (left.total(), left.total() - left.pop(None, 0)), where
+        assert {row.symptom: row.conversations for row in table.rows} == left, where
+        assert sum(day.conversations for day in reports.days(store, where)) == table.conversations, where
+
+
+def test_days_give_the_trend_and_leave_forks_out(store):
+    later = weather("c", "id_mismatch", at=MIDNIGHT + 2 * DAY)
+    fill(store, weather("a"), weather("b", "bad_args"), later, weather("d", "bad_args", source="fork"))
+    assert reports.days(store, Filter()) == [
+        Day(date(2025, 3, 1), 2, 1, {"bad_args": 1}),
+        Day(date(2025, 3, 3), 1, 1, {"id_mismatch": 1}),
+    ]
+
+
+def test_findings_group_into_problems_with_examples(store):
+    ids = fill(store, *batch("a", 4, 5, MIDNIGHT), weather("b", "id_mismatch"))
+    first, second = reports.problems(store, Filter())
+    assert (first.symptom, first.tool, first.conversations, first.rate) == ("bad_args", "get_weather", 5, 0.5)
+    assert (first.first_seen, first.last_seen, first.examples) == (MIDNIGHT + 4, MIDNIGHT + 8, ids[8:5:-1])
+    assert "celsius" in first.message
+    assert "metric" in first.remedy + first.message
+    assert queries.ids(store, second.where) == ids[9:]
+
+
+def test_a_tool_has_figures_for_each_version_of_its_definition(store):
+    fill(store, *batch("a", 3, 0, MIDNIGHT), *batch("b", 1, 1, MIDNIGHT + DAY, tools=[VAGUE]))
+    [row] = reports.tools(store, Filter())
+    assert (row.offered, row.use.calls, row.faulty, row.error_rate, row.mean_seconds) == (5, 5, 1, 0, 0.02)
+    assert [(entry.use.conversations, entry.symptoms) for entry in row.versions] == [(3, {}), (2, {"bad_args": 1})]
+    assert [reports.definition(store, row.name, entry.version).raw for entry in row.versions] == [WEATHER, VAGUE]
+
+
+def test_a_tool_that_is_often_offered_and_never_called_is_a_problem(store):
+    fill(store, *(weather(f"{n}") for n in range(29)))
+    assert patterns(store, Filter()) == []
+    fill(store, weather("one more"))
+    [problem] = patterns(store, Filter())
+    assert problem.message == "send_email was offered in 30 conversations and never called."
+    assert len(problem.examples) == 3
+    muting.set_problem(store, problem.symptom, problem.tool, problem.cause)
+    assert patterns(store, Filter()) == []
+
+
+def test_a_rate_that_jumps_with_a_new_definition_or_model_is_a_problem(store):
+    fill(store, *batch("a", 39, 1, MIDNIGHT), *batch("b", 20, 20, MIDNIGHT + DAY, tools=[VAGUE], model="new"))
+    found = {problem.cause: problem for problem in patterns(store, Filter())}
+    assert (
+        found["model_changed"].message
+        == "bad_args went from 2.5% to 50.0% when the model changed from scripted to new."
+    )
+    assert found["definition_changed"].message.startswith("bad_args on get_weather went from 2.5% to 50.0%")
+    assert [queries.count(store, problem.where) for problem in found.values()] == [20, 20]
+
+
+def test_chance_and_models_that_run_side_by_side_are_no_jump(store):
+    fill(store, *batch("a", 18, 2, MIDNIGHT), *batch("b", 14, 6, MIDNIGHT + DAY, tools=[VAGUE]))
+    assert patterns(store, Filter()) == []
+    fill(store, *batch("c", 0, 20, MIDNIGHT + HOUR, model="other", tools=[WEATHER]))
+    assert "model_changed" not in {problem.cause for problem in patterns(store, Filter())}
