@@ -127,14 +127,14 @@ def days(store: Store, where: Filter) -> list[Day]:
 
 
 def problems(store: Store, where: Filter, limit: int | None = 10) -> list[Problem]:
-    """Groups of findings, commonest first; of one symptom if the filter names it. See also `patterns`."""
+    """Groups of findings, commonest root causes first; of one symptom if the filter names it. See also `patterns`."""
     mutes = muting.read(store, [])
     groups = [
         (key, n)
         for key, n in sums(store, where, "problems", ["symptom", "tool", "cause"]).items()
         if where.symptom in (ANY, key[0]) and not mutes.covers_problem(*key)
     ]
-    groups.sort(key=lambda group: (-group[1].conversations, -group[1].certain, group[0]))
+    groups.sort(key=lambda group: (-group[1].roots, -group[1].conversations, -group[1].certain, group[0]))
     totals = {ANY: sums(store, where, "symptoms", ["symptom"]).get((ANY,), Sum())}
     totals.update((tool, n) for (tool, kind), n in sums(store, where, "tools", ["tool", "symptom"]).items() if not kind)
     found = []

@@ -9,7 +9,7 @@ revision = "0001"
 down_revision = None
 
 _FACETS = ("tool", "symptom", "cause", "version", "model")
-_MEASURES = ("conversations", "certain", "findings", "called", "calls", "errors", "timed_runs", "run_microseconds")
+_MEASURES = ("conversations", "certain", "findings", "roots", "calls", "errors", "timed_runs", "run_microseconds")
 
 
 def _of(kind: Any, *names: str, default: str | None = None) -> list[Column[Any]]:

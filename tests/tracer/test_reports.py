@@ -103,3 +103,10 @@ def test_chance_and_models_that_run_side_by_side_are_no_jump(store):
     assert patterns(store, Filter()) == []
     fill(store, *batch("c", 0, 20, MIDNIGHT + HOUR, model="other", tools=[WEATHER]))
     assert "model_changed" not in {problem.cause for problem in patterns(store, Filter())}
+
+
+def test_a_cause_ranks_above_its_effect(store):
+    refused = weather("a", "id_mismatch")
+    refused.exchanges[1].status, refused.exchanges[1].body = 400, '{"error": {"message": "No result for a call."}}'
+    fill(store, refused)
+    assert [problem.symptom for problem in reports.problems(store, Filter())] == ["id_mismatch", "api_error"]

@@ -46,6 +46,7 @@ def marks_of(conversation: Conversation) -> dict[Facets, Counter[str]]:
             for key in (*wider, (tool, symptom, cause)):
                 marks[key]["findings"] += 1
                 marks[key]["certain"] |= finding.confidence == "certain"
+                marks[key]["roots"] |= finding.caused_by is None
     return {(*key, versions.get(key[0], ANY)): counts for key, counts in marks.items()}
 
 
@@ -60,4 +61,3 @@ def _count_calls(conversation: Conversation, marks: defaultdict[tuple[str, str, 
                 counts.update(timed_runs=1, run_microseconds=max(0, run.ended_at - run.started_at) // 1000)
             for name in {ANY, storable_name(call.name)}:
                 marks[name, ANY, ANY].update(counts)
-                marks[name, ANY, ANY]["called"] = 1

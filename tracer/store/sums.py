@@ -31,7 +31,7 @@ class Sum:
     conversations: int = 0
     certain: int = 0  # conversations where a finding is certain
     findings: int = 0
-    called: int = 0  # conversations with a call
+    roots: int = 0  # conversations where a finding is not the effect of another
     calls: int = 0
     errors: int = 0
     timed_runs: int = 0

@@ -127,7 +127,7 @@ findings = Table(
 )
 
 FACETS = ("tool", "symptom", "cause", "version")
-MEASURES = ("conversations", "certain", "findings", "called", "calls", "errors", "timed_runs", "run_microseconds")
+MEASURES = ("conversations", "certain", "findings", "roots", "calls", "errors", "timed_runs", "run_microseconds")
 
 # What one conversation adds to the counts; see `counting`.
 marks = Table(
