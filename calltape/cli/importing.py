@@ -1,26 +1,54 @@
 """`calltape import`."""
 
-import gzip
-import itertools
 from pathlib import Path
+from typing import Annotated
 
-from calltape.cli.console import out
-from calltape.cli.options import Db
-from calltape.tracer.formats.chatlog import recording_of
-from calltape.tracer.formats.jsontext import as_text, loads
-from calltape.tracer.store import writer
-from calltape.tracer.store.opening import open_store
+import typer
+
+from calltape.cli import console
+from calltape.cli.options import AsJson, Db
+
+_MOST_COMPLAINTS = 20  # for one file; --json has them all
 
 
-def command(files: list[Path], db: Db = None) -> None:
-    """Import JSON Lines of {id, tools, messages}, gzipped or not."""
-    new = 0
-    with open_store(db, create=True) as store:
-        for path in files:
-            with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-                logs = (loads(line) for line in file if line.strip())
-                while batch := list(itertools.islice(logs, 200)):
-                    requests = [{k: log[k] for k in ("model", "tools", "messages") if k in log} for log in batch]
-                    names = [as_text(log.get("id")) for log in batch]
-                    new += writer.add(store, list(map(recording_of, names, requests)))
-    out.print(f"Imported {new} conversations.")
+def command(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="FILE...", help="Files, folders, or - for standard input.", readable=False),
+    ] = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Import chat logs, requests with their replies, tapes or OpenTelemetry spans, gzipped or not."""
+    from calltape.cli.rendering import counted
+    from calltape.tracer.importing import Importer, sources
+
+    found = sources(paths or [])
+    errors = []
+    with Importer(db) as importer, console.progress() as bar:
+        size = sum(source.size for source in found)
+        task, done = bar.add_task("Importing (KiB)", total=size // 1024 or None), 0
+        for source in found:
+            bad = 0
+            for error in importer.read(source, lambda at: bar.update(task, completed=(done + at) // 1024)):  # noqa: B023
+                bad += 1
+                if as_json:
+                    errors.append({"file": source.name, "line": error.line, "message": error.message})
+                if bad <= _MOST_COMPLAINTS:
+                    console.complain(f"{source.name}{f', line {error.line}' if error.line else ''}: {error.message}")
+            if bad > _MOST_COMPLAINTS:
+                console.complain(f"{source.name}: {bad - _MOST_COMPLAINTS:,} more cannot be read. --json lists all.")
+            done += source.size
+    tally = importer.tally
+    if as_json:
+        console.print_json({"imported": tally.new, "extended": tally.extended, "known": tally.known, "errors": errors})
+    elif tally.new or tally.extended or tally.known or tally.mutes or not tally.bad:
+        notes = (
+            tally.extended and f"Added spans to {tally.extended:,}.",
+            tally.known and f"{tally.known:,} {'was' if tally.known == 1 else 'were'} there already.",
+            tally.mutes and f"Muted {counted(tally.mutes, 'problem')}.",
+            tally.bad and f"{tally.bad:,} could not be read.",
+        )
+        console.out.print(f"Imported {counted(tally.new, 'conversation')}.", *filter(None, notes), soft_wrap=True)
+    if tally.bad:
+        raise typer.Exit(console.BAD_INPUT)

@@ -1,0 +1,48 @@
+"""`calltape serve`: the OTLP receiver without the dashboard."""
+
+import contextlib
+import os
+import socket
+from typing import Annotated
+
+import typer
+
+from calltape.cli import console
+from calltape.cli.options import Db
+from calltape.tracer.errors import InputError
+
+
+def command(
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Off loopback, a token is required.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 4318,
+    db: Db = None,
+) -> None:
+    """Receive OpenTelemetry spans over OTLP/HTTP, at /v1/traces."""
+    import uvicorn
+    from starlette.applications import Starlette
+
+    from calltape.dashboard import access, receiver
+    from calltape.tracer.intake import Intake
+    from calltape.tracer.store.opening import open_store
+
+    token, ipv6 = access.token_for(host), ":" in host
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ipv6 else socket.AF_INET)
+    except (OSError, TypeError) as error:
+        reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise InputError(f"{host}:{port} cannot be listened on: {reason}. Give another --host or --port.") from error
+    with listener:
+        with open_store(db, create=True) as store:
+            Intake(store)  # a wrong store or setting is told now, and not to the first exporter
+        url = f"http://{f'[{host}]' if ipv6 else host}:{listener.getsockname()[1]}{receiver.PATH}"
+        console.out.print(console.plain(f"Receiving spans at {url}, into {store.location}"), soft_wrap=True)
+        if token:
+            shown = f"${access.TOKEN_VARIABLE}" if os.environ.get(access.TOKEN_VARIABLE, "").strip() else token
+            console.out.print(
+                f'Exporters need OTEL_EXPORTER_OTLP_HEADERS="Authorization=Bearer%20{shown}"', soft_wrap=True
+            )
+        app = Starlette(routes=receiver.routes(db), middleware=access.middleware(token))
+        with contextlib.suppress(KeyboardInterrupt):
+            uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", server_header=False)).run([listener])

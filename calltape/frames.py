@@ -1,0 +1,203 @@
+"""A store as pandas DataFrames, for notebooks.
+
+Each function takes the store (default: CALLTAPE_DB, else .calltape/calltape.db) and the same filters, which choose
+conversations. The frames join on `conversation_id` and `round`. Columns and their types are the same when a frame is
+empty. Columns are promised: add one, and never rename or remove one.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypedDict, Unpack
+
+import pandas as pd
+
+from calltape.tracer import documents
+from calltape.tracer.diagnosis import Diagnostician
+from calltape.tracer.model import Conversation, Usage
+from calltape.tracer.store import queries
+from calltape.tracer.store.location import Database
+from calltape.tracer.store.opening import open_store
+
+__all__ = ["conversations", "findings", "rounds", "tool_calls"]
+
+_TEXT, _COUNT, _NUMBER, _FLAG, _TIME, _ANY = "string", "Int64", "Float64", "boolean", "datetime64[ns, UTC]", "object"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+_Row = dict[str, Any]
+
+
+class _Filters(TypedDict, total=False):
+    since: datetime | timedelta | str  # a timedelta is an age; a time without a zone is local
+    until: datetime | timedelta | str
+    model: str
+    tool: str
+    tag: str
+    symptom: str
+    user: str
+    session: str
+    limit: int  # the newest so many conversations
+
+
+_CONVERSATIONS = {
+    **dict.fromkeys(("conversation_id", "name", "question", "source", "status", "model", "user", "session"), _TEXT),
+    "parent_id": _TEXT,
+    "tags": _ANY,
+    "started_at": _TIME,
+    "seconds": _NUMBER,
+    **dict.fromkeys(("round_count", "call_count", "input_tokens", "output_tokens", "cached_tokens"), _COUNT),
+    "cost": _NUMBER,
+    "finding_count": _COUNT,
+    "symptoms": _ANY,
+}
+_ROUNDS = {
+    "conversation_id": _TEXT,
+    "round": _COUNT,
+    "follows": _COUNT,
+    "api": _TEXT,
+    "model": _TEXT,
+    "status": _COUNT,
+    "streamed": _FLAG,
+    "started_at": _TIME,
+    "seconds": _NUMBER,
+    "first_chunk_seconds": _NUMBER,
+    **dict.fromkeys(("message_count", "call_count", "input_tokens", "output_tokens", "cached_tokens"), _COUNT),
+    **dict.fromkeys(("finish_reason", "text", "error"), _TEXT),
+}
+_TOOL_CALLS = {
+    "conversation_id": _TEXT,
+    "round": _COUNT,
+    "call_index": _COUNT,
+    **dict.fromkeys(("call_id", "tool", "arguments", "result", "capture", "error"), _TEXT),
+    "started_at": _TIME,
+    "seconds": _NUMBER,
+}
+_FINDINGS = {
+    "conversation_id": _TEXT,
+    "round": _COUNT,
+    "call_index": _COUNT,
+    **dict.fromkeys(("key", "symptom", "cause", "confidence", "side", "tool", "call_id", "path", "message"), _TEXT),
+    **dict.fromkeys(("evidence", "expected", "likely_cause", "remedy", "caused_by"), _TEXT),
+}
+
+
+def conversations(db: Database = None, **filters: Unpack[_Filters]) -> pd.DataFrame:
+    """A row for each conversation, newest first. `cost` is in US dollars."""
+    return _frame(_CONVERSATIONS, db, filters, _conversation_rows)
+
+
+def rounds(db: Database = None, **filters: Unpack[_Filters]) -> pd.DataFrame:
+    """A row for each model request and its reply."""
+    return _frame(_ROUNDS, db, filters, _each(_round_rows))
+
+
+def tool_calls(db: Database = None, **filters: Unpack[_Filters]) -> pd.DataFrame:
+    """A row for each call that a model asked for, with its raw arguments, its result and the run that answered it."""
+    return _frame(_TOOL_CALLS, db, filters, _each(_call_rows))
+
+
+def findings(db: Database = None, **filters: Unpack[_Filters]) -> pd.DataFrame:
+    """A row for each finding of the chosen conversations that is not muted."""
+    return _frame(_FINDINGS, db, filters, _finding_rows)
+
+
+_Rows = Callable[[Diagnostician, list[str]], Iterable[_Row]]
+
+
+def _frame(columns: dict[str, str], db: Database, filters: _Filters, rows_of: _Rows) -> pd.DataFrame:
+    if unknown := sorted(filters.keys() - _Filters.__optional_keys__):
+        raise TypeError(f"There is no filter {unknown[0]!r}. The filters are {', '.join(_Filters.__annotations__)}.")
+    exact: dict[str, Any] = {name: value for name, value in filters.items() if name not in ("since", "until", "limit")}
+    where = queries.Filter(_nanoseconds(filters.get("since")), _nanoseconds(filters.get("until")), **exact)
+    values: dict[str, list[Any]] = {name: [] for name in columns}
+    with open_store(db) as store:
+        diagnostician = Diagnostician(store)
+        diagnostician.refresh()
+        for row in rows_of(diagnostician, queries.ids(store, where, limit=filters.get("limit"))):
+            for name, column in values.items():
+                column.append(row[name])
+    return pd.DataFrame({name: _series(values[name], kind) for name, kind in columns.items()})
+
+
+def _series(values: list[Any], kind: str) -> "pd.Series[Any]":
+    if kind == _TIME:  # through integers: floats would round the nanoseconds
+        return pd.to_datetime(pd.Series(values, dtype="Int64"), unit="ns", utc=True)
+    if kind == _TEXT:  # Arrow refuses lone surrogates
+        values = [value and value.encode("utf-8", "backslashreplace").decode() for value in values]
+    return pd.Series(values, dtype=kind)
+
+
+def _nanoseconds(moment: datetime | timedelta | str | None) -> int | None:
+    if moment is None:
+        return None
+    if isinstance(moment, timedelta):
+        moment = datetime.now(UTC) - moment
+    time = datetime.fromisoformat(moment if isinstance(moment, str) else moment.isoformat())
+    since_epoch = (time if time.tzinfo else time.astimezone()) - _EPOCH
+    return min(max(0, since_epoch // timedelta(microseconds=1) * 1000), 2**63 - 1)
+
+
+def _seconds(start: int | None, end: int | None) -> float | None:
+    return None if start is None or end is None else (end - start) / 1e9
+
+
+def _conversation_rows(diagnostician: Diagnostician, ids: list[str]) -> Iterator[_Row]:
+    for summary in queries.summaries(diagnostician.store, ids):
+        yield vars(summary) | {
+            "conversation_id": summary.id,
+            "parent_id": summary.parent_id or None,
+            "seconds": _seconds(0, summary.duration),
+            "finding_count": len(summary.findings),
+            "symptoms": sorted({finding.symptom for finding in summary.findings}),
+        }
+
+
+def _finding_rows(diagnostician: Diagnostician, ids: list[str]) -> Iterator[_Row]:
+    for summary in queries.summaries(diagnostician.store, ids):
+        for finding in summary.findings:
+            yield {"conversation_id": summary.id, **documents.finding(finding)}
+
+
+def _each(rows_of: Callable[[Conversation], Iterable[_Row]]) -> _Rows:
+    return lambda diagnostician, ids: (row for found in diagnostician.conversations(ids) for row in rows_of(found))
+
+
+def _round_rows(conversation: Conversation) -> Iterator[_Row]:
+    for this in conversation.rounds:
+        exchange, reply = this.exchange, this.reply
+        yield {
+            "conversation_id": conversation.id,
+            "round": this.number,
+            "follows": this.follows,
+            "api": exchange.api,
+            "model": this.model,
+            "status": exchange.status,
+            "streamed": exchange.streamed,
+            "started_at": exchange.started_at,
+            "seconds": _seconds(exchange.started_at, exchange.ended_at),
+            "first_chunk_seconds": _seconds(exchange.started_at, exchange.first_chunk_at),
+            "message_count": len(this.messages),
+            "call_count": len(this.calls),
+            **{name: reply.usage and getattr(reply.usage, name) for name in Usage.__match_args__},
+            "finish_reason": reply.finish_reason or None,
+            "text": reply.message and reply.message.text,
+            "error": reply.error and f"{reply.error.type}: {reply.error.message}",
+        }
+
+
+def _call_rows(conversation: Conversation) -> Iterator[_Row]:
+    for this in conversation.rounds:
+        for index, (call, result) in enumerate(zip(this.calls, this.results, strict=True)):
+            run = this.run_of(index)
+            yield {
+                "conversation_id": conversation.id,
+                "round": this.number,
+                "call_index": index,
+                "call_id": call.id,
+                "tool": call.name,
+                "arguments": call.arguments,
+                "result": result and result.text,
+                "capture": run and run.capture,
+                "error": run and run.error and f"{run.error.type}: {run.error.message}",
+                "started_at": run and run.started_at,
+                "seconds": run and _seconds(run.started_at, run.ended_at),
+            }

@@ -1,0 +1,131 @@
+"""The OTLP/HTTP route, `POST /v1/traces`. It imports no Streamlit, and keeps nothing that a restart would lose.
+
+It answers 200 only after the commit. Exporters send again after 503 and never after 400, so a store that is down is
+the first and a body that can never be read is the second.
+"""
+
+import gzip
+import io
+import threading
+import zlib
+from collections.abc import Callable
+
+from google.protobuf.json_format import MessageToJson
+from google.protobuf.message import Message
+from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from calltape.tracer.errors import CalltapeError, InputError
+from calltape.tracer.formats.jsontext import loads
+from calltape.tracer.formats.spans import otlp
+from calltape.tracer.formats.spans.span import Span
+from calltape.tracer.intake import Intake
+from calltape.tracer.store.location import Database, locate
+from calltape.tracer.store.opening import open_store
+
+PATH = "/v1/traces"
+LARGEST_BODY = 128 * 2**20  # bytes, before and after decompression
+_PROTOBUF, _JSON = "application/x-protobuf", "application/json"
+_DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
+    "identity": bytes,
+    "gzip": lambda data: gzip.GzipFile(fileobj=io.BytesIO(data)).read(LARGEST_BODY + 1),
+    "deflate": lambda data: zlib.decompressobj().decompress(data, LARGEST_BODY + 1),
+}
+
+
+class _TooLargeError(InputError):
+    def __init__(self) -> None:
+        super().__init__(f"The body passes {LARGEST_BODY >> 20} MiB. Lower OTEL_BSP_MAX_EXPORT_BATCH_SIZE.")
+
+
+def routes(db: Database = None) -> list[Route]:
+    """The store is opened, and made, when the first spans come."""
+    return [Route(PATH, _Receiver(locate(db).target).post, methods=["POST"])]
+
+
+class _Receiver:
+    def __init__(self, db: str) -> None:
+        self._db = db
+        self._intake: Intake | None = None
+        self._lock = threading.Lock()  # one batch at a time: each is set beside what is stored, and may be large
+
+    async def post(self, request: Request) -> Response:
+        # A form or a simple fetch cannot send these types, so a foreign page would need a preflight, and gets none.
+        kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
+        if kind not in (_PROTOBUF, _JSON):
+            return _refusal(_JSON, 415, f"Send {_PROTOBUF} or {_JSON}.")
+        if encoding not in _DECOMPRESSORS:
+            return _refusal(kind, 415, "Send the body as it is, or with gzip.")
+        try:
+            rejected, reason = await run_in_threadpool(self._store, await _body(request), kind, encoding)
+        except ClientDisconnect:
+            return _refusal(kind, 400, "The body broke off.")
+        except InputError as error:
+            return _refusal(kind, 413 if isinstance(error, _TooLargeError) else 400, str(error))
+        except _UnavailableError as error:
+            return _refusal(kind, 503, str(error))
+        answer = ExportTraceServiceResponse()
+        if rejected:
+            answer.partial_success.rejected_spans, answer.partial_success.error_message = rejected, _encodable(reason)
+        return _response(kind, 200, answer)
+
+    def _store(self, body: bytes, kind: str, encoding: str) -> tuple[int, str]:
+        """How many spans were refused, and why the first was."""
+        with self._lock:
+            spans = _spans(body, kind, encoding)
+            try:
+                self._intake = self._intake or Intake(open_store(self._db, create=True))
+                refusals = self._intake.take_spans(spans).refusals
+            except CalltapeError as error:
+                raise _UnavailableError(error) from error
+        return sum(refusal.spans for refusal in refusals), refusals[0].reason if refusals else ""
+
+
+class _UnavailableError(Exception):
+    """The fault is the receiver's, whatever kind of error it was."""
+
+
+async def _body(request: Request) -> bytes:
+    length = request.headers.get("content-length", "")
+    if length.isdecimal() and (len(length) > 12 or int(length) > LARGEST_BODY):
+        raise _TooLargeError
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > LARGEST_BODY:
+            raise _TooLargeError
+    return b"".join(chunks)
+
+
+def _spans(body: bytes, kind: str, encoding: str) -> list[Span]:
+    try:
+        data = _DECOMPRESSORS[encoding](body)
+        if len(data) > LARGEST_BODY:
+            raise _TooLargeError
+        if kind == _PROTOBUF:
+            return list(otlp.from_protobuf(data))
+        document = loads(data)
+        listed = isinstance(document, dict) and any(isinstance(document.get(key), list) for key in otlp.RESOURCES)
+        if not listed and document != {}:
+            raise InputError('The body is not an OTLP export of spans: it has no list "resourceSpans".')
+        return list(otlp.from_json(document))
+    except (ValueError, OSError, EOFError, zlib.error, RecursionError) as error:
+        raise InputError(f"The body cannot be read: {error}") from error
+
+
+def _encodable(text: str) -> str:
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def _refusal(kind: str, status: int, reason: str) -> Response:
+    return _response(kind, status, Status(message=_encodable(reason)))
+
+
+def _response(kind: str, status: int, message: Message) -> Response:
+    body = message.SerializeToString() if kind == _PROTOBUF else MessageToJson(message, indent=None)
+    return Response(body, status, media_type=kind)

@@ -1,0 +1,66 @@
+"""What a recording from outside must satisfy, so that storing, diagnosing and showing it cannot fail."""
+
+import re
+from collections.abc import Iterator
+
+from calltape.tracer.errors import InputError
+from calltape.tracer.formats.apis import WIRES
+from calltape.tracer.formats.spans.span import parsed
+from calltape.tracer.model import Json, Recording
+
+DEEPEST = 200  # levels of nesting; well within what Python's own JSON functions can follow
+_ID = re.compile("[0-9a-f]{32}")
+_SPAN_ID = re.compile("[ -~]{0,64}")
+_TIMES = ("started_at", "first_chunk_at", "ended_at")
+
+
+def check(recording: Recording) -> None:
+    """Raises InputError."""
+    scope, steps = recording.scope, [*recording.exchanges, *filter(None, [recording.tail])]
+    if not _ID.fullmatch(recording.id) or (scope.parent_id and not _ID.fullmatch(scope.parent_id)):
+        raise InputError("A conversation's id must be 32 lower-case hex digits.")
+    for kind, parts in (("round", recording.exchanges), ("tool run", recording.runs), ("action", recording.actions)):
+        if len({part.id for part in parts}) < len(parts):
+            raise InputError(f"Each {kind} needs an id of its own.")
+    for part in (scope, *steps, *recording.runs, *recording.actions):
+        if not _SPAN_ID.fullmatch(getattr(part, "id", "")):
+            raise InputError("The id of a round, a tool run or an action must be at most 64 ASCII characters.")
+        for name in _TIMES:
+            check_time(name, getattr(part, name, None))
+    if any(not 0 <= (exchange.status or 0) < 1000 for exchange in steps):
+        raise InputError('A "status" is not an HTTP status.')
+    _check_depth(list(_values(recording)))
+
+
+def check_time(name: str, value: int | None) -> None:
+    if value is not None and not 0 <= value < 2**63:
+        raise InputError(f'"{name}" is not a time in nanoseconds between the years 1970 and 2262.')
+
+
+def _values(recording: Recording) -> Iterator[Json]:
+    """Every free-form value. An object that rounds share comes once."""
+    scope, shared = recording.scope, dict[int, Json]()
+    for exchange in (*recording.exchanges, *filter(None, [recording.tail])):
+        for key, value in exchange.request.items():
+            items = value if key == WIRES[exchange.api].HISTORY and isinstance(value, list) else [value]
+            shared.update(zip(map(id, items), items, strict=True))
+        if exchange.body.count("[") + exchange.body.count("{") > DEEPEST:
+            yield parsed(exchange.body)
+        yield exchange.error and exchange.error.state
+    yield from shared.values()
+    yield from (scope.functions, scope.error and scope.error.state, scope.entry and scope.entry.arguments)
+    for run in recording.runs:
+        yield from (run.input, run.output, run.error and run.error.state)
+
+
+def _check_depth(level: list[Json]) -> None:
+    for _ in range(DEEPEST + 1):
+        below: list[Json] = []
+        for value in level:
+            if type(value) is dict:
+                below += value.values()
+            elif type(value) is list:
+                below += value
+        if not (level := below):
+            return
+    raise InputError(f"It is nested more than {DEEPEST} levels deep.")

@@ -1,0 +1,126 @@
+"""OpenTelemetry's GenAI conventions: as they are now, as span events, and as OpenLLMetry's numbered attributes."""
+
+from collections.abc import Iterator
+
+from calltape.tracer.formats import conventions as names
+from calltape.tracer.formats.content import text_of
+from calltape.tracer.formats.jsontext import as_dict, as_dicts, as_list, as_text, dumps
+from calltape.tracer.formats.spans import calls
+from calltape.tracer.formats.spans.span import Span, listed, parsed
+from calltape.tracer.model import Json, ToolRun
+
+_MODEL_CALLS = (names.CHAT, "generate_content", "text_completion", "completion")
+_DETAILS_EVENT = "gen_ai.client.inference.operation.details"
+_MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
+# These parse a call's arguments once, so a string that still holds an object had been encoded twice.
+_PARSING_RECORDERS = ("opentelemetry.instrumentation.openai.v1", "opentelemetry.instrumentation.genai.openai")
+_ITEM_IDS = "Its instrumentation wrote item ids where the host had sent call ids."
+
+
+def model_calls(span: Span) -> list[calls.Call] | None:
+    operation = span.first(names.OPERATION, "llm.request.type")
+    unnamed = operation is None and span.first(names.INPUT_MESSAGES, "gen_ai.prompt.0.role")
+    if operation not in _MODEL_CALLS and not unnamed:
+        return None
+    for name, attributes in span.events:
+        if name == _DETAILS_EVENT:
+            span.attributes = {**attributes, **span.attributes}
+    if span.first(names.INPUT_MESSAGES, names.OUTPUT_MESSAGES) is not None:
+        history, replies, finish_reason = _from_parts(span)
+    else:
+        history, replies, finish_reason = _from_numbered(span) or _from_events(span)
+    responses = span.first("openai.api.type") == "responses" or span.text(names.RESPONSE_ID).startswith("resp_")
+    declared = as_list(span.value(names.TOOL_DEFINITIONS)) or span.listed("llm.request.functions.")
+    tools = [calls.definition(tool) for tool in declared]
+    history = calls.with_calls_joined(history) if responses else history
+    call = calls.rebuilt(span, history, tools, calls.joined(replies), finish_reason)
+    if responses and not call.incomplete:
+        call.incomplete = _unproven_pairing(history)
+    return [call]
+
+
+def _unproven_pairing(history: list[Json]) -> str:
+    """These spans drop `previous_response_id`, and some mix up the two ids that a Responses call has."""
+    asked = [as_text(call["id"]) for item in history for call in item.get("tool_calls", [])]
+    if any(call_id.startswith("fc_") for call_id in asked):
+        return _ITEM_IDS
+    return calls.HELD if not asked and any(item["role"] == "tool" for item in history) else ""
+
+
+def _from_parts(span: Span) -> tuple[list[Json], list[Json], Json]:
+    parsing = span.recorder in _PARSING_RECORDERS
+    history = [m for item in as_dicts(span.value(names.INPUT_MESSAGES)) for m in _messages(item, parsing)]
+    if history and history[0]["role"] != "system" and (system := text_of(span.value(names.SYSTEM_INSTRUCTIONS))):
+        history.insert(0, calls.message("system", system, []))
+    choice = next(iter(as_dicts(span.value(names.OUTPUT_MESSAGES))), None)
+    if choice is None:
+        return history, [], None
+    replies = [m for m in _messages({**choice, "role": "assistant"}, parsing) if m["role"] == "assistant"]
+    return history, replies, choice.get("finish_reason")
+
+
+def _messages(item: dict[str, Json], parsing: bool) -> Iterator[dict[str, Json]]:
+    """Each result is a message of its own, whatever role carried it."""
+    if "parts" not in item:
+        yield _plain_message(item.get("role"), item)
+        return
+    texts, thoughts, asked, answered = [], [], [], False
+    for part in as_dicts(item["parts"]):
+        kind = part.get("type")
+        if kind == "tool_call":
+            arguments = part.get("arguments")
+            if parsing and isinstance(arguments, str) and isinstance(parsed(arguments), dict):
+                arguments = dumps(arguments).decode()
+            asked.append(calls.tool_call(part.get("id"), part.get("name"), arguments))
+        elif kind == "tool_call_response":
+            answered, response = True, part.get("response", part.get("result"))
+            text = text_of(response) if any("type" in block for block in as_dicts(response)) else ""
+            yield calls.message("tool", text or as_text(response), [], tool_call_id=part.get("id"))
+        elif kind in ("reasoning", "thinking"):
+            thoughts.append(as_text(part.get("content")))
+        else:
+            texts.append(f"[{as_text(part['modality'])}]" if part.get("modality") else text_of([part]))
+    text = "\n".join(filter(None, texts))
+    if text or asked or not answered:
+        extras = {"reasoning_content": "\n".join(thoughts), "name": item.get("name")}
+        yield calls.message(item.get("role"), text or None, asked, **extras)
+
+
+def _plain_message(role: Json, fields: dict[str, Json]) -> dict[str, Json]:
+    asked = []
+    for call in as_dicts(parsed(fields.get("tool_calls"))) or listed(fields, "tool_calls."):
+        function = as_dict(call.get("function")) or call
+        asked.append(calls.tool_call(call.get("id"), function.get("name"), function.get("arguments")))
+    content, call_id = fields.get("content"), fields.get("tool_call_id", fields.get("id") if role == "tool" else None)
+    if role != "tool" and (parts := as_dicts(parsed(content))) and all("type" in part for part in parts):
+        content = text_of(parts) or content
+    return calls.message(role, content, asked, tool_call_id=call_id)
+
+
+def _from_numbered(span: Span) -> tuple[list[Json], list[Json], Json] | None:
+    history = [_plain_message(fields.get("role"), fields) for fields in span.listed("gen_ai.prompt.")]
+    choice = next(iter(span.listed("gen_ai.completion.")), {})
+    replies = [_plain_message("assistant", choice)] if choice.keys() - {"finish_reason"} else []
+    return (history, replies, choice.get("finish_reason")) if history or choice else None
+
+
+def _from_events(span: Span) -> tuple[list[Json], list[Json], Json]:
+    history = [_plain_message(_MESSAGE_EVENTS[name], fields) for name, fields in span.events if name in _MESSAGE_EVENTS]
+    choice = next((fields for name, fields in span.events if name == "gen_ai.choice"), {})
+    said = parsed(choice.get("message"))
+    replies = [_plain_message("assistant", as_dict(said) or {"content": said})] if said else []
+    return history, replies, choice.get("finish_reason")
+
+
+def tool_run(span: Span) -> ToolRun | None:
+    if span.first(names.OPERATION) != names.EXECUTE_TOOL and span.first("traceloop.span.kind") != "tool":
+        return None
+    arguments = span.value(names.TOOL_ARGUMENTS, "traceloop.entity.input")
+    output = span.value(names.TOOL_RESULT, "traceloop.entity.output")
+    name = span.text(names.TOOL_NAME, "traceloop.entity.name")
+    return calls.tool_run(span, name, span.first(names.TOOL_CALL_ID), arguments, output)
+
+
+def is_agent(span: Span) -> bool:
+    operation, kind = span.first(names.OPERATION), span.first("traceloop.span.kind")
+    return operation in (names.INVOKE_AGENT, "invoke_workflow") or kind in ("agent", "workflow")

@@ -1,0 +1,144 @@
+"""The one way into a store for what calltape did not record itself: checked, redacted, and only ever added.
+
+A whole recording never replaces one that is there. Spans join only a conversation that was made of spans, so nothing
+from outside can change or extend one that a host recorded and signed.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from calltape.tracer.errors import DamageError, InputError
+from calltape.tracer.formats import checking
+from calltape.tracer.formats import conventions as names
+from calltape.tracer.formats.records import Whole, whole_in
+from calltape.tracer.formats.spans import traces
+from calltape.tracer.formats.spans.span import Span
+from calltape.tracer.model import Recording, Scope
+from calltape.tracer.store import loading, muting, writer
+from calltape.tracer.store.database import Store
+
+_MOST_WAITING = 10_000  # roots remembered of traces that have shown no model call yet
+_TOO_DEEP = "It is nested too deeply."
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    trace_id: str
+    spans: int
+    reason: str
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What a batch of spans did, by conversation id."""
+
+    new: list[str] = field(default_factory=list)
+    extended: list[str] = field(default_factory=list)
+    known: list[str] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+
+
+def check(whole: Whole) -> None:
+    """Raises InputError for one that must not be given to `Intake.take`."""
+    checking.check(whole.recording)
+    checking.check_time("stored_at", whole.notes.stored_at if whole.notes else None)
+
+
+class Intake:
+    """Not safe across threads. Raises StoreError where the store fails; what it had been given may then come again."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._redact = lambda recording: recording
+        self._waiting: dict[str, Scope] = {}
+
+    def take(self, wholes: Sequence[Whole]) -> int:
+        """Stores checked recordings, and counts the new ones."""
+        notes = {whole.recording.id: whole.notes for whole in wholes if whole.notes}
+        stored_at = {name: note.stored_at for name, note in notes.items() if note.stored_at}
+        muted = {name: note.muted for name, note in notes.items() if note.muted}
+        for name, _ in loading.recordings(self.store, list(muted)):
+            del muted[name]  # what is muted in a conversation that is here is for this store's users to say
+        new = writer.add(self.store, [self._redact(whole.recording) for whole in wholes], stored_at)
+        for name, keys in muted.items():
+            for key in keys:
+                muting.set_finding(self.store, name, key)
+        return new
+
+    def take_spans(self, spans: Sequence[Span]) -> Outcome:
+        """Once this returns, every model call and tool run that was not refused is in the store."""
+        outcome = Outcome()
+        if nameless := sum(not (span.trace_id and span.id) for span in spans):
+            outcome.refusals.append(Refusal("", nameless, "A span has no trace id or no span id."))
+        spans = [span for span in spans if span.trace_id and span.id and not span.attributes.get(names.IN_TAPE)]
+        if any(span.recorder == "calltape" for span in spans):
+            writer.take_in_journals(self.store)  # a host that forwards to its own store: the recording comes first
+        self._take_tapes([span for span in spans if names.TAPE in span.attributes], outcome)
+        found = _gathered([span for span in spans if names.TAPE not in span.attributes], outcome)
+        stored = dict(loading.recordings(self.store, [trace.id for trace in found]))
+        sizes, partials = Counter(span.trace_id for span in spans), []
+        for trace in found:
+            try:
+                if partial := self._news(trace, stored.get(trace.id), outcome):
+                    partials.append(partial)
+            except InputError as error:
+                outcome.refusals.append(Refusal(trace.id, sizes[trace.id] or len(trace.calls), str(error)))
+        writer.merge(self.store, partials)
+        for partial in partials:
+            self._waiting.pop(partial.id, None)
+        for name in list(itertools.islice(self._waiting, max(0, len(self._waiting) - _MOST_WAITING))):
+            del self._waiting[name]
+        return outcome
+
+    def _take_tapes(self, roots: list[Span], outcome: Outcome) -> None:
+        wholes = []
+        for root in roots:
+            try:
+                check(whole := whole_in(root.value(names.TAPE)))
+                wholes.append(whole)
+            except InputError as error:
+                outcome.refusals.append(Refusal(root.trace_id, 1, f"{names.TAPE}: {error}"))
+        if ids := list(dict.fromkeys(whole.recording.id for whole in wholes)):
+            known = {name for name, _ in loading.recordings(self.store, ids)}
+            self.take(wholes)
+            for name in ids:
+                (outcome.known if name in known else outcome.new).append(name)
+
+    def _news(self, trace: traces.Trace, stored: Recording | DamageError | None, outcome: Outcome) -> Recording | None:
+        if isinstance(stored, DamageError):
+            raise InputError(str(stored))
+        if stored and (stored.scope.source != "otlp" or stored.scope.entry):
+            outcome.known.append(trace.id)
+            return None
+        trace.scope = self._redact(Recording(trace.id, trace.scope)).scope
+        if waiting := self._waiting.get(trace.id):
+            trace.scope = traces.joined_scope(waiting, trace.scope)
+        if not (stored or trace.calls or trace.runs):
+            # Most such traces have nothing to do with a model. The rest sent their root ahead of their calls.
+            if trace.scope.name:
+                self._waiting[trace.id] = trace.scope
+            return None
+        try:
+            if partial := traces.news(trace, stored):
+                checking.check(partial)
+        except RecursionError:
+            raise InputError(_TOO_DEEP) from None
+        (outcome.known if not partial else outcome.extended if stored else outcome.new).append(trace.id)
+        return partial and self._redact(partial)
+
+
+def _gathered(spans: list[Span], outcome: Outcome) -> list[traces.Trace]:
+    """A span that cannot be read costs no other."""
+    try:
+        return traces.gather(spans)
+    except RecursionError:
+        readable = []
+        for span in spans:
+            try:
+                traces.gather([span, span])  # two, so that they are compared as well
+                readable.append(span)
+            except RecursionError:
+                outcome.refusals.append(Refusal(span.trace_id, 1, _TOO_DEEP))
+        return traces.gather(readable)
