@@ -44,7 +44,7 @@ def message(raw: Json) -> Message:
 
 
 def _call(raw: dict[str, Json]) -> ToolCall:
-    if custom := as_dict(raw.get("custom")):
+    if (custom := as_dict(raw.get("custom"))).get("name"):  # Snowflake sends an empty one beside `function`
         return ToolCall(as_id(raw.get("id")), as_text(custom.get("name")), as_text(custom.get("input")), "custom")
     function = as_dict(raw.get("function")) or raw
     return ToolCall(as_id(raw.get("id")), as_text(function.get("name")), as_text(function.get("arguments")))

@@ -1,0 +1,121 @@
+"""Makes request and response bodies fit to keep: within the size limit, and with no secret in a response."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from os.path import commonprefix
+
+from calltape.tracer.capture.redaction import Redactor
+from calltape.tracer.capture.settings import SIZE_LIMIT
+from calltape.tracer.formats.jsontext import as_dicts, as_text, dumps, loads
+from calltape.tracer.model import Json
+from calltape.tracer.store.packing import Raw, Request
+
+_LONGEST_CUT_STRING = 2**16
+_LINE_END = re.compile(r"(\r\n|\r|\n)")
+_PLACES = ("index", "output_index", "content_index", "summary_index", "type")
+_LABELS = ("type", "role", "id")  # a delta repeats these; they are not pieces of a text
+Slot = tuple[int, dict[str, Json], str]  # an event's line, and where in the event a piece of text is
+
+
+def within_limit(request: Request, redactor: Redactor) -> Request:
+    """Shortens the long strings, which are mostly files and pictures, and then drops the oldest messages."""
+    members = {key: b"[]" if key == request.history_key else _cut(v, redactor) for key, v in request.members.items()}
+    members = {key: raw if len(raw) < SIZE_LIMIT // 4 else b"null" for key, raw in members.items()}
+    size, history = sum(map(len, members.values())), list[Raw]()
+    for raw in reversed(request.history):
+        if size + len(shorter := _cut(raw, redactor)) > SIZE_LIMIT:
+            break
+        size += len(shorter)
+        history.append(shorter)
+    return Request(members, request.history_key, history[::-1], size)
+
+
+def _cut(raw: Raw, redactor: Redactor) -> Raw:
+    def shorten(value: Json) -> Json:
+        if isinstance(value, dict):
+            return {key: shorten(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [shorten(item) for item in value]
+        if isinstance(value, str) and len(value) > _LONGEST_CUT_STRING:
+            # Masked before it is cut, since half a key has no shape.
+            return redactor.text(value[: 2 * _LONGEST_CUT_STRING])[:_LONGEST_CUT_STRING] + "[cut]"
+        return value
+
+    return raw if len(raw) <= _LONGEST_CUT_STRING else dumps(shorten(loads(bytes(raw))))
+
+
+def masked_request(request: Request, redactor: Redactor) -> dict[str, Json]:
+    """Parsed, as it would be read back from the store."""
+    history = {request.history_key: b"[%b]" % b",".join(request.history)} if request.history_key else {}
+    return {key: loads(redactor.piece(bytes(raw))) for key, raw in (request.members | history).items()}
+
+
+def masked_body(body: str, redactor: Redactor) -> str:
+    if not body.lstrip().startswith(("{", "[")):
+        return redactor.text(body)
+    masked = redactor.json_text(body)
+    if masked != body and '"logprobs"' in masked:
+        with suppress(ValueError):
+            if _drop_logprobs(value := loads(masked)):
+                return dumps(value).decode()
+    return masked
+
+
+def masked_stream(body: str, assembled: Json, redactor: Redactor) -> str:
+    """A model sends a secret a few characters an event, so each text is masked whole and dealt out again."""
+    whole = as_text(assembled)
+    if redactor.json_text(whole) == whole and not redactor.suspects(body):
+        return body
+    lines = _LINE_END.split(body)
+    events: dict[int, Json] = {}
+    texts: defaultdict[Hashable, list[Slot]] = defaultdict(list)
+    for number, line in enumerate(lines):
+        if line.removeprefix("\ufeff").startswith("data:"):
+            with suppress(ValueError):
+                events[number] = loads(line.partition(":")[2])
+                for place, holder, key in _pieces(events[number], ()):
+                    texts[place].append((number, holder, key))
+    changed = {number for slots in texts.values() for number in _deal_out(slots, redactor)}
+    for number, event in events.items():
+        if changed and (_drop_logprobs(event) or number in changed):
+            lines[number] = f"data: {dumps(event).decode()}"
+    return "".join(redactor.json_text(line) if n in events else redactor.text(line) for n, line in enumerate(lines))
+
+
+def _pieces(value: Json, path: tuple[str, ...]) -> Iterator[tuple[Hashable, dict[str, Json], str]]:
+    for holder in as_dicts(value if isinstance(value, list) else [value]):
+        place = (*path, *(as_text(holder.get(name)) for name in _PLACES if name != "type" or not path))
+        for key, item in holder.items():
+            if not isinstance(item, str):
+                yield from _pieces(item, (*place, key))
+            elif key == "delta" or ("delta" in path and key not in _LABELS):
+                yield (*place, key), holder, key
+
+
+def _deal_out(slots: list[Slot], redactor: Redactor) -> Iterator[int]:
+    """Pieces before the first secret and after the last stay as they are. Yields the lines that changed."""
+    text = "".join(holder[key] for _, holder, key in slots)
+    if (masked := redactor.text(text)) == text:
+        return
+    first = len(commonprefix([text, masked]))
+    tail = len(commonprefix([text[first:][::-1], masked[first:][::-1]]))
+    middle, last, start = masked[first : len(masked) - tail], len(text) - tail, 0
+    for number, holder, key in slots:
+        end = start + len(holder[key])
+        if end >= first and start <= last:
+            holder[key], middle = text[start:first] + middle + text[last:end], ""
+            yield number
+        start = end
+
+
+def _drop_logprobs(value: Json) -> bool:
+    """They spell the text out again, token by token. Tells if there were any."""
+    if isinstance(value, list):
+        return bool(sum(map(_drop_logprobs, value)))
+    if not isinstance(value, dict):
+        return False
+    if had := bool(value.get("logprobs")):
+        value["logprobs"] = [] if isinstance(value["logprobs"], list) else None
+    return _drop_logprobs(list(value.values())) or had

@@ -1,0 +1,47 @@
+"""Keeps our own faults from the host: each kind is logged once and counted, and the host carries on.
+
+A replay is the exception. There a fault must stop the host, or it could go on to a live model or a real tool.
+"""
+
+import logging
+from collections.abc import Callable
+from types import TracebackType
+from typing import ClassVar
+
+logger = logging.getLogger("calltape")
+
+
+class Halt(BaseException):
+    """Stops a host that is being replayed. SDKs would retry an ordinary exception, and hosts would catch it."""
+
+
+class Contained:
+    """`with Contained("a tool run"):` swallows any ordinary exception. No code of the host's may run inside."""
+
+    count: ClassVar[Callable[[str], None] | None] = None
+    halts: ClassVar[bool] = False
+    logged: ClassVar[set[str]] = set()
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        if Contained.halts:
+            raise Halt(f"{self._subject} could not be replayed: {error}") from error
+        # The exception's own text is left out: it may quote a secret.
+        reason = f"{self._subject} could not be recorded: {type(error).__name__}"
+        warn_once(reason)
+        if Contained.count:
+            Contained.count(reason)
+        return True
+
+
+def warn_once(message: str) -> None:
+    if message not in Contained.logged:
+        Contained.logged.add(message)
+        logger.warning("calltape: %s", message)

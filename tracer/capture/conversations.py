@@ -1,0 +1,106 @@
+"""A conversation while it goes on, and the place in it where the running code is."""
+
+import os
+import time
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from calltape.tracer.capture import entries
+from calltape.tracer.capture.containment import Contained
+from calltape.tracer.capture.failures import failure_of
+from calltape.tracer.capture.hooks import Watch
+from calltape.tracer.capture.recorder import recorder
+from calltape.tracer.model import Action, Exchange, Json, Recording, Scope, ToolRun
+from calltape.tracer.store.packing import Request
+
+if TYPE_CHECKING:
+    from calltape.tracer.capture.matching import OpenCall
+    from calltape.tracer.capture.spans import OpenSpan
+
+
+def span_id() -> str:
+    return os.urandom(8).hex()
+
+
+class Live:
+    """One that is not `recorded` is followed all the same, so that guards work and its rounds stay out together."""
+
+    def __init__(self, scope: Scope, parent: "Live | None" = None) -> None:
+        """The scope's texts are redacted already."""
+        self.id, self.scope, self.parent = os.urandom(16).hex(), scope, parent
+        self.recorded: bool = parent.recorded if parent else recorder.admits(self.id)
+        self.watch: Watch | None = None
+        self.exchanges: list[Exchange] = []  # kept only under a watch; their requests are not redacted
+        self.round_id = ""  # of the latest round
+        self.calls: list[OpenCall] = []
+        self.searched: set[str] = set()  # the tool names that discovery has looked for
+        self.ended = False
+        self._span: OpenSpan | None = None
+        scope.started_at = self.active_at = time.time_ns()
+        if parent:
+            scope.parent_id, scope.tags = parent.id, list(dict.fromkeys(parent.scope.tags + scope.tags))
+            scope.user, scope.session = scope.user or parent.scope.user, scope.session or parent.scope.session
+        if self.recorded:
+            scope.entry = None if recorder.player else entries.signed(scope.entry or recorder.entry, self.id)
+            recorder.enrol(self.id)
+            self._span = recorder.spans.start(self.id, None, scope)
+
+    def start(
+        self, part: Exchange | ToolRun | Action, request: Request | None = None, model: str = ""
+    ) -> "OpenSpan | None":
+        return recorder.spans.start(self.id, self._span, part, request, model) if self.recorded else None
+
+    def recording(self) -> Recording:
+        """The rounds so far, for a watch to read."""
+        return Recording(self.id, self.scope, list(self.exchanges))
+
+    def act(self, kind: str, message: str = "", *, call_id: str | None = None, tool: str = "") -> None:
+        """Records what a guard did, in the latest round."""
+        with Contained("a guard's action"):
+            mask = recorder.redactor.text
+            action = Action(span_id(), kind, mask(message), self.round_id, call_id, mask(tool), time.time_ns())
+            if span := self.start(action):
+                span.end(action.started_at, changed=False)
+
+    def describe(self, functions: dict[str, Json]) -> None:
+        """Adds the signatures of tools' functions."""
+        if self._span and not functions.keys() <= self.scope.functions.keys():
+            self.scope.functions = self.scope.functions | recorder.redactor.value(functions)
+            self._span.update()
+
+    def fail(self, error: Exception) -> None:
+        if self._span:
+            self.scope.error = recorder.redactor.failure(failure_of(error))
+            self._span.update()
+
+    def end(self) -> None:
+        if self.ended:
+            return
+        self.ended = True
+        if self.scope.explicit:
+            self.scope.ended_at = self.active_at = time.time_ns()
+        if self._span:
+            self._span.end(self.active_at, changed=self.scope.explicit)
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Inside a scope, or inside a tool that runs for a conversation. There a model request starts a child."""
+
+    conversation: Live | None = None
+    tool: str = ""
+
+    @property
+    def scope(self) -> Live | None:
+        """The conversation that a request made here belongs to, if the host has said."""
+        return None if self.tool else self.conversation
+
+
+_NOWHERE = Place()
+place: ContextVar[Place] = ContextVar("calltape_place", default=_NOWHERE)
+
+
+def current() -> Live | None:
+    """The conversation of the innermost scope or tool run around the caller."""
+    return place.get().conversation

@@ -1,0 +1,95 @@
+"""What a credential looks like: the shapes of well-known keys, and the names that hold one.
+
+A shape matches a whole token only, so it never fires inside a signature or other opaque blob that a provider wants
+back unchanged. Each has a literal clue, because a search for the clues is many times faster than the patterns.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from urllib.parse import parse_qsl, urlencode, urlsplit, urlunsplit
+
+from calltape.tracer.model import Json
+
+MASK = "[REDACTED]"
+
+# A token may also follow an escape, as it does in JSON that is held in a string.
+_START = r"(?:(?<![A-Za-z0-9+/_-])|(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4}))"
+_END = r"(?![A-Za-z0-9+_-])"
+_MIXED = r"(?=[\w-]*[0-9A-Z])"  # a lower-case slug, such as sk-learn-for-beginners, is no key
+_TOKENS = {
+    "sk-": rf"sk-{_MIXED}[\w-]{{20,}}",  # OpenAI, Anthropic, DeepSeek, Moonshot, DashScope, OpenRouter
+    "sk_": rf"g?sk_(?:live_|test_)?{_MIXED}[A-Za-z0-9]{{24,}}",  # Groq, Stripe, ElevenLabs
+    "rk_live_": r"rk_live_[A-Za-z0-9]{24,}",
+    "AIza": r"AIza[\w-]{35}",
+    "AKIA": r"AKIA[A-Z0-9]{16}",
+    "ASIA": r"ASIA(?=[A-Z]*[0-9])[A-Z0-9]{16}",
+    "LTAI": r"LTAI[A-Za-z0-9]{12,20}",  # Alibaba Cloud
+    "AKID": r"AKID[A-Za-z0-9]{32}",  # Tencent Cloud
+    "bce-v3/": r"bce-v3/ALTAK-\w+/[0-9a-f]{20,}",  # Baidu Qianfan
+    "github_pat_": r"github_pat_\w{22,}",
+    **{f"gh{kind}_": rf"gh{kind}_[A-Za-z0-9]{{30,}}" for kind in "posu"},
+    "glpat-": r"glpat-[\w-]{20,}",
+    "hf_": r"hf_[A-Za-z0-9]{30,}",
+    "xox": r"xox[abeprs]-[A-Za-z0-9-]{10,}",
+    **{prefix: rf"{prefix}{_MIXED}[\w-]{{30,}}" for prefix in ("xai-", "pplx-", "nvapi-", "tvly-")},
+    "eyJ": r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",  # a JSON Web Token
+}
+_IN_CONTEXT = {
+    "Bearer ": r"(?<=Bearer )(?=[\w.~+/-]*[0-9A-Z])[\w.~+/-]{16,}=*",
+    "Basic ": r"(?<=Basic )(?=[A-Za-z+/]*[0-9=])[A-Za-z0-9+/]{16,}=*",
+    "://": r"(?<=://)[^\s/:@\"\\]*:[^\s/\"\\]{1,256}(?=@)",
+    "key=": r"(?:(?<=[?&]key=)|(?<=[?&]apikey=)|(?<=[?&]api[_-]key=))[\w.%-]{16,}",
+    "token=": r"(?<=[?&]access_token=)[\w.%-]{16,}",
+    "PRIVATE KEY": r"-----BEGIN [A-Z ]*PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*(?:-----END [A-Z ]*PRIVATE KEY-----)?",
+}
+SHAPES = {clue: f"{_START}{shape}{_END}" for clue, shape in _TOKENS.items()} | _IN_CONTEXT
+
+_SECRET_NAME = re.compile(
+    r"(?:^|[_-])(?:api[_-]?key|(?:access|secret|private)[_-]key|secret|token|passw(?:or)?d|authorization)$", re.I
+)
+_KEY_LIKE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[\w.+/=:~-]{16,4096}", re.ASCII)
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+
+
+def names_a_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def keys_in_environment(environment: Mapping[str, str]) -> Iterator[str]:
+    return (value for name, value in environment.items() if names_a_secret(name) and _KEY_LIKE.fullmatch(value))
+
+
+def keys_in_headers(headers: Mapping[str, str]) -> Iterator[str]:
+    """A provider may quote the key in its refusal, and many keys have no shape to know them by."""
+    values = (headers[name].rpartition(" ")[2] for name in _KEY_HEADERS if name in headers)
+    return (value for value in values if _KEY_LIKE.fullmatch(value))
+
+
+def without_credentials(url: str) -> str:
+    """No user, password or query, except the version that Azure needs."""
+    parts = urlsplit(url)
+    query = urlencode([(name, value) for name, value in parse_qsl(parts.query) if name == "api-version"])
+    return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, query, ""))
+
+
+def mask_mcp_server(server: Json) -> bool:
+    """An MCP server's credentials travel in the request's body. Masks them in place, and tells if there were any."""
+    if not isinstance(server, dict) or not ("server_label" in server or "server_url" in server or "url" in server):
+        return False
+    before = dict(server)
+    if isinstance(server.get("headers"), dict):
+        server["headers"] = dict.fromkeys(server["headers"], MASK)
+    server.update((name, MASK) for name in ("authorization", "authorization_token") if server.get(name))
+    return server != before
+
+
+def mask_command(command: list[str]) -> list[str]:
+    """Masks the value of an option such as --api-key."""
+    masked = []
+    for before, argument in zip(["", *command], command, strict=False):
+        option, equals, _ = argument.partition("=")
+        if before.startswith("-") and names_a_secret(before) and not argument.startswith("-"):
+            masked.append(MASK)
+        else:
+            masked.append(f"{option}={MASK}" if equals and names_a_secret(option) else argument)
+    return masked

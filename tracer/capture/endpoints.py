@@ -1,0 +1,29 @@
+"""Tells a model request by its path and body. The host is no guide: tools' own requests cross the same seam."""
+
+from collections.abc import Container
+
+from calltape.tracer.model import Api
+
+_PATHS: dict[str, Api] = {
+    "/chat/completions": "chat",  # also Azure's, under /openai/deployments/NAME
+    "/responses": "responses",
+    "/messages": "anthropic",
+    ":rawPredict": "anthropic",  # on Vertex AI
+    ":streamRawPredict": "anthropic",
+}
+# For each API, sets of members of which its requests have at least one each.
+_MEMBERS: dict[Api, list[tuple[str, ...]]] = {
+    "chat": [("messages",)],
+    "responses": [("model", "previous_response_id", "conversation", "prompt", "instructions", "tools")],
+    "anthropic": [("messages",), ("max_tokens", "anthropic_version")],
+}
+
+
+def api_at(method: str, path: str) -> Api | None:
+    if method != "POST":
+        return None
+    return next((api for ending, api in _PATHS.items() if path.rstrip("/").endswith(ending)), None)
+
+
+def fits(api: Api, members: Container[str]) -> bool:
+    return all(any(name in members for name in names) for names in _MEMBERS[api])

@@ -1,0 +1,63 @@
+"""Runs a Python program with a hook of ours before its first line, and otherwise as if it had been run directly."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+_STARTUP = str(Path(__file__).with_name("startup"))
+_PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
+
+
+def environment_for(hook: str, base: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """`hook` is `module:function`, in calltape. Child processes inherit it. Python's -I, -E and -S options skip it."""
+    others = [folder for folder in base.get("PYTHONPATH", "").split(os.pathsep) if folder not in ("", _STARTUP)]
+    return {**base, "PYTHONPATH": os.pathsep.join([_STARTUP, *others]), "CALLTAPE_STARTUP": hook}
+
+
+def run(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """Its exit code, or minus the signal that ended it. It has our streams, and gets the signals that we are sent."""
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
+
+    def pass_on(number: int, frame: object) -> None:
+        if child is None:
+            early.append(number)
+        elif not (signal.Signals(number).name in _FROM_THE_KEYBOARD and _in_foreground()):
+            child.send_signal(number)
+
+    numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
+    # One that is ignored, as under nohup, stays ignored for the child.
+    before = {n: signal.signal(n, pass_on) for n in numbers if signal.getsignal(n) is not signal.SIG_IGN}
+    try:
+        child = subprocess.Popen(command, env=environment, close_fds=False)
+        for number in early:
+            child.send_signal(number)
+        return child.wait()
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _in_foreground() -> bool:
+    """A terminal signals its whole foreground group, and the child must not get a key press twice."""
+    if sys.platform == "win32":
+        return True
+    with suppress(OSError), Path(os.ctermid()).open("rb", 0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+def end_as(code: int) -> NoReturn:
+    """Exits with a code, or dies of the signal that a negative one names, so that a shell sees what it would have."""
+    if code < 0:
+        sys.stderr.flush()
+        with suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-code, signal.SIG_DFL)
+        signal.raise_signal(-code)
+    sys.exit(code if code >= 0 else 128 - code)

@@ -1,0 +1,101 @@
+"""Starts and stops recording: for `tracer.init`, for a program under `calltape run`, and for a replay."""
+
+import atexit
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from calltape.tracer.capture import crashes, rounds, seam, settings
+from calltape.tracer.capture.containment import Contained, warn_once
+from calltape.tracer.capture.hooks import Player
+from calltape.tracer.capture.recorder import recorder
+from calltape.tracer.capture.redaction import Rule
+from calltape.tracer.errors import CalltapeError
+from calltape.tracer.store.location import Database, Location, locate
+
+ROSTER = "CALLTAPE_RUN_ROSTER"
+_FORWARDING = ("OTEL_EXPORTER_OTLP_", "CALLTAPE_FORWARD", "CALLTAPE_MIRROR")
+_named_store: str | None = None  # CALLTAPE_DB, when the store was last chosen
+
+
+def start(db: Database = None, redact: Rule | Iterable[Rule] = (), sample: float | None = None) -> None:
+    """A wrong argument raises. A wrong setting outside the program is logged, and then nothing is recorded."""
+    recorder.add_rules([redact] if isinstance(redact, str | re.Pattern) or callable(redact) else redact)
+    if recorder.player:
+        return
+    location = locate(db) if db else None
+    share = None if sample is None else settings.share(sample, "sample")
+    try:
+        if not settings.switched_on():
+            return
+        if not recorder.outbox:
+            recorder.load_settings()
+            _forward_on_request()
+        _record_to(location)
+    except (CalltapeError, OSError) as error:
+        warn_once(f"nothing is recorded. {error}")
+    if share is not None:
+        recorder.sample = share
+
+
+def _forward_on_request() -> None:
+    if any(name.startswith(_FORWARDING) for name in os.environ):
+        with Contained("a forwarded span"):
+            from calltape.tracer.capture import forwarding
+
+            recorder.forwarder = forwarding.from_environment()
+
+
+def _record_to(location: Location | None) -> None:
+    global _named_store
+    if location or not recorder.outbox or _named_store != os.environ.get("CALLTAPE_DB"):
+        _named_store = os.environ.get("CALLTAPE_DB")
+        recorder.open(location or locate())
+        _attach()
+
+
+def _attach() -> None:
+    seam.install()
+    crashes.watch_threads()
+    atexit.unregister(stop)
+    atexit.register(stop)  # after the outbox's own, so that it runs first
+
+
+def start_under_run() -> None:
+    """The start-up hook of `calltape run`."""
+    recorder.discovers, recorder.roster = True, Path(os.environ[ROSTER])
+    start()
+
+
+def start_replay(player: Player, location: Location) -> None:
+    """Every conversation goes to the location's journal and nowhere else, whatever the host or its settings ask."""
+    recorder.player, recorder.discovers, recorder.roster, Contained.halts = player, True, None, True
+    recorder.load_settings()
+    recorder.sample, recorder.forwarder = 1.0, None
+    recorder.open(location, deliver=False)
+    _attach()
+
+
+def flush() -> bool:
+    if not recorder.outbox:
+        return True
+    with Contained("a reply"):
+        rounds.catch_up(None)
+        if recorder.forwarder:
+            recorder.forwarder.flush()
+    return recorder.outbox.flush()
+
+
+def stop() -> None:
+    """Ends what is open, delivers it, and leaves the process as if recording had never started."""
+    atexit.unregister(stop)
+    with Contained("the end of the program"):
+        crashes.record_last()
+        rounds.settle_all()
+        if recorder.forwarder:
+            recorder.forwarder.flush()
+    if recorder.outbox:
+        recorder.outbox.close()
+    recorder.reset()
+    Contained.count, Contained.halts = None, False

@@ -1,0 +1,98 @@
+"""The recorder of this process: where spans go, what is masked, and which conversations are kept."""
+
+import os
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from calltape.tracer.capture import entries, settings
+from calltape.tracer.capture.bodies import masked_request
+from calltape.tracer.capture.containment import Contained, warn_once
+from calltape.tracer.capture.hooks import Forwarder, Player
+from calltape.tracer.capture.redaction import Redactor, Rule
+from calltape.tracer.formats.jsontext import dumps
+from calltape.tracer.model import Entry
+from calltape.tracer.store.location import Location
+from calltape.tracer.store.outbox import Outbox
+from calltape.tracer.store.packing import Part, Request
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import ReadableSpan
+
+    from calltape.tracer.capture.spans import Spans
+
+
+class Recorder:
+    """It records nothing until it has an outbox."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock = threading.RLock()  # over what threads share; never held across the host's code or a write
+        self.outbox: Outbox | None = None
+        self.redactor = Redactor()
+        self.rules: list[Rule] = []
+        self.sample = 1.0
+        self.entry = Entry()
+        self.discovers = False
+        self.player: Player | None = None
+        self.forwarder: Forwarder | None = None
+        self.roster: Path | None = None  # where `calltape run` learns which conversations are this run's
+        self._spans: Spans | None = None
+
+    def add_rules(self, rules: Iterable[Rule]) -> None:
+        """None is ever dropped: one part of a program must not unmask what another has asked to hide."""
+        merged = [*self.rules, *(rule for rule in rules if rule not in self.rules)]
+        self.redactor, self.rules = Redactor(merged), merged
+
+    def open(self, location: Location, *, deliver: bool = True) -> None:
+        if self.outbox and self.outbox.location == location:
+            return
+        if not self.entry.cwd:
+            self.entry = entries.of_process(self.redactor)
+        before, self.outbox = self.outbox, Outbox(location, lambda data: self.redactor.piece(data), deliver=deliver)
+        Contained.count = self.outbox.lose
+        if before:
+            before.close()
+
+    def load_settings(self) -> None:
+        loaded = settings.load()
+        self.add_rules(loaded.redact)
+        self.sample = loaded.sample
+
+    @property
+    def spans(self) -> "Spans":
+        """Made at first use, so that a child process which calls no model never imports OpenTelemetry."""
+        if self._spans is None:
+            from calltape.tracer.capture.spans import Spans
+
+            self._spans = Spans(self._keep, self._forward)
+        return self._spans
+
+    def _keep(self, conversation_id: str, part: Part, request: Request | None) -> None:
+        if self.outbox:
+            self.outbox.put(conversation_id, part, request)
+
+    def _forward(self, span: "ReadableSpan", part: Part, request: Request | None) -> None:
+        if self.forwarder:
+            with Contained("a forwarded span"):
+                self.forwarder.finished(span, part, lambda: masked_request(request, self.redactor) if request else {})
+
+    def admits(self, conversation_id: str) -> bool:
+        return self.outbox is not None and int(conversation_id[-8:], 16) < self.sample * 2**32
+
+    def enrol(self, conversation_id: str) -> None:
+        if self.roster and self.outbox:
+            try:
+                with suppress(FileNotFoundError), self.roster.open("ab", 0) as file:  # its folder ends with the run
+                    file.write(dumps([self.outbox.location.target, conversation_id]) + b"\n")
+            except OSError as error:
+                warn_once(f"the summary of this run will lack conversations: {error.strerror}")
+
+
+recorder = Recorder()
+if hasattr(os, "register_at_fork"):  # another thread may have held the lock
+    os.register_at_fork(after_in_child=lambda: setattr(recorder, "lock", threading.RLock()))

@@ -1,0 +1,117 @@
+"""Masks secrets in text and in JSON. What was valid JSON stays valid, and what holds no secret stays byte for byte."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from calltape.tracer.capture import credentials
+from calltape.tracer.capture.containment import warn_once
+from calltape.tracer.capture.credentials import MASK
+from calltape.tracer.errors import InputError
+from calltape.tracer.formats.jsontext import as_list, dumps, loads
+from calltape.tracer.model import Failure, Json
+
+Rule = str | re.Pattern[str] | Callable[[str], str]
+
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
+_STRINGS = re.compile(rf'{_STRING}|".*', re.DOTALL)  # the last one may have been cut off
+_SCALARS = re.compile(rf"{_STRING}|-?[0-9][0-9.eE+-]*", re.DOTALL)
+_MCP_CLUES = ('"headers"', '"authorization')
+_REMEMBERED_KEYS = 32
+
+
+class Redactor:
+    """The built-in shapes, the keys that this process uses, and the user's rules."""
+
+    def __init__(self, rules: Iterable[Rule] = ()) -> None:
+        self._rules = [_function_of(rule) for rule in rules]
+        self._own_keys = tuple(credentials.keys_in_environment(os.environ))
+        self._sent_keys: tuple[str, ...] = ()
+        self._clues = (*self._own_keys, *credentials.SHAPES)
+
+    def learn(self, key: str) -> None:
+        """From now on this exact text is a secret."""
+        if key not in self._clues:
+            self._sent_keys = (*self._sent_keys, key)[-_REMEMBERED_KEYS:]
+            self._clues = (*self._own_keys, *self._sent_keys, *credentials.SHAPES)
+
+    def suspects(self, text: str) -> bool:
+        """False only where nothing in the text would be masked. It is quick."""
+        return bool(self._rules) or any(map(text.__contains__, self._clues))
+
+    def text(self, text: str) -> str:
+        masked = self._masked(text)
+        if not text.lstrip().startswith(("{", "[")) or (masked == text and "\\" not in text) or not _is_json(text):
+            return masked
+        # Arguments and results are JSON in a string. There an escape can hide a secret, and a mask can break a number.
+        if _is_json(masked):
+            return _STRINGS.sub(self._scalar, masked) if self.suspects(masked) else masked
+        by_scalar = _SCALARS.sub(self._scalar, text)
+        return by_scalar if by_scalar != text and self._masked(by_scalar) == by_scalar else masked
+
+    def json_text(self, text: str) -> str:
+        """Masks within each string of a JSON text, whole or cut off."""
+        return _STRINGS.sub(self._scalar, text) if self.suspects(text) else text
+
+    def piece(self, data: bytes) -> bytes:
+        """One message, or one other member, of a request."""
+        text = data.decode("utf-8", "surrogatepass")
+        if any(clue in text for clue in _MCP_CLUES):
+            servers = loads(text)
+            if sum(map(credentials.mask_mcp_server, as_list(servers))):
+                text = dumps(servers).decode()
+        return self.json_text(text).encode("utf-8", "surrogatepass")
+
+    def value(self, value: Json) -> Json:
+        text = json.dumps(value, ensure_ascii=False)
+        masked = self.json_text(text)
+        return value if masked == text else loads(masked)
+
+    def failure(self, failure: Failure) -> Failure:
+        message, traceback = self.text(failure.message), self.text(failure.traceback)
+        return replace(failure, message=message, traceback=traceback, state=self.value(failure.state))
+
+    def _scalar(self, match: re.Match[str]) -> str:
+        literal = match[0]
+        if literal[0] != '"':
+            return literal if (masked := self._masked(literal)) == literal else dumps(masked).decode()
+        try:
+            text = loads(literal)
+        except ValueError:
+            return self._masked(literal)
+        return literal if (masked := self.text(text)) == text else dumps(masked).decode()
+
+    def _masked(self, text: str) -> str:
+        for clue in filter(text.__contains__, self._clues):
+            shape = credentials.SHAPES.get(clue)
+            text = re.sub(shape, MASK, text, flags=re.ASCII) if shape else text.replace(clue, MASK)
+        for rule in self._rules:
+            try:
+                text = "".join([rule(text)])  # the join refuses anything but a string
+            except Exception as error:
+                warn_once(f"a redaction function failed with {type(error).__name__}, so its text is masked whole")
+                return MASK
+        return text
+
+
+def _function_of(rule: Rule) -> Callable[[str], str]:
+    if callable(rule):
+        return rule
+    try:
+        pattern = re.compile(rule)
+        matches_nothing = pattern.match("")
+    except (re.error, TypeError) as error:
+        raise InputError(f"The redaction pattern {rule!r} is not a regular expression: {error}") from None
+    if matches_nothing:
+        raise InputError(f"The redaction pattern {rule!r} matches empty text, so it would mask everywhere.")
+    return lambda text: pattern.sub(MASK, text)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        loads(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,99 @@
+"""Conversations whose start and end the host marks: a block, or each call of a function."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+from calltape.tracer.capture import entries, interception, rounds, seam
+from calltape.tracer.capture.arguments import Parameters
+from calltape.tracer.capture.containment import Contained
+from calltape.tracer.capture.conversations import Live, Place, place
+from calltape.tracer.capture.following import Kind, follow
+from calltape.tracer.capture.recorder import recorder
+from calltape.tracer.model import Entry, Scope
+
+Label = str | int | None
+
+
+def _open(name: str, user: Label, session: Label, tags: Iterable[str], entry: Entry | None = None) -> Live:
+    mask = recorder.redactor.text
+    labels = [mask(str(tag)) for tag in ([tags] if isinstance(tags, str) else tags)]
+    user, session = (mask(str(label)) if label is not None else "" for label in (user, session))
+    scope = Scope(mask(str(name)), explicit=True, user=user, session=session, tags=labels, entry=entry)
+    return Live(scope, place.get().conversation)
+
+
+def _close(conversation: Live | None, error: BaseException | None) -> None:
+    if conversation:
+        with Contained("the end of a conversation"):
+            if isinstance(error, Exception):
+                conversation.fail(error)
+            rounds.settle(conversation)
+
+
+class Block:
+    """One conversation, as a context manager for `with` or `async with`. Inside, `id` is the conversation's id."""
+
+    def __init__(self, name: str, user: Label, session: Label, tags: Iterable[str]) -> None:
+        self._facts = name, user, session, tags
+        self._conversation: Live | None = None
+
+    @property
+    def id(self) -> str | None:
+        """None where the conversation is not recorded."""
+        return self._conversation.id if self._conversation and self._conversation.recorded else None
+
+    def __enter__(self) -> Self:
+        self._outer = place.get()
+        with Contained("a conversation"):
+            self._conversation = _open(*self._facts)
+            place.set(Place(self._conversation))
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # A generator's block may be left from another thread or task, whose place is not ours to change.
+        if place.get().conversation is self._conversation:
+            place.set(self._outer)
+        _close(self._conversation, error)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
+
+
+class _Call:
+    kind: Kind = "function"
+
+    def __init__(self, conversation: Live) -> None:
+        self._conversation, self.place = conversation, Place(conversation)
+
+    def yielded(self, item: object) -> None:
+        pass
+
+    def end(self, result: object, error: BaseException | None) -> None:
+        _close(self._conversation, error)
+
+
+def looped(
+    function: Callable[..., Any],
+    guarded: Callable[..., Any] | None,
+    name: str | None,
+    user: Label,
+    session: Label,
+    tags: Iterable[str],
+) -> Callable[..., Any]:
+    """`guarded` is the function under its limits. They hold even where nothing is recorded."""
+    parameters, labels = Parameters(function), [tags] if isinstance(tags, str) else list(tags)
+    if guarded:
+        seam.install()
+
+    def handle(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call = None
+        if recorder.outbox or guarded:
+            with Contained("a conversation"):
+                entry = entries.of_call(recorder.entry, function, parameters.passed(args, kwargs), recorder.redactor)
+                call = _Call(_open(name or getattr(function, "__name__", ""), user, session, labels, entry))
+        return follow(call, guarded or function, args, kwargs) if call else function(*args, **kwargs)
+
+    return interception.wrapper(function, handle)

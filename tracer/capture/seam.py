@@ -1,0 +1,155 @@
+"""The one place that patches: it stands between an httpx client and whatever transport the client picks.
+
+So every SDK, call style and custom transport crosses it, and the SDKs' own objects are never touched.
+"""
+
+import functools
+from collections.abc import Callable
+from contextvars import ContextVar
+from types import ModuleType
+from typing import Any
+
+from calltape.tracer.capture import credentials, endpoints, imports, rounds, serving, taps
+from calltape.tracer.capture.containment import Contained, Halt
+from calltape.tracer.capture.conversations import Live, place
+from calltape.tracer.capture.recorder import recorder
+from calltape.tracer.capture.rounds import LiveRound
+from calltape.tracer.capture.stitching import History
+from calltape.tracer.model import Api
+from calltape.tracer.store.packing import Request, split
+
+_LIBRARIES = ("httpx2", "httpx")  # the current SDKs use the first, and older ones the second
+_PICKER = "_transport_for_url"
+_WAITS = ("connect", "read", "write", "pool")
+_sending: ContextVar[bytes | None] = ContextVar("calltape_sending", default=None)
+
+
+@functools.cache
+def install() -> None:
+    """A library that is not imported yet is patched when it is."""
+    for name in _LIBRARIES:
+        imports.when_imported(name, patch)
+
+
+def patch(library: ModuleType) -> None:
+    with Contained(f"requests through {library.__name__}"):
+        for client, cross in ((library.Client, _cross), (library.AsyncClient, _cross_async)):
+            if hasattr(client, _PICKER):
+                setattr(client, _PICKER, _picker(library, getattr(client, _PICKER)))
+            else:  # the name is private, and may go
+                client.send = _sender(library, client.send, cross)
+
+
+def _picker(library: ModuleType, pick: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(pick)
+    def picker(client: Any, url: Any) -> Any:
+        transport = pick(client, url)
+        return _Transport(library, transport) if recorder.outbox or place.get().conversation else transport
+
+    return picker
+
+
+def _sender(library: ModuleType, send: Callable[..., Any], cross: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(send)
+    def sender(client: Any, request: Any, **options: Any) -> Any:
+        return cross(library, request, functools.partial(send, client, **options))
+
+    return sender
+
+
+class _Transport:
+    def __init__(self, library: ModuleType, transport: Any) -> None:
+        self._library, self._transport = library, transport
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def handle_request(self, request: Any) -> Any:
+        return _cross(self._library, request, self._transport.handle_request)
+
+    async def handle_async_request(self, request: Any) -> Any:
+        return await _cross_async(self._library, request, self._transport.handle_async_request)
+
+
+def _cross(library: ModuleType, request: Any, send: Callable[[Any], Any]) -> Any:
+    if (this := _begin(library, request)) is None:
+        return send(request)
+    with _Attempt(this):
+        response = serving.serve(library, recorder.player, request, this) if recorder.player else send(request)
+    with Contained("a reply"):
+        taps.attach(library, response, this, is_async=False)
+    return response
+
+
+async def _cross_async(library: ModuleType, request: Any, send: Callable[[Any], Any]) -> Any:
+    if (this := _begin(library, request)) is None:
+        return await send(request)
+    with _Attempt(this):
+        response = serving.serve(library, recorder.player, request, this) if recorder.player else await send(request)
+    with Contained("a reply"):
+        taps.attach(library, response, this, is_async=True)
+    return response
+
+
+class _Attempt:
+    def __init__(self, this: LiveRound) -> None:
+        self._round = this
+
+    def __enter__(self) -> None:
+        self._outer = _sending.get()
+        _sending.set(self._round.body)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        _sending.set(self._outer)
+        if error:
+            self._round.closed(error=error)
+            conversation = self._round.conversation
+            if conversation.watch and isinstance(error, Exception):
+                conversation.watch.in_flight(conversation)
+
+
+def _begin(library: Any, request: Any) -> LiveRound | None:
+    """The request's round, or None if it is to pass untouched."""
+    with Contained("a model request"):
+        api = endpoints.api_at(request.method, request.url.path)
+        if api and (found := _model_request(library, request, api)):
+            # A custom transport may hand the request on to another client.
+            return None if found[0] == _sending.get() else _round(request, api, *found)
+        if recorder.player and api:
+            raise Halt(f"a request to {request.url.path} is not one that calltape can read")
+        if recorder.player:
+            recorder.player.other_request(request.method, credentials.without_credentials(str(request.url)))
+    return None
+
+
+def _model_request(library: Any, request: Any, api: Api) -> tuple[bytes, Request] | None:
+    try:
+        parts = split(request.content)
+    except (library.RequestNotRead, ValueError):
+        return None
+    if "x-stainless-lang" in request.headers and api != "anthropic":  # the Assistants API has a /messages too
+        return request.content, parts
+    return (request.content, parts) if endpoints.fits(api, parts.members) else None
+
+
+def _round(request: Any, api: Api, body: bytes, parts: Request) -> LiveRound:
+    for key in credentials.keys_in_headers(request.headers):
+        recorder.redactor.learn(key)
+    if this := rounds.retried(body, by_sdk=request.headers.get("x-stainless-retry-count", "0") != "0"):
+        _ask_watch(this.conversation, request, retry=True)
+        this.retry()
+        return this
+    history = History(api, parts)
+    conversation = rounds.conversation_for(history, body)
+    _ask_watch(conversation, request, retry=False)
+    url = recorder.redactor.text(credentials.without_credentials(str(request.url)))
+    return LiveRound(conversation, api, url, body, parts, history)
+
+
+def _ask_watch(conversation: Live, request: Any, *, retry: bool) -> None:
+    if conversation.watch:
+        rounds.catch_up(conversation)
+        if (seconds := conversation.watch.before_request(conversation, retry)) is not None:
+            waits = request.extensions.get("timeout") or {}
+            limited = {name: seconds if waits.get(name) is None else min(waits[name], seconds) for name in _WAITS}
+            request.extensions = {**request.extensions, "timeout": limited}

@@ -1,0 +1,180 @@
+"""Looks for the functions behind tool names, starting from the frames that led to a model request.
+
+It reads variables, containers and instance dicts. It calls nothing of the host's, not even a property.
+"""
+
+import builtins
+import functools
+import gc
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from types import FrameType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+_VISITS = 20_000  # objects looked at in one search
+_DEEPEST = 5
+_WIDEST = 256  # items looked at in one container, beyond those under a tool's name
+_PLUMBING = {"calltape", "openai", "anthropic", "httpx", "httpx2", "pydantic", "anyio", "_pytest", "pluggy"}
+_HOLDERS = ("function", "func", "fn", "coroutine", "handler", "callable", "callback", "impl")
+_METHODS = ("run", "_run", "arun", "_arun", "execute", "forward", "call", "invoke", "__call__")
+_STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen")
+_PLAIN = (str, bytes, int, float, bool, type(None))
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    name: str
+    function: FunctionType | None  # None for a callable that cannot be intercepted, such as a built-in
+    owner: object = None  # the object whose method it is, where that method serves other tools too
+
+
+def host_frames() -> Iterator[FrameType]:
+    """The caller's frames, innermost first, without those of the SDKs, the standard library and calltape."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if not _is_plumbing(frame.f_globals.get("__name__"), frame.f_code.co_filename):
+            yield frame
+        frame = frame.f_back
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_plumbing(module: object, file: str) -> bool:
+    if isinstance(module, str) and module.partition(".")[0] in _PLUMBING and not module.startswith("calltape.demo"):
+        return True
+    return file.startswith(_STANDARD_LIBRARY) and not _is_installed(file)
+
+
+def _is_installed(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file
+
+
+def _is_hosts(function: FunctionType) -> bool:
+    return not _is_plumbing(function.__globals__.get("__name__"), function.__code__.co_filename)
+
+
+def from_frames(names: Collection[str]) -> Iterator[Found]:
+    waiting: deque[tuple[object, int]] = deque()
+    for frame in host_frames():
+        waiting.append((frame.f_locals if frame.f_locals is frame.f_globals else dict(frame.f_locals), 0))
+        if not _is_installed(frame.f_code.co_filename) or frame.f_globals.get("__name__") == "__main__":
+            waiting.append((frame.f_globals, 0))
+    seen: dict[int, object] = {}
+    while waiting and len(seen) < _VISITS:
+        value, depth = waiting.popleft()
+        if id(value) not in seen:
+            seen[id(value)] = value
+            yield from _named_in(value, names, is_registry=depth > 0)
+            if depth < _DEEPEST:
+                waiting += [(inner, depth + 1) for inner in _inside(value, depth) if type(inner) not in _PLAIN]
+
+
+def _named_in(value: Any, names: Collection[str], *, is_registry: bool) -> Iterator[Found]:
+    kind = type(value)
+    if kind in (FunctionType, MethodType):
+        function = value if kind is FunctionType else value.__func__
+        if type(function) is FunctionType and function.__name__ in names and _is_hosts(function):
+            yield Found(function.__name__, function)
+        return
+    members = _members(value)
+    for name in names:
+        if (held := dict.get(members, name)) is not None:
+            yield from _behind(name, held, is_registered=is_registry and members is value)
+    if type(label := dict.get(members, "name") or _class_member(kind, "name")) is str and label in names:
+        yield from _held_by(label, value)
+
+
+def _behind(name: str, value: Any, *, is_registered: bool = False) -> Iterator[Found]:
+    """The functions that a value under a tool's name leads to."""
+    kind = type(value)
+    if kind is FunctionType:
+        if _is_hosts(value) or hasattr(value, "__wrapped__"):
+            yield Found(name, value)
+        elif is_registered:
+            yield Found(name, None)
+    elif kind is MethodType and type(value.__func__) is FunctionType and _is_hosts(value.__func__):
+        yield Found(name, value.__func__, None if value.__func__.__name__ == name else value.__self__)
+    elif kind in (staticmethod, classmethod):
+        yield from _behind(name, value.__func__)
+    elif kind is functools.partial:
+        yield from _behind(name, value.func, is_registered=is_registered)
+    elif "__wrapped__" in (members := _members(value)):
+        yield from _behind(name, members["__wrapped__"], is_registered=is_registered)
+    elif kind is tuple:
+        for item in value[:4]:
+            yield from _behind(name, item) if callable(item) else ()
+    elif found := list(_held_by(name, value)):
+        yield from found
+    elif is_registered and callable(value) and not issubclass(kind, type) and _class_member(kind, "name") is None:
+        yield Found(name, None)
+
+
+def _held_by(name: str, tool: object) -> Iterator[Found]:
+    """A tool object holds its function, or has a method that runs it."""
+    members = _members(tool)
+    if held := [f for key in _HOLDERS if callable(f := dict.get(members, key))]:
+        for function in held:
+            yield from _behind(name, function)
+        return
+    is_class = issubclass(type(tool), type)
+    for key in _METHODS:
+        method = _class_member(tool if is_class else type(tool), key)
+        if type(method) is FunctionType and _is_hosts(method) and not _is_installed(method.__code__.co_filename):
+            yield Found(name, method, tool)
+
+
+def _class_member(kind: Any, name: str) -> object:
+    return next((vars(base)[name] for base in type.__getattribute__(kind, "__mro__") if name in vars(base)), None)
+
+
+def _members(value: Any) -> dict[Any, Any]:
+    kind = type(value)
+    if issubclass(kind, dict):
+        return value  # type: ignore[no-any-return]
+    if issubclass(kind, type):
+        return {} if _is_foreign(value) else dict(vars(value))
+    if kind is ModuleType or type(_class_member(kind, "__dict__")).__name__ == "getset_descriptor":
+        members = object.__getattribute__(value, "__dict__")
+        return members if type(members) is dict else {}
+    return {}
+
+
+def _is_foreign(kind: type) -> bool:
+    name = vars(kind).get("__module__")
+    file = _file_of(sys.modules.get(name)) if type(name) is str else ""
+    return name != "__main__" and (not file or _is_installed(file) or _is_plumbing(name, file))
+
+
+def _file_of(module: object) -> str:
+    return (vars(module).get("__file__") or "") if type(module) is ModuleType else ""
+
+
+def _inside(value: Any, depth: int) -> list[object]:
+    kind = type(value)
+    if kind in (list, tuple):
+        return list(value[:_WIDEST])
+    if kind is FunctionType:
+        return gc.get_referents(*value.__closure__ or ()) if _is_hosts(value) else []
+    if kind is MethodType:
+        return [value.__self__]
+    if kind is ModuleType:
+        file = _file_of(value)
+        if not file or _is_installed(file) or _is_plumbing(value.__name__, file):
+            return []
+    elif str(vars(kind).get("__module__")).partition(".")[0] in _PLUMBING:
+        return []
+    members = _members(value)
+    if depth and len(members) > _WIDEST and kind is not ModuleType:
+        return []
+    inside = [item for key, item in list(dict.items(members)) if type(key) is not str or not key.startswith("__")]
+    return inside if issubclass(kind, dict | type) else [*inside, *kind.__mro__[:-1]]
+
+
+def from_heap(names: Collection[str]) -> Iterator[Found]:
+    """The host's own functions of these names, wherever they are held. It takes a pass over the whole heap."""
+    for function in gc.get_referrers(vars(builtins)):
+        if type(function) is FunctionType and function.__name__ in names and _is_hosts(function):
+            if not _is_installed(function.__code__.co_filename):
+                yield Found(function.__name__, function)

@@ -1,0 +1,58 @@
+"""Answers a model request from a replay's player, as the transport would have."""
+
+from dataclasses import replace
+from typing import Any
+
+from calltape.tracer.capture.bodies import masked_request
+from calltape.tracer.capture.containment import Contained, Halt
+from calltape.tracer.capture.hooks import Player
+from calltape.tracer.capture.recorder import recorder
+from calltape.tracer.capture.rounds import LiveRound
+from calltape.tracer.model import Failure
+from calltape.tracer.store.packing import split
+
+
+class _Body:
+    """A recorded body, for a client of either kind, and then the error that broke it off."""
+
+    def __init__(self, data: bytes, error: Exception | None) -> None:
+        self._data, self._error = data, error
+
+    def __iter__(self) -> Any:
+        yield self._data
+        if self._error:
+            raise self._error
+
+    async def __aiter__(self) -> Any:
+        for data in self:
+            yield data
+
+    def close(self) -> None:
+        pass
+
+    async def aclose(self) -> None:
+        pass
+
+
+def serve(library: Any, player: Player, request: Any, this: LiveRound) -> Any:
+    """The response. Raises the recorded transport error, or whatever stops the replay."""
+    with Contained("a model request"):
+        if this.served is None:
+            asked = masked_request(split(this.body), recorder.redactor)
+            this.served = player.answer(this.conversation, replace(this.exchange, request=asked))
+        served = this.served
+        error = served.error and _transport_error(library, served.error, request)
+        if served.status is not None:
+            kind = "text/event-stream" if served.streamed else "application/json"
+            headers = {"content-type": f"{kind}; charset=utf-8", "x-should-retry": "false"}
+            body = _Body(served.body.encode("utf-8", "replace"), error)
+            return library.Response(served.status, headers=headers, stream=body, request=request)
+    raise error or Halt("the recorded request never got an answer")
+
+
+def _transport_error(library: Any, failure: Failure, request: Any) -> Exception:
+    kind: Any = getattr(library, failure.type, None)
+    if not (isinstance(kind, type) and issubclass(kind, library.RequestError)):
+        kind = library.TransportError
+    error: Exception = kind(failure.message, request=request)
+    return error

@@ -1,0 +1,39 @@
+"""What to record: the environment and `[tool.calltape.record]`, under the arguments of `init`."""
+
+import os
+from contextlib import suppress
+
+import msgspec
+
+from calltape.tracer import config
+from calltape.tracer.errors import InputError
+
+SIZE_LIMIT = 32 * 2**20  # bytes of one request, one response or one tool's value
+_SWITCH = {"": True, "1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
+
+
+class Settings(msgspec.Struct, forbid_unknown_fields=True):
+    redact: list[str] = []
+    sample: float = 1.0
+
+
+def load() -> Settings:
+    settings = config.table("record", Settings)
+    settings.sample = share(settings.sample, "sample in [tool.calltape.record]")
+    if given := os.environ.get("CALLTAPE_SAMPLE"):
+        settings.sample = share(given, "CALLTAPE_SAMPLE")
+    return settings
+
+
+def switched_on() -> bool:
+    given = os.environ.get("CALLTAPE_RECORD", "")
+    if (value := _SWITCH.get(given.strip().lower())) is None:
+        raise InputError(f"CALLTAPE_RECORD is {given!r}. Set it to 0 or 1.")
+    return value
+
+
+def share(given: float | str, source: str) -> float:
+    with suppress(ValueError, TypeError):
+        if 0 <= float(given) <= 1:
+            return float(given)
+    raise InputError(f"{source} is {given!r}. Give the share of conversations to record, from 0 to 1.")
