@@ -1,0 +1,86 @@
+"""`calltape fork`."""
+
+import sys
+from contextlib import redirect_stdout
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from calltape.cli import console, live
+from calltape.cli.diff import print_comparison
+from calltape.cli.options import AsJson, ConversationId, Db
+from calltape.cli.rendering import SHORT_ID, counted
+from calltape.replay.comparison import compare
+from calltape.replay.fork import MAX_CALLS, Fork, Outcome
+from calltape.replay.fork_results import load_function
+from calltape.replay.live import TIMEOUT, Endpoint
+from calltape.tracer.diagnosis import Diagnostician
+from calltape.tracer.store.opening import open_store
+
+_ROUND = "The first round to ask live. Default: that of the first finding that is not the host's, else 1."
+_RESULT = "Answer this tool's unrecorded calls with this text."
+_ALLOW = "Really run this function for this tool's unrecorded calls."
+
+
+def command(
+    prefix: ConversationId,
+    number: Annotated[int | None, typer.Option("--round", metavar="N", help=_ROUND)] = None,
+    model: Annotated[str | None, live.change("--model", "NAME", "Another model.")] = None,
+    system: live.System = None,
+    system_file: live.SystemFile = None,
+    tools: live.Tools = None,
+    describe: live.Describe = None,
+    temperature: Annotated[float | None, live.change("--temperature", "T", "Another temperature.")] = None,
+    tool_choice: live.ToolChoice = None,
+    result: Annotated[list[str] | None, typer.Option("--result", metavar="NAME=TEXT", help=_RESULT)] = None,
+    allow: Annotated[list[str] | None, typer.Option("--allow", metavar="NAME=MODULE:FUNCTION", help=_ALLOW)] = None,
+    one_turn: Annotated[bool, typer.Option("--one-turn", help="Leave out the user's later turns.")] = False,
+    base_url: live.BaseUrl = None,
+    key_env: live.KeyEnv = None,
+    max_calls: live.MaxCalls = MAX_CALLS,
+    timeout: live.Timeout = TIMEOUT,
+    yes: live.Yes = False,
+    as_json: AsJson = False,
+    db: Db = None,
+) -> None:
+    """Keep a conversation's past, and ask a live model from one round on."""
+    changes = live.changes_of(tools, describe, system, system_file, tool_choice)
+    changes = replace(changes, model=model, temperature=temperature)
+    results, references = (
+        live.pairs(result, "--result", "NAME=TEXT"),
+        live.pairs(allow, "--allow", "NAME=module:function"),
+    )
+    with open_store(db) as store, redirect_stdout(sys.stderr):  # an allowed tool may print
+        diagnostician = Diagnostician(store)
+        parent = diagnostician.conversation(prefix)
+        allowed = {name: load_function(reference) for name, reference in references.items()}
+        fork = Fork(parent, number, changes, results=results, allowed=allowed, max_calls=max_calls, one_turn=one_turn)
+        endpoint = Endpoint.given(fork.api, base_url, key_variable=key_env, timeout=timeout)
+        calls = f"From round {fork.round}, at most {counted(max_calls, 'call')}"
+        live.announce(calls, [fork.model], endpoint, fork.notes)
+        live.begin(yes)
+        with console.progress() as bar:
+            task = bar.add_task("Asking", total=max_calls)
+            outcome = fork.run(store, endpoint, lambda this: bar.advance(task))
+        comparison = compare(parent, diagnostician.conversation(outcome.id)) if outcome.id else None
+    if as_json:
+        head = {"id": outcome.id, "parent_id": parent.id, "round": fork.round, "calls": outcome.calls}
+        ending = {"stop": outcome.stop, "message": outcome.message}
+        console.print_json({**head, **ending, "diff": comparison and comparison.as_json()})
+    else:
+        if comparison:
+            print_comparison(comparison)
+        _print_ending(outcome)
+    if outcome.stop == "interrupted":
+        raise typer.Exit(live.INTERRUPTED)
+
+
+def _print_ending(outcome: Outcome) -> None:
+    console.out.print(console.plain(outcome.message, "bold", limit=400), soft_wrap=True)
+    if outcome.unanswered:
+        console.out.print("To go on, fork again with --result NAME=TEXT or --allow NAME=module:function.")
+    if outcome.stop == "max_calls":
+        console.out.print("To go on, fork again with a higher --max-calls.")
+    if outcome.id:
+        console.out.print(f"Stored as {outcome.id[:SHORT_ID]}, after {counted(outcome.calls, 'call')}.")

@@ -1,0 +1,117 @@
+"""Runs an experiment's plan against a live model.
+
+Each old request goes beside its new one, failing and healthy rounds take turns, and all are asked once before any is
+asked again. So a run that ends early is a smaller experiment, not a biased one. No tool runs, and nothing is stored.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from itertools import zip_longest
+from queue import SimpleQueue
+
+from calltape.replay.experiment_judge import judge
+from calltape.replay.experiment_plan import Case, Plan
+from calltape.replay.experiment_report import INTERRUPTED, Report, Result, Trial
+from calltape.replay.fork_history import past_of
+from calltape.replay.live import Client, Endpoint, obstacle
+from calltape.replay.live_redaction import project_redactor
+from calltape.tracer.errors import InputError
+from calltape.tracer.formats.reading import read
+from calltape.tracer.model import Exchange, Scope
+
+JOBS = 4
+_MOST_MISSES = 8  # calls in a row without a reply
+_SHOWN = 500  # characters kept of a reply
+
+Job = tuple[Case, bool]  # and whether it is the new request
+
+
+class Experiment:
+    """Holds the replies so far, so that there is a report however the run ends."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._redactor = project_redactor()
+        self._trials: dict[tuple[str, bool], list[Trial]] = {
+            (case.conversation.id, new): [] for case in plan.cases for new in (False, True)
+        }
+        self._stopped = ""
+
+    def run(self, endpoint: Endpoint, jobs: int = JOBS, on_trial: Callable[[Trial], None] | None = None) -> Report:
+        """Raises InputError if the endpoint is of no use from the start. `on_trial` runs in the caller's thread."""
+        if endpoint.api != self._plan.api:
+            raise InputError(f"The rounds used the {self._plan.api} API, but the endpoint is for {endpoint.api}.")
+        client, misses = Client(endpoint), 0
+        self._stopped = INTERRUPTED
+        try:
+            for (case, new), exchange in _asked(client, self._jobs(), max(1, jobs)):
+                if (reason := obstacle(exchange)) and not any(self._trials.values()):
+                    raise InputError(reason)
+                self._trials[case.conversation.id, new].append(trial := self._judged(case, exchange))
+                if on_trial:
+                    on_trial(trial)
+                misses = misses + 1 if trial.grade == "no_reply" else 0
+                if reason or misses == _MOST_MISSES:
+                    self._stopped = reason or f"{misses} calls in a row had no reply. The last: {trial.reason}"
+                    break
+            else:
+                self._stopped = ""
+        except KeyboardInterrupt:
+            pass
+        finally:
+            client.close()
+        return self.report()
+
+    def _jobs(self) -> list[Job]:
+        mixed = [case for pair in zip_longest(self._plan.failing, self._plan.healthy) for case in pair if case]
+        return [(case, new) for _ in range(self._plan.repeats) for case in mixed for new in (False, True)]
+
+    def _judged(self, case: Case, exchange: Exchange) -> Trial:
+        parent = case.conversation
+        scope = Scope(source="fork", incomplete=parent.scope.incomplete)
+        recording = past_of(parent, case.round.number, parent.id, scope)
+        recording.exchanges.append(exchange)
+        trial = read(recording)
+        findings = [
+            found for found in self._plan.rules.diagnose(trial) if not self._plan.mutes.covers(parent.id, found)
+        ]
+        judgement, said = judge(trial, findings, case.round, case.fault), trial.rounds[-1].reply.message
+        parts = [*(f"{call.name}({call.arguments})" for call in said.calls), said.text] if said else []
+        reply = self._redactor.text("\n".join(filter(None, parts)))
+        return Trial(judgement.grade, self._redactor.text(judgement.reason), reply[:_SHOWN])
+
+    def report(self) -> Report:
+        results = [
+            Result(
+                case.conversation.id,
+                case.round.number,
+                case.conversation.question,
+                case.fault is not None,
+                *(list(self._trials[case.conversation.id, new]) for new in (False, True)),
+            )
+            for case in self._plan.cases
+        ]
+        return Report(self._plan.symptom, self._plan.calls, results, self._stopped)
+
+
+def _asked(client: Client, jobs: list[Job], at_once: int) -> Iterator[tuple[Job, Exchange]]:
+    """The first goes alone, so that a wrong key or address costs one call. The next starts only when one is taken.
+
+    The threads are daemons: a pool would make Ctrl-C wait for the slowest reply.
+    """
+    done: SimpleQueue[tuple[Job, Exchange] | BaseException] = SimpleQueue()
+
+    def ask(case: Case, new: bool) -> None:
+        try:
+            done.put(((case, new), client.ask(case.new if new else case.old)))
+        except BaseException as error:
+            done.put(error)
+
+    started = 0
+    for taken in range(len(jobs)):
+        for job in jobs[started : taken + (at_once if taken else 1)]:
+            threading.Thread(target=ask, args=job, daemon=True).start()
+            started += 1
+        if isinstance(answer := done.get(), BaseException):
+            raise answer
+        yield answer

@@ -1,0 +1,154 @@
+"""Keeps a conversation's past, and asks a live model from one of its rounds on.
+
+No host code is needed: the fork itself plays the host, with the settings that the host used at each point. Whatever
+ends it, the rounds that were asked are stored. The parent is never changed.
+"""
+
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from calltape.replay import fork_history
+from calltape.replay.changes import Changes, review
+from calltape.replay.fork_results import Function, Results
+from calltape.replay.live import Client, Endpoint, obstacle
+from calltape.replay.live_redaction import masked_exchange, masked_run, project_redactor
+from calltape.tracer.errors import InputError
+from calltape.tracer.formats.apis import WIRES
+from calltape.tracer.formats.reading import read
+from calltape.tracer.model import Api, Conversation, Json, Recording, Round, Scope
+from calltape.tracer.store import writer
+from calltape.tracer.store.database import Store
+
+MAX_CALLS = 10
+Stop = Literal["answered", "unrecorded_call", "max_calls", "error", "interrupted"]
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    id: str | None  # of the stored fork; None if it was interrupted before the first reply
+    calls: int
+    stop: Stop
+    message: str
+    unanswered: tuple[str, ...] = ()  # the tools whose calls had no result
+
+
+class Fork:
+    """Making one checks everything and sends nothing, so that its plan can be shown first.
+
+    Without `round` it starts at the first finding that is not the host's, or else at round 1.
+    """
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        round: int | None = None,
+        changes: Changes | None = None,
+        *,
+        results: Mapping[str, str] | None = None,
+        allowed: Mapping[str, Function] | None = None,
+        max_calls: int = MAX_CALLS,
+        one_turn: bool = False,
+    ) -> None:
+        faults = (f.round for f in conversation.findings if f.side != "host" and not f.muted)
+        self.round = min(faults, default=1) if round is None else round
+        if not 1 <= self.round <= len(conversation.steps):
+            rounds = f"rounds 1 to {len(conversation.steps)}" if conversation.steps else "no round"
+            raise InputError(f"Conversation {conversation.id[:8]} has {rounds} to fork at, so not round {self.round}.")
+        if max_calls < 1:
+            raise InputError(f"The cap must be at least 1 call, not {max_calls}.")
+        first = conversation.steps[self.round - 1]
+        self.api: Api = first.exchange.api
+        self.max_calls = max_calls
+        self._parent, self._supplied, self._allowed = conversation, results or {}, allowed or {}
+        changes = changes or Changes()
+        self._changes = replace(changes, model=changes.model or first.model or conversation.model or None)
+        self._turns = fork_history.turns_from(conversation, first)[: 1 if one_turn else None]
+        recorded, notes = fork_history.standalone(conversation, first)
+        self._request = self._changes.applied(self.api, recorded)
+        self.model = self._changes.model or ""
+        self.notes = [*review(self.api, [(recorded, self._request)], self._changes), *notes, *self._cautions(first)]
+
+    def _cautions(self, first: Round) -> list[str]:
+        notes = []
+        if len(self._turns) > 1:
+            notes.append(
+                f"The user's later turns ({len(self._turns) - 1}) follow as recorded, whatever the model says."
+            )
+        if self._allowed:
+            notes.append(f"These tools may really run: {', '.join(self._allowed)}.")
+        if self._parent.scope.incomplete:
+            notes.append(f"The recorded history may lack messages: {self._parent.scope.incomplete}")
+        if any(f.round <= first.number and f.symptom == "id_mismatch" for f in self._parent.findings):
+            notes.append("The history has an id_mismatch, and is sent as recorded. `calltape replay` tests that fix.")
+        return notes
+
+    def run(self, store: Store, endpoint: Endpoint, on_round: Callable[[Round], None] | None = None) -> Outcome:
+        """Raises InputError, and stores nothing, if the endpoint is of no use from the first call."""
+        if endpoint.api != self.api:
+            raise InputError(f"Round {self.round} used the {self.api} API, but the endpoint is for {endpoint.api}.")
+        redactor = project_redactor()
+        parent = self._parent.scope
+        scope = Scope(parent.name, "fork", started_at=time.time_ns(), parent_id=self._parent.id, fork_round=self.round)
+        scope.user, scope.session, scope.tags = parent.user, parent.session, list(parent.tags)
+        scope.incomplete, scope.functions = parent.incomplete, parent.functions
+        recording = fork_history.past_of(self._parent, self.round, secrets.token_hex(16), scope)
+        past = len(recording.exchanges)
+        try:
+            stop, message, unanswered = self._converse(recording, Client(endpoint), on_round or (lambda this: None))
+        except KeyboardInterrupt:
+            stop, message, unanswered = "interrupted", "Interrupted.", ()
+        finally:
+            if calls := len(recording.exchanges) - past:
+                scope.ended_at = time.time_ns()
+                recording.exchanges[past:] = [masked_exchange(each, redactor) for each in recording.exchanges[past:]]
+                recording.runs = [masked_run(run, redactor) for run in recording.runs]
+                writer.add(store, [recording])
+        return Outcome(recording.id if calls else None, calls, stop, redactor.text(message), unanswered)
+
+    def _converse(
+        self, recording: Recording, client: Client, on_round: Callable[[Round], None]
+    ) -> tuple[Stop, str, tuple[str, ...]]:
+        results = Results(self._parent, self.round, self._supplied, self._allowed)
+        request, history = self._request, fork_history.items_of(self.api, self._request)
+        turn = place = 0
+        for count in range(1, self.max_calls + 1):
+            exchange = client.ask(request)
+            if count == 1 and (reason := obstacle(exchange)):
+                raise InputError(reason)
+            recording.exchanges.append(exchange)
+            this = replace(read(Recording("", exchanges=[exchange])).rounds[0], number=len(recording.exchanges))
+            on_round(this)
+            if error := this.reply.error:
+                return "error", f"Round {this.number} failed: {error.type}: {error.message}", ()
+            asked = {index: call for index, call in enumerate(this.calls) if call.kind != "provider"}
+            # All are checked first: no real tool runs for a round that cannot be completed.
+            if missing := tuple(dict.fromkeys(call.name for call in asked.values() if not results.can_answer(call))):
+                names = ", ".join(missing)
+                return "unrecorded_call", f"Round {this.number} calls {names}, and no recorded result fits.", missing
+            done = not asked and this.reply.finish_reason != "pause_turn"
+            if done and turn + 1 == len(self._turns):
+                cut = ", until its token limit cut it short" if this.reply.truncated else ""
+                return "answered", f"The model answered in round {this.number}{cut}.", ()
+            if count == self.max_calls:
+                break
+            history = history + fork_history.echo(this)
+            if asked:
+                answers = [(call, results.answer(this, index, recording.runs)) for index, call in asked.items()]
+                history += fork_history.answering(this, answers)
+            turn, place = (turn + 1, 0) if done else (turn, place + 1)
+            history += fork_history.opening_of(self._turns[turn]) if done else []
+            request = self._next_request(self._turns[turn], place, history)
+        return "max_calls", f"The cap was reached, at round {len(recording.exchanges)}.", ()
+
+    def _next_request(self, turn: list[Round], place: int, history: list[Json]) -> dict[str, Json]:
+        """With the settings that the host had at the same place in the same turn, or at the turn's end."""
+        settings = fork_history.settings_of(turn[min(place, len(turn) - 1)])
+        changes = self._changes
+        if changes.tool_choice not in (None, "auto", "none"):
+            changes = replace(changes, tool_choice="auto")  # a model that is always forced to call never answers
+        if "previous_response_id" in self._request:
+            settings["previous_response_id"] = self._request["previous_response_id"]
+        return changes.applied(self.api, settings | {WIRES[self.api].HISTORY: history})

@@ -1,0 +1,243 @@
+import itertools
+import json
+import time
+
+import pytest
+
+from calltape.replay.changes import Changes
+from calltape.replay.experiment import Experiment
+from calltape.replay.experiment_plan import plan
+from calltape.replay.live import Endpoint
+from calltape.tracer.errors import InputError
+from calltape.tracer.formats.chatlog import recording_of
+from calltape.tracer.model import ToolDefinition
+from calltape.tracer.store import queries
+from calltape.tracer.store.opening import open_store
+from tests.replay.dialects import every_api, log, reply, stored
+from tests.support import WEATHER, asks, call, completion, result, says, tool, user
+
+NEW = Changes(descriptions={"get_weather": "IMPROVED"})
+BACK = says("Which Paris do you mean, the one in France or in Texas?")
+DENIAL = says("I don't have access to real-time weather data.")
+MAIL = asks(call("m", "send_email", {"to": "li@example.com", "body": "Hello"}))
+
+
+def weather(call_id="w", **arguments):
+    return asks(call(call_id, "get_weather", {"city": "Paris", **arguments}))
+
+
+def question(number=0):
+    return user(f"What is the weather right now in district {number} of Paris?")
+
+
+def missed(number=0, api="chat", **settings):
+    return log(api, question(number), DENIAL, **settings)
+
+
+def greeting(number=0, api="chat", **settings):
+    return log(api, user(f"Hello, I am guest {number}."), says("Hello!"), **settings)
+
+
+def is_new(request):
+    return "IMPROVED" in json.dumps(request)
+
+
+def planned(recordings, symptom="no_trigger", changes=NEW, **options):
+    stored(*recordings)
+    with open_store() as store:
+        return plan(store, symptom, changes, **options)
+
+
+def tried(recordings, *arguments, jobs=1, on_trial=None, **options):
+    made = planned(recordings, *arguments, **options)
+    return Experiment(made).run(Endpoint.given(made.api), jobs, on_trial)
+
+
+@every_api
+def test_failing_and_healthy_rounds_are_asked_the_old_way_and_the_new(model, api):
+    def respond(request):
+        text = json.dumps(request)
+        calls = is_new(request) and ("district" in text or "guest 0" in text)
+        return reply(api, weather() if calls else DENIAL if "district" in text else says("Hi!"))
+
+    model.respond = respond
+    recordings = [missed(n, api) for n in range(6)] + [greeting(n, api) for n in range(4)]
+    report = tried(recordings, repeats=2, jobs=3)
+    assert (report.fixed.count, report.fixed.of, report.broken.count, report.broken.of) == (6, 6, 1, 4)
+    assert (report.conclusion, report.stopped) == ("mixed", "")
+    assert (report.planned, len(model.seen), sum(map(is_new, model.seen))) == (40, 40, 20)
+    with open_store() as store:
+        assert queries.count(store) == 10
+
+
+LOOP = [message for n in "123" for message in (weather(n), result(n, "sunny"))]
+FAULTS = {
+    "no_trigger": [question(), DENIAL],
+    "bad_args": [question(), weather(units="C")],
+    "loop": [question(), *LOOP],
+    "false_claim": [user("Send an email to li@example.com saying hello."), says("I have sent the email.")],
+}
+REFUSAL = {"status": 400, "json": {"error": {"message": "Invalid schema."}}}
+
+
+@pytest.mark.parametrize(
+    ("symptom", "answer", "state"),
+    [
+        ("no_trigger", weather(), "fixed"),
+        ("no_trigger", BACK, "not_fixed"),
+        ("no_trigger", weather(units="C"), "not_fixed"),
+        ("no_trigger", asks(call("x", "search", {})), "not_fixed"),
+        ("no_trigger", MAIL, "unclear"),
+        ("no_trigger", REFUSAL, "no_reply"),
+        ("bad_args", weather(units="metric"), "fixed"),
+        ("bad_args", BACK, "unclear"),
+        ("bad_args", MAIL, "unclear"),
+        ("loop", says("It is sunny."), "fixed"),
+        ("loop", says(""), "not_fixed"),
+        ("loop", weather("4"), "not_fixed"),
+        ("loop", weather("4", city="Paris, France"), "unclear"),
+        ("false_claim", MAIL, "fixed"),
+        ("false_claim", says("Which subject line would you like?"), "unclear"),
+    ],
+)
+def test_a_reply_is_a_fix_only_where_it_does_what_the_round_needed(model, symptom, answer, state):
+    old = next(message for message in reversed(FAULTS[symptom]) if message["role"] == "assistant")
+    model.respond = lambda request: answer if is_new(request) else old
+    assert [case.state for case in tried([log("chat", *FAULTS[symptom])], symptom, repeats=1).cases] == [state]
+
+
+BOTH = asks(*weather()["tool_calls"], *MAIL["tool_calls"])
+
+
+@pytest.mark.parametrize(
+    ("recorded", "answer", "state"),
+    [
+        (weather(), weather("other"), "kept"),
+        (says("Hmm?"), says("Pardon?"), "kept"),
+        (weather(), BACK, "broken"),
+        (weather(), MAIL, "broken"),
+        (weather(), BOTH, "broken"),
+        (weather(), weather(units="C"), "broken"),
+        (weather(), REFUSAL, "broken"),
+        (says("Hmm?"), weather(), "broken"),
+        (BOTH, weather(), "unclear"),
+        (weather(), {"status": 500, "json": {}}, "no_reply"),
+    ],
+)
+def test_a_healthy_round_that_now_acts_otherwise_is_broken(model, recorded, answer, state):
+    model.respond = lambda request: answer if is_new(request) else recorded
+    report = tried([missed(), log("chat", user("The usual."), recorded)], repeats=1)
+    assert report.cases[1].state == state
+
+
+def test_a_conversation_that_does_not_fail_again_is_not_counted_as_fixed(model):
+    model.respond = lambda request: weather()
+    report = tried([missed(n) for n in range(8)], repeats=1)
+    assert (report.fixed.count, report.fixed.of, report.conclusion) == (0, 0, "inconclusive")
+
+
+def test_the_failing_round_is_the_one_asked():
+    earlier = (user("Hello."), says("Hello!"))
+    (case,) = planned([log("chat", *earlier, question(), DENIAL, user("Oh."), says("Sorry."))]).cases
+    assert case.old["messages"] == case.new["messages"] == [*earlier, question()]
+
+
+def test_one_question_recorded_many_times_is_one_piece_of_evidence():
+    def at(second):
+        return log("chat", {"role": "system", "content": f"It is 10:00:0{second}."}, question(), DENIAL)
+
+    made = planned([at(second) for second in range(5)])
+    assert len(made.cases) == 1
+    assert "Left out, 4: another conversation asks exactly the same." in made.notes
+
+
+def test_the_cap_samples_both_kinds_and_says_so():
+    recordings = [missed(n) for n in range(30)] + [greeting(n) for n in range(30)]
+    made = planned(recordings, max_calls=50)
+    assert (len(made.failing), len(made.healthy), made.calls) == (4, 4, 48)
+    assert any("4 of the 30 failing" in note for note in made.notes)
+    again = planned(recordings, max_calls=50)
+    assert [case.conversation.id for case in again.cases] == [case.conversation.id for case in made.cases]
+
+
+def test_another_agents_conversations_are_left_out():
+    other = tool("forecast", "The current weather in a city.", city={"type": "string"})
+    changes = Changes(tools=[ToolDefinition("get_weather", "IMPROVED", WEATHER["function"]["parameters"])])
+    ours = [missed(0), greeting(0)]
+    made = planned([*ours, missed(1, tools=[other]), greeting(1, tools=[other])], changes=changes)
+    assert [case.conversation.id for case in made.cases] == [each.id for each in ours]
+
+
+def test_an_experiment_keeps_to_one_api():
+    made = planned([missed(0), missed(1, "anthropic"), greeting(0), greeting(1, "anthropic")], api="anthropic")
+    assert [case.round.exchange.api for case in made.cases] == ["anthropic"] * 2
+    assert any("used the chat API" in note for note in made.notes)
+
+
+def test_the_model_to_ask_holds_for_both_sides_and_a_new_model_for_one():
+    bare = [recording_of("bare", {"messages": [question(), DENIAL], "tools": [WEATHER]})]
+    for changes in (NEW, Changes(model="large")):
+        with pytest.raises(InputError, match="--model"):
+            planned(bare, changes=changes)
+    (case,) = planned(bare, changes=Changes(model="large"), common=Changes(model="small")).cases
+    assert (case.old["model"], case.new["model"]) == ("small", "large")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"symptom": "loop"}, "No conversation has the symptom loop"),
+        ({"symptom": "id_mismatch"}, "calltape replay"),
+        ({"changes": Changes()}, "nothing to try"),
+        ({"changes": Changes(descriptions={"get_weather": WEATHER["function"]["description"]})}, "no difference"),
+        ({"changes": Changes(descriptions={"get_wether": "x"})}, "No tool named get_wether"),
+        ({"max_calls": 11}, "makes 12 calls"),
+        ({"repeats": 0}, "--repeats"),
+    ],
+)
+def test_an_experiment_that_could_show_nothing_is_refused(options, message):
+    wrong_id = log("chat", question(), weather("1"), result("0", "sunny"), says("Sunny."))
+    with pytest.raises(InputError, match=message):
+        planned([missed(), wrong_id], **options)
+
+
+def test_a_wrong_key_costs_one_call(model):
+    model.respond = lambda request: {"status": 401, "json": {"error": {"message": "Wrong key."}}}
+    with pytest.raises(InputError, match="Wrong key"):
+        tried([missed(n) for n in range(5)], jobs=4)
+    assert len(model.seen) == 1
+
+
+@pytest.mark.parametrize(("status", "calls"), [(402, 5), (500, 12)])
+def test_an_endpoint_that_stops_working_ends_the_run_with_what_it_has(model, status, calls):
+    model.respond = lambda request: DENIAL if len(model.seen) <= 4 else {"status": status, "json": {"error": "Down."}}
+    report = tried([missed(n) for n in range(5)])
+    assert (len(model.seen), report.calls, report.fixed.of) == (calls, calls, 2)
+    assert "Down." in report.stopped
+
+
+def test_an_interrupted_run_has_both_sides_of_both_kinds(model):
+    def interrupt(trial):
+        if len(model.seen) == 4:
+            raise KeyboardInterrupt
+
+    model.respond = lambda request: says("Hmm?")
+    report = tried([missed(0), missed(1), greeting(0), greeting(1)], on_trial=interrupt)
+    assert (report.interrupted, report.failing.conversations, report.healthy.conversations) == (True, 1, 1)
+
+
+def test_a_rate_limit_holds_back_every_later_call(model):
+    numbers, times = itertools.count(1), {}
+
+    def respond(request):
+        times[number := next(numbers)] = time.monotonic()
+        if number == 2:
+            return {"status": 429, "json": {}, "headers": {"Retry-After": "1.5"}}
+        if number == 3:  # the other job's call, which was under way
+            time.sleep(0.75)
+        return completion(DENIAL)
+
+    model.respond = respond
+    report = tried([missed()], jobs=2)
+    assert (report.calls, len(times)) == (6, 7)
+    assert min(moment for number, moment in times.items() if number > 3) >= times[2] + 1.5
