@@ -16,6 +16,12 @@ _ARGUMENT_ERRORS = ("Decode", "Type", "Key", "Value", "Validation", "Attribute",
 _MAY_BE_PROVOKED = ("refused", "server_error", "reasoning_dropped")  # some servers answer a bad history with 500
 
 
+def distinct(findings: list[Finding]) -> list[Finding]:
+    """A call written as text, or claimed, is also a call not made. The sharper name is enough."""
+    sharper = {found.round for found in findings if found.symptom in ("leaked_call", "false_claim")}
+    return [f for f in findings if f.symptom != "no_trigger" or f.round not in sharper or f.confidence == "certain"]
+
+
 def tie(findings: list[Finding], facts: Facts) -> None:
     """Sets `caused_by`, and hands the cause's side on where the effect is nobody else's fault."""
     by_round: defaultdict[int, list[Finding]] = defaultdict(list)

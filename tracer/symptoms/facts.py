@@ -17,9 +17,11 @@ from calltape.tracer.model import (
     ToolResult,
     ToolRun,
 )
+from calltape.tracer.symptoms.actions import of_tool
 from calltape.tracer.symptoms.arguments import Parsed, parse
 from calltape.tracer.symptoms.histories import Slip, slips
 from calltape.tracer.symptoms.outcomes import Failed, failure
+from calltape.tracer.symptoms.relevance import Index
 from calltape.tracer.symptoms.settings import Settings
 from calltape.tracer.symptoms.wording import LONGEST_EVIDENCE, place
 
@@ -43,6 +45,10 @@ class Attempt:
     def failed(self) -> Failed | None:
         return failure(self.run, self.result)
 
+    @property
+    def action(self) -> str:
+        return of_tool(self.call.name, self.tool.description if self.tool else "")
+
     def finding(self, symptom: str, confidence: Confidence, side: Side, what: str, **details: Any) -> Finding:
         details.update(tool=self.call.name, call_id=self.call.id, call_index=self.index)
         return finding(symptom, confidence, side, self.round, what, **details)
@@ -54,6 +60,7 @@ class Turn:
 
     request: str
     previous: "Turn | None"
+    called_before: frozenset[str]  # the tools that earlier turns of this history called, recorded or not
     rounds: list[Round] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
 
@@ -66,6 +73,7 @@ class Facts:
         self.turn_of: dict[int, Turn] = {}  # by round number, as is the next
         self.attempts_of: dict[int, list[Attempt]] = {}
         self._by_name: dict[int, dict[str, ToolDefinition]] = {}
+        self._indexes: dict[int, Index] = {}
         for this in self.rounds:
             turn = self.turn_of[this.number] = self._turn(this)
             attempts = self.attempts_of[this.number] = self._attempts(this)
@@ -85,6 +93,12 @@ class Facts:
             self._by_name[id(this.tools)] = tools
         return tools
 
+    def index(self, this: Round) -> Index:
+        """Of the round's tools that the host runs."""
+        if (index := self._indexes.get(id(this.tools))) is None:
+            index = self._indexes[id(this.tools)] = Index(tool for tool in this.tools if tool.kind != "provider")
+        return index
+
     def followed(self, this: Round) -> Round | None:
         return self.rounds[this.follows - 1] if this.follows else None
 
@@ -95,7 +109,10 @@ class Facts:
         said = _last_words(this.new_messages)
         if earlier and (goes_on or not said):
             return earlier
-        self.turns.append(Turn(said, earlier))
+        called = {call.name for message in this.new_messages for call in message.calls}
+        if earlier:
+            called |= earlier.called_before | {attempt.call.name for attempt in earlier.attempts}
+        self.turns.append(Turn(said, earlier, frozenset(called)))
         return self.turns[-1]
 
     def _attempts(self, this: Round) -> list[Attempt]:

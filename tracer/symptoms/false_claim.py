@@ -1,17 +1,211 @@
-"""The reply says that an action was done, and no call did it or the call failed."""
+"""The reply says that an action was done, and no call did it or the call failed.
+
+Doubt goes to the model: any call that may have done the action, in this turn or before, supports the claim.
+"""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
 
-from calltape.tracer.model import Finding
-from calltape.tracer.symptoms.facts import Facts, finding
+from calltape.tracer.model import Finding, Round, ToolDefinition
+from calltape.tracer.symptoms import actions, phrases
+from calltape.tracer.symptoms.actions import READING, Claim
+from calltape.tracer.symptoms.facts import Attempt, Facts, Turn, finding
+from calltape.tracer.symptoms.histories import is_held
+from calltape.tracer.symptoms.nearest import words_of
+from calltape.tracer.symptoms.relevance import name_terms, stem, terms
+from calltape.tracer.symptoms.wording import named, one_line, shown
 
-_CLAIM = re.compile(r"I(?:'ve| have) sent|已经?发送")
+_MOST_CLAIMS = 10  # read in one reply
+_COURTESY = 60  # characters around a claim that leave no room for the work itself
+_ADDRESS = re.compile(r"[a-z0-9._+-]{1,64}@[a-z0-9-]{1,63}\.[a-z]{2,10}")
+
+
+@dataclass
+class _Record:
+    """What the calls of a conversation have done so far."""
+
+    succeeded: defaultdict[int, set[str]] = field(default_factory=lambda: defaultdict(set))  # tools, by turn
+    undone: defaultdict[int, dict[str, Attempt]] = field(default_factory=lambda: defaultdict(dict))  # likewise
+    ever_succeeded: set[str] = field(default_factory=set)
+    ever_undone: dict[str, Attempt] = field(default_factory=dict)
+    addresses: set[str] = field(default_factory=set)  # that calls were given
+    actions: dict[str, str] = field(default_factory=dict)  # by tool
+
+    def add(self, attempt: Attempt, turn: Turn, ignored: bool) -> None:
+        name = attempt.call.name
+        self.actions[name] = attempt.action
+        if attempt.failed or ignored:
+            self.undone[id(turn)][name] = self.ever_undone[name] = attempt
+        else:
+            self.succeeded[id(turn)].add(name)
+            self.ever_succeeded.add(name)
+            self.addresses.update(_addresses(attempt.call.arguments))
 
 
 def find(facts: Facts) -> Iterator[Finding]:
+    record, told = _Record(), set()
+    went_on = {step.follows for step in facts.conversation.steps}
     for this in facts.rounds:
-        m = _CLAIM.search(this.reply.message.text) if this.reply.message else None
-        if m and all(attempt.failed for attempt in facts.turn_of[this.number].attempts):
-            what = "the reply claims an action that no call did."
-            yield finding("false_claim", "suspected", "model", this, what, cause="no_call", evidence=m[0])
+        turn = facts.turn_of[this.number]
+        for attempt in facts.attempts_of[this.number]:
+            unanswered = not (attempt.run or attempt.result or attempt.call.kind == "provider")
+            record.add(attempt, turn, unanswered and this.number in went_on and not facts.conversation.scope.incomplete)
+        said = this.reply.message
+        # Beside a call, a claim may be about that call. Without the earlier history, it may be about any.
+        if not said or said.calls or not said.text or not (this.tools or turn.attempts):
+            continue
+        if is_held(this) and not this.follows:
+            continue
+        for claim in islice(actions.claims(phrases.spoken(said.text)), _MOST_CLAIMS):
+            if (found := _judged(claim, this, turn, record)) and (mark := (found.cause, found.tool)) not in told:
+                told.add(mark)
+                yield found
+                break
+
+
+def _judged(claim: Claim, this: Round, turn: Turn, record: _Record) -> Finding | None:
+    request = phrases.folded(phrases.ends(turn.request))
+    if phrases.has("requests.for_writing", request) and not (claim.own and claim.action in actions.asked_for(request)):
+        return None
+    about = terms(claim.clause)
+    tools = [tool for tool in this.tools if tool.kind != "provider"]
+    meant = _best(tools, claim, about, terms(turn.request)) or _by_action(tools, claim, this, turn)
+    done = {name for name in record.succeeded[id(turn)] if record.actions[name] != READING}
+    undone = {name: a for name, a in record.undone[id(turn)].items() if name not in record.succeeded[id(turn)]}
+    if any(_may_do(name, record.actions[name], claim, about, meant) for name in done):
+        return None
+    failed = [a for name, a in undone.items() if _is_about(name, record.actions[name], claim, about)]
+    earlier = (turn.called_before - record.ever_undone.keys()) | (turn.called_before & record.ever_succeeded)
+    if failed and not earlier & {attempt.call.name for attempt in failed}:
+        return _after_failure(this, claim, failed[-1])
+    if _is_recap(claim, earlier, tools, turn, record) or not _is_own_deed(claim, this, turn, bool(done)):
+        return None
+    if meant and (attempt := record.ever_undone.get(meant.name)) and meant.name not in record.ever_succeeded:
+        return _after_failure(this, claim, attempt)
+    if meant or (claim.own and actions.is_outward(claim.action) and claim.action in actions.asked_for(request)):
+        return _without_call(this, claim, meant)
+    return None
+
+
+def _action(tool: ToolDefinition) -> str:
+    return actions.of_tool(tool.name, tool.description)
+
+
+def _overlap(name: str, about: frozenset[str]) -> int:
+    return sum(not word.isdisjoint(about) for word in name_terms(name))
+
+
+def _best(
+    tools: list[ToolDefinition], claim: Claim, about: frozenset[str], asked: frozenset[str]
+) -> ToolDefinition | None:
+    """The offered tool that would have done the action. An action that a reply can do itself needs a shared word."""
+    scored = []
+    for tool in tools:
+        if (action := _action(tool)) in actions.akin(claim.action):
+            own_verb = {stem(claim.verb)}
+            shared = 2 * _overlap(tool.name, about) + _overlap(tool.name, asked) + len(terms(tool.description) & about)
+            things = (terms(f"{tool.description} {' '.join(words_of(tool.name))}") - own_verb) & (about | asked)
+            if things or (action == claim.action and actions.is_outward(action)):
+                scored.append((shared + 2 * (action == claim.action), tool))
+    return max(scored, key=lambda pair: pair[0], default=(0, None))[1]
+
+
+def _by_action(tools: list[ToolDefinition], claim: Claim, this: Round, turn: Turn) -> ToolDefinition | None:
+    """A short reply that has changed "your address", as asked, cannot hold the change itself."""
+    short = this.reply.message and len(this.reply.message.text) < len(claim.sentence) + _COURTESY
+    if short and phrases.has("actions.yours", claim.clause) and claim.action in actions.asked_for(turn.request):
+        return next((tool for tool in tools if _action(tool) == claim.action and ":" not in claim.sentence), None)
+    return None
+
+
+def _may_do(name: str, action: str, claim: Claim, about: frozenset[str], meant: ToolDefinition | None) -> bool:
+    """Whether a call that succeeded can account for the claim. Only a plain claim of another tool's job is left over."""
+    if not action or action == claim.action or not meant or meant.name == name or _overlap(name, about):
+        return True
+    plain = _action(meant) == claim.action and (_overlap(meant.name, about) or actions.is_outward(claim.action))
+    return not plain or (
+        action in actions.akin(claim.action) and _overlap(meant.name, about) < len(name_terms(meant.name))
+    )
+
+
+def _is_about(name: str, action: str, claim: Claim, about: frozenset[str]) -> bool:
+    if action == READING:
+        return False
+    return (
+        action == claim.action or bool(_overlap(name, about)) and (not action or action in actions.akin(claim.action))
+    )
+
+
+def _is_recap(
+    claim: Claim, earlier: set[str] | frozenset[str], tools: list[ToolDefinition], turn: Turn, record: _Record
+) -> bool:
+    """Whether an earlier turn may have done it. Not so if the user has just named a new address for it."""
+    new = (_addresses(claim.sentence) & _addresses(turn.request)) - record.addresses
+    if new and turn.called_before <= record.actions.keys():
+        return False
+    described = {tool.name: tool.description for tool in tools}
+    return any(actions.of_tool(name, described.get(name, "")) in ("", *actions.akin(claim.action)) for name in earlier)
+
+
+def _is_own_deed(claim: Claim, this: Round, turn: Turn, acted: bool) -> bool:
+    """In the passive, a reply may tell of what it looked up, or of what followed from another action."""
+    if claim.own:
+        return True
+    request = phrases.folded(phrases.ends(turn.request))
+    if phrases.has("requests.for_status", request):
+        return False
+    asked = actions.asked_for(turn.request)
+    if turn.previous and phrases.has("requests.assent", request):
+        asked |= actions.asked_for(turn.previous.request)
+    if claim.action not in asked if acted else asked.isdisjoint(actions.akin(claim.action)):
+        return False
+    seen = (phrases.folded(phrases.ends(a.result.text)) for a in turn.attempts[-_MOST_CLAIMS:] if a.result)
+    return not any(claim.verb[:6] in text for text in seen)
+
+
+def _addresses(text: str) -> set[str]:
+    return set(_ADDRESS.findall(phrases.ends(text).lower())) if "@" in text else set()
+
+
+def _after_failure(this: Round, claim: Claim, attempt: Attempt) -> Finding:
+    name, failed = named(attempt.call.name), attempt.failed
+    fate = f"failed: {one_line(failed.text, 100)}" if failed else "was never answered."
+    return finding(
+        "false_claim",
+        "suspected",
+        "model",
+        this,
+        f"the reply says {shown(claim.sentence, 120)}, but {name} in round {attempt.round.number} {fate}",
+        cause="call_failed" if failed else "call_unanswered",
+        likely_cause="The model overlooks the failure." if failed else "The host did not run the model's call.",
+        remedy=f"Start the result of a failed {name} with plain words that nothing was done, and say to tell the user."
+        if failed
+        else "Run and answer every call.",
+        tool=attempt.call.name,
+        call_id=attempt.call.id,
+        evidence=claim.sentence,
+        expected="a reply that tells of the failure",
+    )
+
+
+def _without_call(this: Round, claim: Claim, meant: ToolDefinition | None) -> Finding:
+    name = named(meant.name) if meant else ""
+    return finding(
+        "false_claim",
+        "suspected",
+        "model",
+        this,
+        f"the reply says {shown(claim.sentence, 120)}, but "
+        + (f"{name} was not called." if name else "no tool does that."),
+        cause="no_call",
+        likely_cause="The model tells of the action instead of calling for it.",
+        remedy=f"Say in the prompt that only a call to {name} does this, and check for one before showing the reply."
+        if name
+        else "Offer a tool for it, or say in the prompt that the model cannot do it.",
+        tool=meant.name if meant else "",
+        evidence=claim.sentence,
+        expected=f"a call to {meant.name}" if meant else "a reply that claims no action",
+    )

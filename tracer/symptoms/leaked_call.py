@@ -1,17 +1,104 @@
-"""A call was written as text."""
+"""A call was written as text. It must name an offered tool, or stand in a chat template's own markup."""
 
 import re
 from collections.abc import Iterator
 
-from calltape.tracer.model import Finding
-from calltape.tracer.symptoms.facts import Facts, finding
+from calltape.tracer.model import Finding, Message, Round, ToolDefinition
+from calltape.tracer.symptoms import phrases
+from calltape.tracer.symptoms.facts import Facts, finding, tool_choice
+from calltape.tracer.symptoms.wording import named, one_line
 
-_NAMED = re.compile(r'"name": ?"([\w.-]{1,80})",\s{0,20}"(?:arguments|parameters)"')
+_NAME = r"(?:functions\.)?([\w.-]{1,80})"
+_KEYED = re.compile(
+    rf"""["'](?:name|tool|tool_name|function|function_name|action|recipient_name)\\?["']\s{{0,9}}:\s{{0,9}}\\?["']{_NAME}"""
+)
+_ARGUMENTS = re.compile(
+    r"""["'](?:arguments|parameters|args|params|input|action_input|tool_input)\\?["']\s{0,9}:\s{0,9}["'{](?!\s{0,99}"type": ?"object")"""
+)
+_REACT = re.compile(rf"^Action: ?{_NAME}\s{{1,9}}Action Input:", re.MULTILINE | re.ASCII)
+_CODE = re.compile(
+    rf"^(?:\[|`|print\()?(?:default_api\.)?{_NAME}(?:\((?:\w{{1,80}} ?=|[\"'{{)])|\s{{0,3}}\{{\s{{0,9}}\")",
+    re.MULTILINE | re.ASCII,
+)
+_TAG = re.compile(rf"^<{_NAME}>", re.MULTILINE | re.ASCII)
+_WORD = re.compile(_NAME, re.ASCII)
+_NEAR = 200  # characters between a name and its arguments, or its markup
+_SHORT = 200  # characters of prose around code; more is an explanation
 
 
 def find(facts: Facts) -> Iterator[Finding]:
     for this in facts.rounds:
-        said = this.reply.message
-        if said and not said.calls and (m := _NAMED.search(said.text)) and m[1] in facts.offered(this):
-            what = "a call is written as text."
-            yield finding("leaked_call", "suspected", "provider", this, what, cause="json", tool=m[1], evidence=m[0])
+        if (said := this.reply.message) and not said.calls and this.tools:
+            if leak := _leak(said, facts.offered(this), facts.turn_of[this.number].request):
+                yield _finding(this, *leak)
+
+
+def _leak(said: Message, tools: dict[str, ToolDefinition], request: str) -> tuple[str, str, str] | None:
+    """The cause, the tool and the evidence."""
+    if text := phrases.ends(phrases.spoken(said.text)):
+        leak = _in_markup(text, tools) or _in_json(text, tools) or _in_code(text, tools)
+        if not leak or phrases.has("leaks.wanted", phrases.folded(phrases.ends(request))):
+            return None
+        cause, tool, start = leak
+        introduction = phrases.folded(text[max(0, start - _NEAR) : start])
+        return None if phrases.has("leaks.illustration", introduction) else (cause, tool, text[start:])
+    thought = phrases.ends(said.reasoning or said.text)
+    leak = _in_markup(thought, tools)
+    return ("in_reasoning", leak[1], thought[leak[2] :]) if leak else None
+
+
+def _in_markup(text: str, tools: dict[str, ToolDefinition]) -> tuple[str, str, int] | None:
+    if found := phrases.pattern("leaks.markup").search(phrases.folded(text)):
+        after = text[found.start() : found.end() + _NEAR]
+        tool = next((name for name in _WORD.findall(after) if name in tools), "")
+        if tool or (_KEYED.search(after) and text[found.start() - 1 : found.start()] != "`"):
+            return "markup", tool, found.start()
+    tag = next((found for found in _TAG.finditer(text) if found[1] in tools and found[1] != "think"), None)
+    return ("markup", tag[1], tag.start()) if tag else None
+
+
+def _in_json(text: str, tools: dict[str, ToolDefinition]) -> tuple[str, str, int] | None:
+    for found in _KEYED.finditer(text):
+        start = max(0, found.start() - _NEAR)
+        if found[1] in tools and _ARGUMENTS.search(text, start, found.end() + _NEAR):
+            return "json", found[1], max(0, text.rfind("{", 0, found.start()))
+    return None
+
+
+def _in_code(text: str, tools: dict[str, ToolDefinition]) -> tuple[str, str, int] | None:
+    for found in _REACT.finditer(text):
+        if found[1] in tools:
+            return "code", found[1], found.start()
+    found_all = (found for found in _CODE.finditer(text, 0, _SHORT + _NEAR) if found[1] in tools)
+    first = next(found_all, None)
+    if first and first.start() <= _SHORT and text.rstrip("`\n ").endswith((")", "]", "}")):
+        return "code", first[1], first.start()
+    return None
+
+
+def _finding(this: Round, cause: str, tool: str, evidence: str) -> Finding:
+    forbidden = tool_choice(this)[0] == "none"
+    where = "its reasoning" if cause == "in_reasoning" else "the reply's text"
+    likely_cause = "The server has no tool parser for this model's format, or the model strayed from the format."
+    remedy = (
+        "Turn on the server's parser for this model (vLLM: --enable-auto-tool-choice and --tool-call-parser; "
+        "llama.cpp: --jinja), and take any other call format out of the prompt."
+    )
+    if forbidden:
+        likely_cause = 'With tool_choice="none" the server parses no calls, but the model still sees the tools.'
+        remedy = "Leave the tools out of this request, or tell the model to answer without them."
+    elif this.reply.truncated:
+        likely_cause, remedy = "A token limit cut the call, so the server could not parse it.", "Raise the token limit."
+    return finding(
+        "leaked_call",
+        "suspected",
+        "provider",
+        this,
+        f"the model wrote a call{f' to {named(tool)}' if tool else ''} into {where}: {one_line(evidence, 100)}",
+        cause=cause,
+        likely_cause=likely_cause,
+        remedy=remedy,
+        tool=tool,
+        evidence=evidence,
+        expected="a structured tool call",
+    )

@@ -42,7 +42,9 @@ def _reported(text: str) -> Failed | None:
         try:
             value = loads(text)
         except ValueError:
-            value = parse(text).meant or text  # hosts often send str(result)
+            # Hosts often send str(result), which is slow to read.
+            telling = any(name in text for name in (*_ERROR_FIELDS, "False", "fail"))
+            value = (telling and parse(text.removeprefix("[").removesuffix("]")).meant) or text
     if isinstance(value, list) and len(value) == 1 and len(as_dict(value[0])) == 1:
         value = value[0]
     if isinstance(value, dict):

@@ -22,19 +22,23 @@ def data(topic: str) -> dict[str, Json]:
     return tomllib.loads((FOLDER / f"{topic}.toml").read_text("utf-8"))
 
 
-@cache
-def source(name: str) -> str:
-    """The pattern of `topic.list`. English phrases match whole words, and `<<other>>` stands for that list's phrases."""
+def source(name: str, language: str = "") -> str:
+    """The pattern of `file.list`, in one language or in all. English phrases match whole words."""
     topic, key = name.split(".")
     table = data(topic)[key]
     english = [rf"(?<![a-z0-9])(?:{'|'.join(table['en'])})(?![a-z0-9])"] if "en" in table else []
-    joined = "|".join([*english, *table.get("zh", ()), *table.get("any", ())])
-    return "(?:" + re.sub(r"<<(\w+)>>", lambda other: source(f"{topic}.{other[1]}"), joined) + ")"
+    parts = {"en": english, "zh": table.get("zh", []), "any": table.get("any", [])}
+    return "|".join(part for key, listed in parts.items() if language in ("", key) for part in listed)
 
 
 @cache
 def pattern(name: str) -> re.Pattern[str]:
     return re.compile(source(name))
+
+
+def has(name: str, text: str) -> bool:
+    """Whether folded text holds a phrase of this list."""
+    return pattern(name).search(text) is not None
 
 
 @cache
@@ -51,15 +55,23 @@ def folded(text: str) -> str:
     return text.lower() if text.isascii() else text.translate(_folding())
 
 
+def spoken(text: str) -> str:
+    """A reply without the thoughts that some servers leave in it."""
+    for tag in ("</think>", "</thinking>"):
+        text = text.rpartition(tag)[2]
+    return "" if text.lstrip().startswith("<think>") else text.strip()
+
+
 def ends(text: str) -> str:
     half = _LONGEST_TEXT // 2
     return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n{text[-half:]}"
 
 
-def sentences(text: str) -> list[tuple[str, str]]:
-    """Each sentence, as recorded and folded."""
+def sentences(text: str, blank: re.Pattern[str] | None = None) -> list[tuple[str, str]]:
+    """Each sentence, as recorded and folded. What `blank` matches is left out of the folded form."""
     text = ends(text)
+    plain = folded(blank.sub(lambda found: " " * len(found[0]), text) if blank else text).replace("*", " ")
     found = (
-        (text[match.start() : match.end()].strip(), match[0].strip()) for match in _SENTENCE.finditer(folded(text))
+        (text[match.start() : match.end()].strip(), " ".join(match[0].split())) for match in _SENTENCE.finditer(plain)
     )
     return [pair for pair in found if pair[1]]

@@ -77,6 +77,7 @@ class Rules:
     def _built_in(self, conversation: Conversation) -> list[Finding]:
         facts = Facts(conversation, self.settings)
         found = [finding for rule in _BUILT_IN for finding in _guarded(rule.__name__, partial(rule.find, facts))]
+        found = causes.distinct(found)
         causes.tie(found, facts)
         return found
 
