@@ -1,0 +1,72 @@
+"""`prune`, `delete` and `doctor`."""
+
+import json
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from calltape.tracer.store import queries, writer
+from calltape.tracer.store.opening import open_store
+from tests.samples import weather
+from tests.support import calltape
+
+
+def names(store):
+    return {summary.name for summary in queries.summaries(store, queries.ids(store))}
+
+
+def test_prune_asks_first_and_then_deletes_by_age(store):
+    writer.add(store, [weather("old"), weather("new", at=time.time_ns())])
+    assert "Would delete 1 conversation" in calltape("prune", "--older-than", "30d", "--dry-run").stdout
+    assert "--yes" in calltape("prune", "--older-than", "30d", code=2, stdin=subprocess.DEVNULL).stderr
+    assert names(store) == {"old", "new"}
+    assert "Deleted 1 conversation." in calltape("prune", "--older-than", "30d", "--yes").stdout
+    assert names(store) == {"new"}
+
+
+def test_prune_by_size_says_why_it_kept_more(store):
+    writer.add(store, [weather("imported"), weather("running", source="capture")])
+    assert "are kept" in calltape("prune", "--max-size", "1kB", "--yes").stdout
+    assert names(store) == {"running"}
+
+
+@pytest.mark.parametrize(
+    "arguments", [["prune"], ["prune", "--max-size", "500"], ["prune", "--max-size", "big"], ["delete"]]
+)
+def test_nothing_is_deleted_on_a_vague_request(arguments):
+    assert calltape(*arguments, "--yes", code=2).stderr.count("\n") == 1
+
+
+def test_delete_takes_a_user_or_an_id_with_its_forks(store):
+    kim, other = weather("kim's", user="kim"), weather("other")
+    writer.add(store, [kim, other, weather("fork", source="fork", parent_id=kim.id), weather("kept", user="kimberly")])
+    calltape("delete", "--user", "kim", "--yes")
+    calltape("delete", other.id[:8], "ffff", "--yes", code=2)
+    assert names(store) == {"other", "kept"}
+    calltape("delete", other.id[:8], "--yes")
+    assert names(store) == {"kept"}
+
+
+def doctor(code):
+    return {
+        check["check"]: (check["ok"], check["detail"])
+        for check in json.loads(calltape("doctor", "--json", code=code).stdout)
+    }
+
+
+def test_doctor_proves_capture_without_touching_the_store():
+    with open_store(create=True) as store:
+        writer.add(store, [weather("a")])
+        checks = doctor(0)
+        assert queries.count(store) == 1
+    assert list(checks) == ["store", "losses", "privacy", "journal", "settings", "openai", "anthropic"]
+    assert checks["openai"][1].endswith("recorded: chat, streamed, async, responses")
+
+
+def test_doctor_names_each_fault(monkeypatch):
+    Path("file").write_text("")
+    Path("pyproject.toml").write_text("[tool.calltape.problems]\nnever_called_after = 0\n")
+    monkeypatch.setenv("CALLTAPE_DB", "file/calltape.db")
+    assert [name for name, (ok, _) in doctor(1).items() if not ok] == ["journal", "settings"]

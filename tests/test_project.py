@@ -1,0 +1,85 @@
+"""The project's shape: what is packaged, and which way imports run."""
+
+import ast
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+
+from tests.support import ROOT, calltape
+
+PACKAGES = ("calltape", "tracer", "replay", "dashboard", "migrations")
+# Each may import itself and those after it.
+LAYERS = ["cli", "frames", "demo", "dashboard", "replay", "tracer", "tracer.formats", "tracer.model", "migrations"]
+FOUNDATION = ("tracer.model", "tracer.errors")
+
+
+def source_files():
+    """By their place in the wheel. The links in calltape/ are not followed."""
+    return {
+        str(path.relative_to(ROOT) if package == "calltape" else "calltape" / path.relative_to(ROOT)): path
+        for package in PACKAGES
+        for path in (ROOT / package).rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+
+
+def imports():
+    for name, path in source_files().items():
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))) if path.suffix == ".py" else ():
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                yield from ((name.removesuffix(".py").replace("/", "."), start + alias.name) for alias in node.names)
+
+
+def layer(module):
+    name = module.removeprefix("calltape.")
+    name = "tracer.model" if name.startswith(FOUNDATION) else name
+    return max((n for n, each in enumerate(LAYERS) if f"{name}.".startswith(f"{each}.")), default=None)
+
+
+def test_the_wheel_holds_every_file_of_the_tree(tmp_path):
+    """The build must not rely on the links, which a checkout on Windows lacks."""
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, tmp_path)
+    for path in source_files().values():
+        (copy := tmp_path / path.relative_to(ROOT)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy)
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation"], check=True, capture_output=True)
+    [wheel] = (tmp_path / "dist").iterdir()
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name for name in archive.namelist() if ".dist-info/" not in name} == set(source_files())
+
+
+def test_imports_run_one_way():
+    pairs = [(module, layer(module), used, layer(used)) for module, used in imports() if used.startswith("calltape.")]
+    assert len(pairs) > 100
+    assert [(module, used) for module, own, used, other in pairs if None not in (own, other) and other < own] == []
+
+
+def test_migrations_import_no_live_code():
+    assert [pair for pair in imports() if pair[0].startswith("calltape.migrations") and "calltape" in pair[1]] == []
+
+
+def test_only_the_store_speaks_sql():
+    speaking = {module for module, used in imports() if used.startswith(("sqlalchemy", "sqlite3"))}
+    assert {module.rpartition(".")[0] for module in speaking} == {
+        "calltape.tracer.store",
+        "calltape.migrations.versions",
+    }
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_readme_lists_every_page_of_the_manual():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [page.name for page in (ROOT / "docs").glob("*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_command_knows_its_version():
+    assert re.fullmatch(r"calltape \d+\.\d+\.\d+\n", calltape("--version").stdout)
