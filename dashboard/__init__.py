@@ -1,0 +1,1 @@
+"""The Streamlit dashboard and the OTLP route. Nothing here is public Python."""
