@@ -67,7 +67,8 @@ def answer(question: str) -> str | None:
             except LookupError as error:  # BUG: broken arguments escape. Mend: `except Exception as error:`
                 result = {"error": f"{type(error).__name__}: {error}"}
             call_id = calls[0].id  # BUG: every result answers the first call. Mend: `call.id`
-            messages.append({"role": "tool", "tool_call_id": call_id, "content": json.dumps(result)})
+            content = json.dumps(result, ensure_ascii=False)
+            messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
     return "Sorry, I could not finish."
 
 
