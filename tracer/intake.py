@@ -9,12 +9,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from calltape.tracer.capture import settings
+from calltape.tracer.capture.redaction import Redactor
 from calltape.tracer.errors import DamageError, InputError
 from calltape.tracer.formats import checking
 from calltape.tracer.formats import conventions as names
 from calltape.tracer.formats.records import Whole, whole_in
 from calltape.tracer.formats.spans import traces
 from calltape.tracer.formats.spans.span import Span
+from calltape.tracer.masking import masked, masked_scope
 from calltape.tracer.model import Recording, Scope
 from calltape.tracer.store import loading, muting, writer
 from calltape.tracer.store.database import Store
@@ -51,7 +54,7 @@ class Intake:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._redact = lambda recording: recording
+        self._redactor = Redactor(settings.load().redact)
         self._waiting: dict[str, Scope] = {}
 
     def take(self, wholes: Sequence[Whole]) -> int:
@@ -61,7 +64,7 @@ class Intake:
         muted = {name: note.muted for name, note in notes.items() if note.muted}
         for name, _ in loading.recordings(self.store, list(muted)):
             del muted[name]  # what is muted in a conversation that is here is for this store's users to say
-        new = writer.add(self.store, [self._redact(whole.recording) for whole in wholes], stored_at)
+        new = writer.add(self.store, [masked(whole.recording, self._redactor) for whole in wholes], stored_at)
         for name, keys in muted.items():
             for key in keys:
                 muting.set_finding(self.store, name, key)
@@ -112,7 +115,7 @@ class Intake:
         if stored and (stored.scope.source != "otlp" or stored.scope.entry):
             outcome.known.append(trace.id)
             return None
-        trace.scope = self._redact(Recording(trace.id, trace.scope)).scope
+        trace.scope = masked_scope(trace.scope, self._redactor)  # as the stored one is, which it is compared with
         if waiting := self._waiting.get(trace.id):
             trace.scope = traces.joined_scope(waiting, trace.scope)
         if not (stored or trace.calls or trace.runs):
@@ -126,7 +129,7 @@ class Intake:
         except RecursionError:
             raise InputError(_TOO_DEEP) from None
         (outcome.known if not partial else outcome.extended if stored else outcome.new).append(trace.id)
-        return partial and self._redact(partial)
+        return partial and masked(partial, self._redactor)
 
 
 def _gathered(spans: list[Span], outcome: Outcome) -> list[traces.Trace]:

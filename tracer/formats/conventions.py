@@ -61,6 +61,7 @@ EXCEPTION_STACKTRACE = "exception.stacktrace"
 API = "calltape.api"  # chat, responses or anthropic
 ATTEMPTS = "calltape.attempts"
 CAPTURE = "calltape.capture"  # of a tool run: wrapped, discovered or inferred
+STITCHED = "calltape.stitched"  # the host did not mark where this conversation starts and ends
 TAGS = "calltape.tags"
 PARENT_ID = "calltape.parent_id"
 ACTION = "calltape.action"  # the kind of a guard's action

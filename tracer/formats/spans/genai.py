@@ -29,7 +29,9 @@ def model_calls(span: Span) -> list[calls.Call] | None:
         history, replies, finish_reason = _from_parts(span)
     else:
         history, replies, finish_reason = _from_numbered(span) or _from_events(span)
-    responses = span.first("openai.api.type") == "responses" or span.text(names.RESPONSE_ID).startswith("resp_")
+    responses = span.first("openai.api.type", names.API) == "responses" or span.text(names.RESPONSE_ID).startswith(
+        "resp_"
+    )
     declared = as_list(span.value(names.TOOL_DEFINITIONS)) or span.listed("llm.request.functions.")
     tools = [calls.definition(tool) for tool in declared]
     history = calls.with_calls_joined(history) if responses else history

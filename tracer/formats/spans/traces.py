@@ -64,7 +64,7 @@ def _read(span: Span, trace: Trace) -> None:
     for call in calls or ():
         if trace.calls:
             share_with(trace.calls[-1].exchange, call.exchange)
-        trace.calls.append(Sighting(call.exchange, (span.recorder, dialect), not span.parent_id))
+        trace.calls.append(Sighting(call.exchange, (span.recorder, id(dialect)), not span.parent_id))
     if run:
         trace.runs.append(run)
     scope = Scope(
@@ -79,7 +79,8 @@ def _read(span: Span, trace: Trace) -> None:
         scope.name = span.text(names.AGENT_NAME) if agent and span.text(names.AGENT_NAME) else span.name
         scope.started_at, scope.ended_at = span.started_at, span.ended_at
         # A server may hand the model's calls to its client, so the end of its span is not the end of the loop.
-        scope.explicit = span.ended_at is not None and span.kind != SERVER and not span.parent_id
+        whole_loop = not (span.kind == SERVER or span.parent_id or span.first(names.STITCHED))
+        scope.explicit = whole_loop and span.ended_at is not None
         scope.error = span.failure()
     trace.scope = joined_scope(trace.scope, scope)
 

@@ -65,6 +65,7 @@ def _describe_scope(span: Span, scope: Scope, content: bool) -> None:
         names.CONVERSATION_ID: scope.session,
         names.SESSION_ID: scope.session,
         names.USER_ID: scope.user,
+        names.STITCHED: not scope.explicit or None,
         names.TAGS: scope.tags,
         names.PARENT_ID: scope.parent_id,
     }

@@ -1,0 +1,72 @@
+"""Redacts a recording that came from outside, as capture would have. Its id stays, and its rounds go on sharing."""
+
+from dataclasses import replace
+
+from calltape.tracer.capture import bodies, credentials, settings
+from calltape.tracer.capture.redaction import Redactor
+from calltape.tracer.formats.apis import WIRES, read_reply
+from calltape.tracer.formats.jsontext import dumps, loads
+from calltape.tracer.model import Exchange, Failure, Json, Recording, Scope, ToolRun
+
+
+def project_redactor() -> Redactor:
+    """With the rules that the project has today. Raises InputError for a bad one."""
+    return Redactor(settings.load().redact)
+
+
+def masked(recording: Recording, redactor: Redactor) -> Recording:
+    pieces: dict[int, Json] = {}  # by the id of the original
+    return Recording(
+        recording.id,
+        masked_scope(recording.scope, redactor),
+        [_exchange(exchange, redactor, pieces) for exchange in recording.exchanges],
+        [_run(run, redactor) for run in recording.runs],
+        [replace(action, message=redactor.text(action.message)) for action in recording.actions],
+        recording.tail and _exchange(recording.tail, redactor, pieces),
+    )
+
+
+def masked_scope(scope: Scope, redactor: Redactor) -> Scope:
+    text, entry = redactor.text, scope.entry
+    if entry:
+        command = [text(argument) for argument in credentials.mask_command(entry.command)]
+        entry = replace(entry, command=command, arguments=redactor.value(entry.arguments))
+    return replace(
+        scope,
+        name=text(scope.name),
+        user=text(scope.user),
+        session=text(scope.session),
+        tags=[text(tag) for tag in scope.tags],
+        error=_failure(scope.error, redactor),
+        entry=entry,
+        functions=redactor.value(scope.functions),
+    )
+
+
+def _exchange(exchange: Exchange, redactor: Redactor, pieces: dict[int, Json]) -> Exchange:
+    def piece(value: Json) -> Json:
+        if id(value) not in pieces:
+            clean = redactor.piece(data := dumps(value))
+            pieces[id(value)] = value if clean == data else loads(clean)
+        return pieces[id(value)]
+
+    history = WIRES[exchange.api].HISTORY
+    request = {
+        key: [piece(item) for item in value] if key == history and isinstance(value, list) else piece(value)
+        for key, value in exchange.request.items()
+    }
+    if exchange.streamed:
+        body = bodies.masked_stream(exchange.body, read_reply(exchange).body, redactor)
+    else:
+        body = bodies.masked_body(exchange.body, redactor)
+    url = exchange.url and redactor.text(exchange.url)
+    return replace(exchange, request=request, url=url, body=body, error=_failure(exchange.error, redactor))
+
+
+def _run(run: ToolRun, redactor: Redactor) -> ToolRun:
+    given, output = redactor.value(run.input), redactor.value(run.output)
+    return replace(run, input=given, output=output, error=_failure(run.error, redactor))
+
+
+def _failure(failure: Failure | None, redactor: Redactor) -> Failure | None:
+    return failure and redactor.failure(failure)
