@@ -1,0 +1,100 @@
+"""Shortens a Chat Completions history. It is only ever cut just before a reply, so a call stays with its results."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from calltape.tracer.formats.content import text_of
+from calltape.tracer.guard.answering import act
+from calltape.tracer.guard.running import Runner
+from calltape.tracer.model import Json
+
+Messages = list[dict[str, Json]]
+
+_INSTRUCTIONS = ("system", "developer")
+_SUMMARY = "Summary of the earlier part of this conversation:\n"
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """A history in three parts. `head` and `tail` are sent."""
+
+    head: Messages  # of the old part: the instructions, and the question that the first kept round answers
+    dropped: Messages
+    tail: Messages
+
+    def joined(self, summary: str = "") -> Messages:
+        """The summary goes into the question. It is made of tool results, so it must not gain a system prompt's
+        authority, and many chat templates refuse two user messages in a row."""
+        if not summary:
+            return self.head + self.tail
+        note = _SUMMARY + summary
+        if not self.head or self.head[-1].get("role") != "user":
+            return [*self.head, {"role": "user", "content": note}, *self.tail]
+        *instructions, question = self.head
+        asked = question.get("content")
+        content = [{"type": "text", "text": note}, *asked] if isinstance(asked, list) else f"{note}\n\n{text_of(asked)}"
+        return [*instructions, {**question, "content": content}, *self.tail]
+
+
+def cut(messages: Sequence[dict[str, Json]], keep_rounds: int | None) -> Cut:
+    roles = [message.get("role") for message in messages]
+    replies = [place for place, role in enumerate(roles) if role == "assistant"]
+    if keep_rounds is None or len(replies) <= keep_rounds:
+        return Cut([], [], list(messages))
+    start = replies[-keep_rounds]
+    # A question may be several messages in a row, such as a document and what is asked about it.
+    asked = max((place for place in range(start) if roles[place] == "user"), default=-1)
+    question = set()
+    while asked >= 0 and roles[asked] in ("user", *_INSTRUCTIONS):
+        question.add(asked)
+        asked -= 1
+    kept = [place in question or roles[place] in _INSTRUCTIONS for place in range(start)]
+    return Cut(
+        [message for message, keep in zip(messages, kept, strict=False) if keep],
+        [message for message, keep in zip(messages, kept, strict=False) if not keep],
+        list(messages[start:]),
+    )
+
+
+def shortened(messages: Messages, longest: int | None) -> tuple[Messages, int]:
+    """With the results that the model has already answered cut to `longest` characters, and how many were cut."""
+    latest = max((place for place, message in enumerate(messages) if message.get("role") == "assistant"), default=0)
+    shorter, count = list(messages), 0
+    for place, message in enumerate(messages[:latest]):
+        if longest is not None and message.get("role") == "tool":
+            text = text_of(message.get("content"))
+            short = f"{text[:longest]}… [{len(text) - longest:,} more characters left out]"
+            if len(short) < len(text):
+                shorter[place], count = {**message, "content": short}, count + 1
+    return shorter, count
+
+
+class Compactor:
+    """Compacts one growing history for each of its requests. No message is handed to the summariser twice."""
+
+    def __init__(
+        self, keep_rounds: int | None, longest: int | None, summarize: Callable[[Messages], Any] | None, runner: Runner
+    ) -> None:
+        self._keep_rounds, self._longest, self._summarize, self._runner = keep_rounds, longest, summarize, runner
+        self._summary = ""
+        self._summarized: set[int] = set()  # ids of messages, which the history keeps alive
+
+    async def compacted(self, messages: Messages) -> Messages:
+        parts = cut(messages, self._keep_rounds)
+        if self._summarize and (fresh := [one for one in parts.dropped if id(one) not in self._summarized]):
+            earlier = [{"role": "user", "content": _SUMMARY + self._summary}] if self._summary else []
+            try:
+                self._summary = text_of(
+                    await self._runner.call(partial(self._summarize, earlier + fresh), in_thread=True)
+                )
+                self._summarized.update(map(id, fresh))
+            except Exception as error:  # a longer request is better than a lost conversation
+                act("compaction", f"Sent the whole history, as the summariser raised {type(error).__name__}.")
+                return list(messages)
+        sent, count = shortened(parts.joined(self._summary), self._longest)
+        if parts.dropped or count:
+            how = "Summarised" if self._summarize else "Left out"
+            act("compaction", f"{how} {len(parts.dropped)} of {len(messages)} messages, and shortened {count}.")
+        return sent

@@ -1,0 +1,127 @@
+"""Writes a tool's JSON Schema from a function's type hints and docstring, and turns JSON into those types."""
+
+import inspect
+import typing
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from types import SimpleNamespace
+from typing import Annotated, Any
+
+import docstring_parser
+import pydantic
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+
+from calltape.tracer.audit import schemas
+from calltape.tracer.audit.rules.strict import OPENAI_FORMATS
+from calltape.tracer.model import Json
+
+_Parameter = inspect.Parameter
+
+
+class Described:
+    """Parameters that a `functools.partial` has bound, `*args` and `**kwargs` are not shown to the model."""
+
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        bound = function.keywords if isinstance(function, partial) else {}
+        source = source_of(function)
+        docstring = docstring_parser.parse(inspect.getdoc(source) or "")
+        notes = {note.arg_name: " ".join((note.description or "").split()) for note in docstring.params}
+        declared = inspect.signature(function).parameters.values()
+        if any(one.kind is _Parameter.POSITIONAL_ONLY for one in declared):
+            raise TypeError(f"{name} has a positional-only parameter, but a model passes arguments by name.")
+        self._parameters = [
+            one
+            for one in declared
+            if one.kind not in (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD) and one.name not in bound
+        ]
+        try:
+            # Fields go by their place, since a parameter may be called `schema`, `copy` or `_id`.
+            fields: dict[str, Any] = {
+                f"p{place}": _field(one, source, notes.get(one.name)) for place, one in enumerate(self._parameters)
+            }
+            self._model = pydantic.create_model(name, **fields)
+            self.schema = self._model.model_json_schema(schema_generator=_Brief)
+        except (pydantic.PydanticUserError, NameError) as error:
+            reason = str(error).partition("\n")[0].partition(". Set `")[0]
+            raise TypeError(f"The type hints of {name} give no schema: {reason}. Pass parameters= yourself.") from error
+
+    def converted(self, arguments: dict[str, Json]) -> dict[str, Any]:
+        """Dates, enums and models in place of their JSON. Raises pydantic.ValidationError."""
+        values = self._model.model_validate(arguments)
+        return {
+            one.name: getattr(values, f"p{place}")
+            for place, one in enumerate(self._parameters)
+            # A function's own defaults are left to it; pydantic's it does not know.
+            if one.name in arguments or one.default is _Parameter.empty or isinstance(one.default, FieldInfo)
+        }
+
+
+def description_of(function: Callable[..., Any]) -> str:
+    """The docstring without its parameters."""
+    docstring = docstring_parser.parse(inspect.getdoc(source_of(function)) or "")
+    returns = docstring.returns.description if docstring.returns else ""
+    return " ".join(f"{docstring.description or ''} {f'Returns: {returns}' if returns else ''}".split())
+
+
+def made_strict(schema: dict[str, Json]) -> dict[str, Json]:
+    """Strict mode has no optional parameters, so each becomes required, and null stands for leaving it out."""
+    root = deepcopy(schema)
+    for part in list(schemas.parts(root)):
+        node = part.schema
+        node.pop("default", None)
+        node.pop("uniqueItems", None)  # the function's own types still check what is taken out here
+        if "format" in node and node["format"] not in OPENAI_FORMATS:
+            del node["format"]
+        if "oneOf" in node:
+            node["anyOf"] = node.pop("oneOf")
+            node.pop("discriminator", None)
+        if "$ref" in node and len(node) > 1:  # nothing may stand beside a reference
+            node["anyOf"] = [{"$ref": node.pop("$ref")}]
+        if "properties" in node:
+            members, required = schemas.properties(node), schemas.required(node)
+            for name, member in members.items():
+                if name not in required and isinstance(member, dict) and not schemas.takes_null(member, root):
+                    members[name] = _nullable(member)
+            node.update(required=list(members), additionalProperties=False)
+    return root
+
+
+def _nullable(member: dict[str, Json]) -> dict[str, Json]:
+    description = {"description": member.pop("description")} if "description" in member else {}
+    return {"anyOf": [member, {"type": "null"}], **description}
+
+
+def source_of(function: Callable[..., Any]) -> Callable[..., Any]:
+    while isinstance(function, partial):
+        function = function.func
+    source: Callable[..., Any] = inspect.unwrap(function)
+    return source
+
+
+def _field(parameter: _Parameter, source: Callable[..., Any], note: str | None) -> tuple[Any, Any]:
+    """Hints are resolved one by one: that of a bound parameter, or of the result, may exist only for type checkers."""
+    hint = Any if parameter.annotation is _Parameter.empty else parameter.annotation
+    holder = SimpleNamespace(__annotations__={"hint": hint})
+    names = getattr(source, "__globals__", None) or vars(inspect.getmodule(source))
+    hint = typing.get_type_hints(holder, names, include_extras=True)["hint"]
+    described = any(
+        getattr(one, "description", None) for one in (parameter.default, *getattr(hint, "__metadata__", ()))
+    )
+    said = next((one for one in getattr(hint, "__metadata__", ()) if isinstance(one, str)), note)
+    more: dict[str, Any] = {"description": said} if said and not described else {}
+    named = pydantic.Field(alias=parameter.name, **more)
+    return Annotated[hint, named], ... if parameter.default is _Parameter.empty else parameter.default
+
+
+class _Brief(GenerateJsonSchema):
+    """Without titles, which repeat the names and are paid for in every request."""
+
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def generate(self, *arguments: Any, **options: Any) -> dict[str, Json]:
+        root = super().generate(*arguments, **options)
+        for part in schemas.parts(root):
+            part.schema.pop("title", None)
+        return root
