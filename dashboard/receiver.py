@@ -1,4 +1,4 @@
-"""The OTLP/HTTP route, `POST /v1/traces`. It imports no Streamlit, and keeps nothing that a restart would lose.
+"""The OTLP/HTTP route, `POST /v1/traces`. It imports no Streamlit, and any number may share a store.
 
 It answers 200 only after the commit. Exporters send again after 503 and never after 400, so a store that is down is
 the first and a body that can never be read is the second.
@@ -30,10 +30,20 @@ from calltape.tracer.store.opening import open_store
 PATH = "/v1/traces"
 LARGEST_BODY = 128 * 2**20  # bytes, before and after decompression
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
+
+
+def _inflated(data: bytes) -> bytes:
+    inflater = zlib.decompressobj()
+    plain = inflater.decompress(data, LARGEST_BODY + 1)
+    if not inflater.eof and len(plain) <= LARGEST_BODY:
+        raise EOFError("its compressed data is cut short")
+    return plain
+
+
 _DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
     "identity": bytes,
     "gzip": lambda data: gzip.GzipFile(fileobj=io.BytesIO(data)).read(LARGEST_BODY + 1),
-    "deflate": lambda data: zlib.decompressobj().decompress(data, LARGEST_BODY + 1),
+    "deflate": _inflated,
 }
 
 

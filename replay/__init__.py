@@ -1,0 +1,34 @@
+"""Runs today's code against a recorded conversation, offline, and says whether a fix worked.
+
+    from calltape import replay
+
+    result = replay.run("tapes/ids.json", entry="app:answer")
+    assert result.verdict == "fixed", result
+
+The process of a replayed host imports this package too, so its names are loaded on first use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from calltape.replay.regression import RegressionTest, as_test
+    from calltape.replay.result import Result
+    from calltape.replay.runner import run
+    from calltape.replay.sources import load
+
+__all__ = ["RegressionTest", "Result", "as_test", "load", "run"]
+
+_MODULES = {
+    "RegressionTest": "regression",
+    "Result": "result",
+    "as_test": "regression",
+    "load": "sources",
+    "run": "runner",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -56,11 +56,11 @@ class Changes:
 
 def system_prompt(this: Round) -> str:
     """What `Changes.system` takes the place of: the prompt beside the history, and the ones that open it."""
-    opening = this.messages[: _opening(this.exchange.api, this.request)]
+    opening = this.messages[: opening_length(this.exchange.api, this.request)]
     return "\n\n".join(filter(None, [this.system, *(message.text for message in opening)]))
 
 
-def _opening(api: Api, request: dict[str, Json]) -> int:
+def opening_length(api: Api, request: dict[str, Json]) -> int:
     """How many system messages the history starts with."""
     history = history_of(api, request)
     roles = (WIRES[api].message(item).role for item in history)
@@ -68,7 +68,7 @@ def _opening(api: Api, request: dict[str, Json]) -> int:
 
 
 def _with_system(api: Api, request: dict[str, Json], text: str) -> dict[str, Json]:
-    history, count, beside = history_of(api, request), _opening(api, request), _SYSTEM_KEYS.get(api)
+    history, count, beside = history_of(api, request), opening_length(api, request), _SYSTEM_KEYS.get(api)
     if beside and (request.get(beside) or not count):
         return {beside: text} | ({WIRES[api].HISTORY: history[count:]} if count else {})
     prompt = [{"role": history[0]["role"] if count else "system", "content": text}] if text else []

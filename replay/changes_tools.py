@@ -66,7 +66,16 @@ def with_tools(api: Api, request: dict[str, Json], tools: Sequence[ToolDefinitio
     old = offered(api, request)
     declared: list[Json] = []
     spaces = {raw.get("name"): {**raw, "tools": []} for raw in as_dicts(request.get("tools")) if "tools" in raw}
-    for tool in tools:
+    history = history_of(api, request)
+    # A tool that only the history brings in stays there.
+    brought = offered(api, {WIRES[api].HISTORY: history}).keys() - offered(api, {"tools": request.get("tools")}).keys()
+    if any(map(responses.declared_by, history)):
+        wanted = {tool.name: _declaration(api, tool, old[tool.name]) for tool in tools if tool.name in old}
+        items = [_renewed(item, wanted) if responses.declared_by(item) else item for item in history]
+        request = {**request, WIRES[api].HISTORY: items}
+    for tool in {(t.namespace, t.name, t.kind == "provider" and as_text(t.raw)): t for t in tools}.values():
+        if tool.name in brought:
+            continue
         raw = _declaration(api, tool, old.get(tool.name))
         space = tool.namespace or (old[tool.name].namespace if tool.name in old else "")
         if api != "responses" or not space:
@@ -80,6 +89,14 @@ def with_tools(api: Api, request: dict[str, Json], tools: Sequence[ToolDefinitio
     return {**request, "tools": declared}
 
 
+def _renewed(holder: dict[str, Json], wanted: Mapping[str, Json]) -> dict[str, Json]:
+    """An item or a namespace with only the wanted ones of its tools, in their new form."""
+    inner = (
+        _renewed(r, wanted) if "tools" in r else wanted.get(as_text(r.get("name"))) for r in as_dicts(holder["tools"])
+    )
+    return {**holder, "tools": [raw for raw in inner if raw]}
+
+
 def _declaration(api: Api, tool: ToolDefinition, old: ToolDefinition | None) -> Json:
     if tool.kind != "function":
         if _form_of(tool) == api or (tool.kind == "provider" and tool.raw):
@@ -90,9 +107,9 @@ def _declaration(api: Api, tool: ToolDefinition, old: ToolDefinition | None) -> 
         if source and source.kind == "function" and _form_of(source) == api:
             base |= source.raw
     spec = dict(as_dict(base.get("function")) if api == "chat" else base)
-    spec |= {"name": tool.name, "description": tool.description}
-    if not tool.description:
-        del spec["description"]
+    spec["name"] = tool.name
+    if tool.description or spec.get("description"):
+        spec["description"] = tool.description
     spec["input_schema" if api == "anthropic" else "parameters"] = (
         {"type": "object", "properties": {}} if tool.parameters is None else tool.parameters
     )

@@ -3,6 +3,7 @@
 Null counts as absent, and the order of an object's members does not count. Neither value is changed.
 """
 
+import copy
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -53,12 +54,19 @@ class Ignore:
     def __init__(self, paths: Iterable[str] = (), patterns: Iterable[str] = (), builtin: bool = True) -> None:
         self._paths = [_path_pattern(path) for path in paths]
         self._patterns = [*map(_compiled, patterns), *([_BUILTIN] if builtin else [])]
+        self._exact: frozenset[str] = frozenset()
+
+    def sparing(self, texts: Iterable[str]) -> "Ignore":
+        """The same rules, under which these whole texts equal only themselves: a call's id looks random, and is not."""
+        rules = copy.copy(self)
+        rules._exact = self._exact | frozenset(texts)
+        return rules
 
     def covers(self, steps: Steps) -> bool:
         return any(pattern.match(_path(steps)) for pattern in self._paths)
 
     def masked(self, text: str) -> str:
-        for pattern in self._patterns:
+        for pattern in () if text in self._exact else self._patterns:
             text = pattern.sub(lambda match: "…" if match[0] else "", text)
         return text
 
@@ -116,8 +124,9 @@ def _window(text: str, start: int) -> str:
     return "…" * (start > 0) + text[start : start + _WIDTH] + "…" * (len(text) > start + _WIDTH)
 
 
-def first_difference(before: Json, after: Json, ignore: Ignore = USUAL) -> Difference | None:
-    return next(differences(before, after, ignore), None)
+def first_difference(before: Json, after: Json, ignore: Ignore = USUAL, at: Steps = ()) -> Difference | None:
+    """`at` is the place of the two values in their documents."""
+    return next(_walk(at, before, after, ignore, align=True), None)
 
 
 def differences(before: Json, after: Json, ignore: Ignore = USUAL) -> Iterator[Difference]:

@@ -47,7 +47,7 @@ class Experiment:
             for (case, new), exchange in _asked(client, self._jobs(), max(1, jobs)):
                 if (reason := obstacle(exchange)) and not any(self._trials.values()):
                     raise InputError(reason)
-                self._trials[case.conversation.id, new].append(trial := self._judged(case, exchange))
+                self._trials[case.conversation.id, new].append(trial := self._judged(case, new, exchange))
                 if on_trial:
                     on_trial(trial)
                 misses = misses + 1 if trial.grade == "no_reply" else 0
@@ -66,7 +66,7 @@ class Experiment:
         mixed = [case for pair in zip_longest(self._plan.failing, self._plan.healthy) for case in pair if case]
         return [(case, new) for _ in range(self._plan.repeats) for case in mixed for new in (False, True)]
 
-    def _judged(self, case: Case, exchange: Exchange) -> Trial:
+    def _judged(self, case: Case, new: bool, exchange: Exchange) -> Trial:
         parent = case.conversation
         scope = Scope(source="fork", incomplete=parent.scope.incomplete)
         recording = past_of(parent, case.round.number, parent.id, scope)
@@ -75,7 +75,8 @@ class Experiment:
         findings = [
             found for found in self._plan.rules.diagnose(trial) if not self._plan.mutes.covers(parent.id, found)
         ]
-        judgement, said = judge(trial, findings, case.round, case.fault), trial.rounds[-1].reply.message
+        judgement = judge(trial, findings, case.round, case.fault, case.edited if new else set())
+        said = trial.rounds[-1].reply.message
         parts = [*(f"{call.name}({call.arguments})" for call in said.calls), said.text] if said else []
         reply = self._redactor.text("\n".join(filter(None, parts)))
         return Trial(judgement.grade, self._redactor.text(judgement.reason), reply[:_SHOWN])

@@ -4,7 +4,7 @@ That the rules find nothing is not enough, since other words slip past a rule on
 does what the round needed. What only a reader could judge is unclear, and never counts as good.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Literal
 
@@ -43,8 +43,17 @@ def mends(finding: Finding, this: Round) -> bool:
     return finding.tool in called(this) if named else bool(this.calls)
 
 
-def judge(trial: Conversation, findings: Sequence[Finding], recorded: Round, fault: Finding | None) -> Judgement:
-    """`trial` ends with the live reply, and `findings` are its own. Without a fault, the recorded reply was healthy."""
+def judge(
+    trial: Conversation,
+    findings: Sequence[Finding],
+    recorded: Round,
+    fault: Finding | None,
+    edited: Set[str] = frozenset(),
+) -> Judgement:
+    """`trial` ends with the live reply, and `findings` are its own. Without a fault, the recorded reply was healthy.
+
+    Where a fault names no tool, a new definition gets the credit only for a call to one of the `edited` tools.
+    """
     this = trial.rounds[-1]
     found = [f for f in findings if f.round == this.number and f.message_index is None and can_ask(f)]
     if error := this.reply.error:
@@ -63,7 +72,7 @@ def judge(trial: Conversation, findings: Sequence[Finding], recorded: Round, fau
     if fault.symptom == "loop":
         return _after_loop(trial, this, recorded)
     if fault.symptom in MENDED_BY_A_CALL:
-        return _after_missed_call(this, fault)
+        return _after_missed_call(this, fault, edited)
     return Judgement("unclear" if this.reply.truncated else "good", _deed(this))
 
 
@@ -73,9 +82,11 @@ def _deed(this: Round) -> str:
     return "reaches the token limit" if this.reply.truncated else "answers in prose"
 
 
-def _after_missed_call(this: Round, fault: Finding) -> Judgement:
+def _after_missed_call(this: Round, fault: Finding, edited: Set[str]) -> Judgement:
     if fault.symptom == "false_claim" and not (this.calls and fault.cause == "no_call"):
         return Judgement("unclear", _deed(this))  # it may own up, or claim the same in other words
+    if this.calls and edited and not fault.tool and not called(this) & edited:
+        return Judgement("unclear", f"{_deed(this)}, which was not edited")
     if mends(fault, this):
         return Judgement("good", _deed(this))
     if this.calls:

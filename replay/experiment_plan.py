@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from calltape.replay.changes import Changes, check_names, review
-from calltape.replay.changes_tools import offered
+from calltape.replay.changes_tools import offered, summary
 from calltape.replay.diff import USUAL
 from calltape.replay.experiment_judge import can_ask
 from calltape.replay.fork_history import standalone
@@ -39,6 +39,12 @@ class Case:
     recorded: dict[str, Json]  # the round as a request that stands alone
     old: dict[str, Json]
     new: dict[str, Json]
+
+    @property
+    def edited(self) -> set[str]:
+        """The tools that are changed or added, where nothing else is."""
+        edits = summary(self.round.exchange.api, self.old, self.new)
+        return {*edits["changed"], *edits["added"]} if _beside_tools(self.old) == _beside_tools(self.new) else set()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Keeps a conversation's past, and asks a live model from one of its rounds on.
 
-No host code is needed: the fork itself plays the host, with the settings that the host used at each point. Whatever
-ends it, the rounds that were asked are stored. The parent is never changed.
+No host code is needed. Whatever ends a fork, the rounds that were asked are stored. The parent is never changed.
 """
 
 import secrets
@@ -13,12 +12,13 @@ from typing import Literal
 from calltape.replay import fork_history
 from calltape.replay.changes import Changes, review
 from calltape.replay.fork_results import Function, Results
+from calltape.replay.fork_script import Script, turns_from
 from calltape.replay.live import Client, Endpoint, obstacle
 from calltape.replay.live_redaction import masked_exchange, masked_run, project_redactor
 from calltape.tracer.errors import InputError
-from calltape.tracer.formats.apis import WIRES
+from calltape.tracer.formats.jsontext import as_dict
 from calltape.tracer.formats.reading import read
-from calltape.tracer.model import Api, Conversation, Json, Recording, Round, Scope
+from calltape.tracer.model import Api, Conversation, Recording, Round, Scope
 from calltape.tracer.store import writer
 from calltape.tracer.store.database import Store
 
@@ -65,7 +65,7 @@ class Fork:
         self._parent, self._supplied, self._allowed = conversation, results or {}, allowed or {}
         changes = changes or Changes()
         self._changes = replace(changes, model=changes.model or first.model or conversation.model or None)
-        self._turns = fork_history.turns_from(conversation, first)[: 1 if one_turn else None]
+        self._turns = turns_from(conversation, first)[: 1 if one_turn else None]
         recorded, notes = fork_history.standalone(conversation, first)
         self._request = self._changes.applied(self.api, recorded)
         self.model = self._changes.model or ""
@@ -112,10 +112,9 @@ class Fork:
         self, recording: Recording, client: Client, on_round: Callable[[Round], None]
     ) -> tuple[Stop, str, tuple[str, ...]]:
         results = Results(self._parent, self.round, self._supplied, self._allowed)
-        request, history = self._request, fork_history.items_of(self.api, self._request)
-        turn = place = 0
+        script = Script(self._turns, self._request, self._changes)
         for count in range(1, self.max_calls + 1):
-            exchange = client.ask(request)
+            exchange = client.ask(script.request)
             if count == 1 and (reason := obstacle(exchange)):
                 raise InputError(reason)
             recording.exchanges.append(exchange)
@@ -123,32 +122,28 @@ class Fork:
             on_round(this)
             if error := this.reply.error:
                 return "error", f"Round {this.number} failed: {error.type}: {error.message}", ()
+            if _waits_for_built_in_tool(this):
+                return "error", f"Round {this.number} calls {this.calls[-1].name}, which only the host can run.", ()
             asked = {index: call for index, call in enumerate(this.calls) if call.kind != "provider"}
             # All are checked first: no real tool runs for a round that cannot be completed.
             if missing := tuple(dict.fromkeys(call.name for call in asked.values() if not results.can_answer(call))):
                 names = ", ".join(missing)
                 return "unrecorded_call", f"Round {this.number} calls {names}, and no recorded result fits.", missing
-            done = not asked and this.reply.finish_reason != "pause_turn"
-            if done and turn + 1 == len(self._turns):
+            answered = not asked and this.reply.finish_reason != "pause_turn"
+            if answered and script.in_last_turn:
                 cut = ", until its token limit cut it short" if this.reply.truncated else ""
                 return "answered", f"The model answered in round {this.number}{cut}.", ()
             if count == self.max_calls:
                 break
-            history = history + fork_history.echo(this)
-            if asked:
-                answers = [(call, results.answer(this, index, recording.runs)) for index, call in asked.items()]
-                history += fork_history.answering(this, answers)
-            turn, place = (turn + 1, 0) if done else (turn, place + 1)
-            history += fork_history.opening_of(self._turns[turn]) if done else []
-            request = self._next_request(self._turns[turn], place, history)
+            if answered:
+                script.after_answer(this)
+            else:
+                script.after_calls(this, [(call, results.answer(this, n, recording.runs)) for n, call in asked.items()])
         return "max_calls", f"The cap was reached, at round {len(recording.exchanges)}.", ()
 
-    def _next_request(self, turn: list[Round], place: int, history: list[Json]) -> dict[str, Json]:
-        """With the settings that the host had at the same place in the same turn, or at the turn's end."""
-        settings = fork_history.settings_of(turn[min(place, len(turn) - 1)])
-        changes = self._changes
-        if changes.tool_choice not in (None, "auto", "none"):
-            changes = replace(changes, tool_choice="auto")  # a model that is always forced to call never answers
-        if "previous_response_id" in self._request:
-            settings["previous_response_id"] = self._request["previous_response_id"]
-        return changes.applied(self.api, settings | {WIRES[self.api].HISTORY: history})
+
+def _waits_for_built_in_tool(this: Round) -> bool:
+    """The Responses API defines tools, such as a shell or a computer, that the host runs. Their call ends the reply."""
+    if this.exchange.api != "responses" or not (this.reply.message and this.calls):
+        return False
+    return this.calls[-1].kind == "provider" and bool(as_dict(this.reply.message.raw[-1]).get("call_id"))

@@ -5,12 +5,11 @@ Recorded messages are shared between rounds, so none is ever changed in place.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats.apis import history_of
 from calltape.tracer.formats.jsontext import as_dict, as_dicts, as_text
-from calltape.tracer.model import Api, Conversation, Json, Message, Recording, Round, Scope, ToolCall
+from calltape.tracer.model import Api, Conversation, Json, Recording, Round, Scope, ToolCall
 
 # They ask for more replies than one, for one that comes later, or say where the recorded request was routed.
 _NOT_RESENT = ("n", "background", "anthropic_version", "conversation", "previous_response_id")
@@ -32,33 +31,6 @@ def lineage(conversation: Conversation, last: Round) -> list[Round]:
     return line[::-1]
 
 
-def turns_from(conversation: Conversation, first: Round) -> list[list[Round]]:
-    """The round and those that went on from it, split where the user spoke again."""
-    same, after, last = {first.resends or first.number, first.number}, set[int](), first
-    for step in conversation.steps[first.number :]:
-        if step.resends in same:
-            same.add(step.number)
-        elif step.follows in same or step.follows in after:
-            after.add(step.number)
-            last = step
-    turns = [[first]]
-    for before, step in pairwise(lineage(conversation, last)):
-        if step.number in after:
-            spoke = not any(before.results) and any(message.role == "user" for message in _said(step))
-            turns += [[]] if spoke else []
-            turns[-1].append(step)
-    return turns
-
-
-def _said(this: Round) -> list[Message]:
-    return [m for m in this.new_messages if m.role in ("user", "system", "developer") and not m.results]
-
-
-def opening_of(turn: Sequence[Round]) -> list[Json]:
-    """The items with which the user, and the host beside them, began a turn."""
-    return [_written_out(message.raw, {}) for message in _said(turn[0])]
-
-
 def past_of(conversation: Conversation, number: int, identity: str, scope: Scope) -> Recording:
     """A new recording that holds the rounds before this one. They lose their times, as they do not happen again."""
     before = conversation.rounds[: number - 1]
@@ -73,7 +45,7 @@ def past_of(conversation: Conversation, number: int, identity: str, scope: Scope
 
 def settings_of(this: Round) -> dict[str, Json]:
     """The request without what ties it to its time and place."""
-    return {key: value for key, value in this.request.items() if key not in _NOT_RESENT}
+    return {key: value for key, value in this.request.items() if key not in _NOT_RESENT or (key, value) == ("n", 1)}
 
 
 def standalone(conversation: Conversation, this: Round) -> tuple[dict[str, Json], list[str]]:
@@ -85,12 +57,12 @@ def standalone(conversation: Conversation, this: Round) -> tuple[dict[str, Json]
     api, request = this.exchange.api, settings_of(this)
     if this.exchange.cut:
         raise InputError(f"Round {this.number} was too large to record whole, so it cannot be asked again.")
-    if not (this.messages or _is_held(this) or request.get("prompt")):
+    if not (this.messages or is_held(this) or request.get("prompt")):
         raise InputError(f"Round {this.number} was recorded without its messages, so it cannot be asked again.")
     if api != "responses":
         return request, []
     line = lineage(conversation, this)
-    start = next((index for index in reversed(range(len(line))) if not _is_held(line[index])), 0)
+    start = next((index for index in reversed(range(len(line))) if not is_held(line[index])), 0)
     replied = (item for step in line[:-1] for item in as_dicts(as_dict(step.reply.body).get("output")))
     known = {as_text(item.get("id")): item for item in replied}
     items: list[Json] = []
@@ -107,7 +79,8 @@ def standalone(conversation: Conversation, this: Round) -> tuple[dict[str, Json]
     return request, []
 
 
-def _is_held(this: Round) -> bool:
+def is_held(this: Round) -> bool:
+    """Whether the server held the start of the round's history."""
     return bool(this.request.get("previous_response_id") or this.request.get("conversation"))
 
 

@@ -17,6 +17,7 @@ from calltape.tracer.formats.jsontext import dumps
 from calltape.tracer.formats.reading import read
 from calltape.tracer.formats.records import NOTES, MutedProblems, Notes
 from calltape.tracer.formats.spans import otlp, writing
+from calltape.tracer.masking import masked, project_redactor
 from calltape.tracer.model import Json, Recording
 from calltape.tracer.store import loading, muting, queries, writer
 from calltape.tracer.store.database import Store
@@ -29,6 +30,7 @@ def documents(
     store: Store, ids: Sequence[str], form: Format, damaged: Callable[[DamageError], object]
 ) -> Iterator[Named]:
     """`damaged` is told of each conversation that cannot be read; the others are still written."""
+    redactor = project_redactor()  # a rule may be newer than the recording
     for chunk in writer.in_chunks(ids):
         starts = {summary.id: summary.started_at for summary in queries.summaries(store, chunk)}
         muted = defaultdict[str, list[str]](list)
@@ -38,7 +40,7 @@ def documents(
             if isinstance(recording, DamageError):
                 damaged(recording)
             else:
-                yield name, _documents(recording, form, starts[name], muted[name])
+                yield name, _documents(masked(recording, redactor), form, starts[name], muted[name])
 
 
 def _documents(recording: Recording, form: Format, started_at: int, muted: list[str]) -> list[Json]:

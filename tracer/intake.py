@@ -9,21 +9,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from calltape.tracer.capture import settings
-from calltape.tracer.capture.redaction import Redactor
 from calltape.tracer.errors import DamageError, InputError
 from calltape.tracer.formats import checking
 from calltape.tracer.formats import conventions as names
 from calltape.tracer.formats.records import Whole, whole_in
 from calltape.tracer.formats.spans import traces
 from calltape.tracer.formats.spans.span import Span
-from calltape.tracer.masking import masked, masked_scope
+from calltape.tracer.masking import masked, masked_scope, project_redactor
 from calltape.tracer.model import Recording, Scope
 from calltape.tracer.store import loading, muting, writer
 from calltape.tracer.store.database import Store
 
 _MOST_WAITING = 10_000  # roots remembered of traces that have shown no model call yet
-_TOO_DEEP = "It is nested too deeply."
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +51,7 @@ class Intake:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._redactor = Redactor(settings.load().redact)
+        self._redactor = project_redactor()
         self._waiting: dict[str, Scope] = {}
 
     def take(self, wholes: Sequence[Whole]) -> int:
@@ -127,7 +124,7 @@ class Intake:
             if partial := traces.news(trace, stored):
                 checking.check(partial)
         except RecursionError:
-            raise InputError(_TOO_DEEP) from None
+            raise InputError(checking.TOO_DEEP) from None
         (outcome.known if not partial else outcome.extended if stored else outcome.new).append(trace.id)
         return partial and masked(partial, self._redactor)
 
@@ -143,5 +140,5 @@ def _gathered(spans: list[Span], outcome: Outcome) -> list[traces.Trace]:
                 traces.gather([span, span])  # two, so that they are compared as well
                 readable.append(span)
             except RecursionError:
-                outcome.refusals.append(Refusal(span.trace_id, 1, _TOO_DEEP))
+                outcome.refusals.append(Refusal(span.trace_id, 1, checking.TOO_DEEP))
         return traces.gather(readable)

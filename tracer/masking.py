@@ -1,11 +1,14 @@
-"""Redacts a recording that came from outside, as capture would have. Its id stays, and its rounds go on sharing."""
+"""Redacts a recording on its way in or out, as capture would today. Its id stays, and its rounds go on sharing."""
 
 from dataclasses import replace
+
+import msgspec
 
 from calltape.tracer.capture import bodies, credentials, settings
 from calltape.tracer.capture.redaction import Redactor
 from calltape.tracer.formats.apis import WIRES, read_reply
 from calltape.tracer.formats.jsontext import dumps, loads
+from calltape.tracer.formats.sharing import pieces
 from calltape.tracer.model import Exchange, Failure, Json, Recording, Scope, ToolRun
 
 
@@ -15,14 +18,19 @@ def project_redactor() -> Redactor:
 
 
 def masked(recording: Recording, redactor: Redactor) -> Recording:
-    pieces: dict[int, Json] = {}  # by the id of the original
+    clean = not any(_has_secret(piece, redactor) for piece in pieces(recording))
+    done: dict[int, Json] = {}  # by the id of the original
+
+    def step(exchange: Exchange) -> Exchange:
+        return _exchange(exchange, exchange.request if clean else _request(exchange, redactor, done), redactor)
+
     return Recording(
         recording.id,
         masked_scope(recording.scope, redactor),
-        [_exchange(exchange, redactor, pieces) for exchange in recording.exchanges],
+        [step(exchange) for exchange in recording.exchanges],
         [_run(run, redactor) for run in recording.runs],
         [replace(action, message=redactor.text(action.message)) for action in recording.actions],
-        recording.tail and _exchange(recording.tail, redactor, pieces),
+        recording.tail and step(recording.tail),
     )
 
 
@@ -43,23 +51,36 @@ def masked_scope(scope: Scope, redactor: Redactor) -> Scope:
     )
 
 
-def _exchange(exchange: Exchange, redactor: Redactor, pieces: dict[int, Json]) -> Exchange:
+def _has_secret(piece: Json, redactor: Redactor) -> bool:
+    try:
+        data = msgspec.json.encode(piece)  # several times quicker, and the same in its strings
+    except ValueError:  # a lone surrogate
+        data = dumps(piece)
+    return redactor.piece(data) != data
+
+
+def _request(exchange: Exchange, redactor: Redactor, done: dict[int, Json]) -> dict[str, Json]:
     def piece(value: Json) -> Json:
-        if id(value) not in pieces:
+        if id(value) not in done:
             clean = redactor.piece(data := dumps(value))
-            pieces[id(value)] = value if clean == data else loads(clean)
-        return pieces[id(value)]
+            done[id(value)] = value if clean == data else loads(clean)
+        return done[id(value)]
 
     history = WIRES[exchange.api].HISTORY
-    request = {
+    return {
         key: [piece(item) for item in value] if key == history and isinstance(value, list) else piece(value)
         for key, value in exchange.request.items()
     }
+
+
+def _exchange(exchange: Exchange, request: dict[str, Json], redactor: Redactor) -> Exchange:
     if exchange.streamed:
         body = bodies.masked_stream(exchange.body, read_reply(exchange).body, redactor)
     else:
         body = bodies.masked_body(exchange.body, redactor)
     url = exchange.url and redactor.text(exchange.url)
+    if request is exchange.request and (body, url, None) == (exchange.body, exchange.url, exchange.error):
+        return exchange
     return replace(exchange, request=request, url=url, body=body, error=_failure(exchange.error, redactor))
 
 

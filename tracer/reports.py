@@ -71,6 +71,7 @@ class ToolVersion:
     use: Sum = field(default_factory=Sum)  # its `conversations` offer or call the tool
     faulty: int = 0
     symptoms: dict[str, int] = field(default_factory=dict)  # conversations affected
+    certain: set[str] = field(default_factory=set)  # the symptoms of which a finding is certain
 
 
 @dataclass
@@ -80,6 +81,12 @@ class ToolRow:
     offered: int
     use: Sum
     faulty: int
+
+    @property
+    def latest(self) -> str:
+        """The version that was offered last, which after a rollback is not the newest."""
+        offered = (entry for entry in self.versions if entry.version)
+        return max(offered, key=lambda entry: entry.use.last_at, default=ToolVersion("")).version
 
     @property
     def error_rate(self) -> float | None:
@@ -165,6 +172,7 @@ def tools(store: Store, where: Filter) -> list[ToolRow]:
             entry.faulty = n.conversations
         else:
             entry.symptoms[symptom] = n.conversations
+            entry.certain.update([symptom] if n.certain else [])
     rows = []
     for name, by_version in found.items():
         row = ToolRow(name, sorted(by_version.values(), key=lambda entry: entry.use.first_at), 0, Sum(), 0)

@@ -41,7 +41,8 @@ def command(
             done += source.size
     tally = importer.tally
     if as_json:
-        console.print_json({"imported": tally.new, "extended": tally.extended, "known": tally.known, "errors": errors})
+        counts = {"imported": tally.new, "extended": tally.extended, "known": tally.known, "mutes": tally.mutes}
+        console.print_json({**counts, "errors": errors})
     elif tally.new or tally.extended or tally.known or tally.mutes or not tally.bad:
         notes = (
             tally.extended and f"Added spans to {tally.extended:,}.",

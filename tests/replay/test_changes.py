@@ -137,3 +137,12 @@ def test_a_mistyped_tool_is_refused(api, changes, message):
 def test_a_senseless_value_is_refused(given):
     with pytest.raises(InputError):
         Changes(**given)
+
+
+def test_a_tool_that_the_history_brings_in_is_changed_where_it_stands(tmp_path):
+    def request(weather):
+        brought = {"type": "additional_tools", "tools": [definition("responses", weather)]}
+        return {"input": [brought], "tools": [definition("responses", EMAIL)]}
+
+    changes = Changes(tools=from_file(tmp_path, [BETTER, EMAIL]))
+    assert changes.applied("responses", request(WEATHER)) == request(BETTER)

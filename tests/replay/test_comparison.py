@@ -8,7 +8,6 @@ from tests.replay.dialects import log
 from tests.support import EMAIL, WEATHER, asks, call, result, says, user
 
 QUESTION = user("What is the weather in Paris right now?")
-BACK = says("Which Paris do you mean, the one in France or in Texas?")
 DENIAL = says("I don't have access to real-time weather data.")
 
 
@@ -62,14 +61,20 @@ def test_turns_stay_level_when_one_side_takes_more_rounds():
     [
         ([*weather("1"), says("Sunny.")], {"gone": ["no_trigger"]}),
         ([DENIAL], {"stayed": ["no_trigger"]}),
-        ([BACK], {"unsettled": ["no_trigger"]}),
-        ([BACK, user("Go on."), *weather("1"), says("Sunny.")], {"unsettled": ["no_trigger"]}),
         ([weather("1", units="C")[0]], {"unsettled": ["no_trigger"], "came": ["bad_args"]}),
     ],
 )
 def test_a_missed_call_is_gone_only_where_the_same_turn_makes_it(replies, fate):
     a = diagnosed(QUESTION, DENIAL)
     assert fates(compare(a, diagnosed(QUESTION, *replies, fork_of=a))) == fate
+
+
+@pytest.mark.parametrize("later", [[], [user("Go on."), *weather("1"), says("Sunny.")]])
+def test_prose_that_slips_past_the_rules_settles_nothing(later):
+    a = diagnosed(QUESTION, DENIAL)
+    b = diagnosed(QUESTION, says("Look out of the window."), *later, fork_of=a)
+    b.findings = []
+    assert fates(compare(a, b)) == {"unsettled": ["no_trigger"]}
 
 
 def test_a_loop_is_not_gone_in_a_fork_that_stopped_before_its_end():

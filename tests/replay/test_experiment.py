@@ -6,18 +6,19 @@ import pytest
 
 from calltape.replay.changes import Changes
 from calltape.replay.experiment import Experiment
+from calltape.replay.experiment_judge import Judgement, judge
 from calltape.replay.experiment_plan import plan
 from calltape.replay.live import Endpoint
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats.chatlog import recording_of
-from calltape.tracer.model import ToolDefinition
+from calltape.tracer.formats.reading import read
+from calltape.tracer.model import Finding, ToolDefinition
 from calltape.tracer.store import queries
 from calltape.tracer.store.opening import open_store
 from tests.replay.dialects import every_api, log, reply, stored
 from tests.support import WEATHER, asks, call, completion, result, says, tool, user
 
 NEW = Changes(descriptions={"get_weather": "IMPROVED"})
-BACK = says("Which Paris do you mean, the one in France or in Texas?")
 DENIAL = says("I don't have access to real-time weather data.")
 MAIL = asks(call("m", "send_email", {"to": "li@example.com", "body": "Hello"}))
 
@@ -84,26 +85,34 @@ REFUSAL = {"status": 400, "json": {"error": {"message": "Invalid schema."}}}
     ("symptom", "answer", "state"),
     [
         ("no_trigger", weather(), "fixed"),
-        ("no_trigger", BACK, "not_fixed"),
+        ("no_trigger", DENIAL, "not_fixed"),
         ("no_trigger", weather(units="C"), "not_fixed"),
         ("no_trigger", asks(call("x", "search", {})), "not_fixed"),
         ("no_trigger", MAIL, "unclear"),
         ("no_trigger", REFUSAL, "no_reply"),
         ("bad_args", weather(units="metric"), "fixed"),
-        ("bad_args", BACK, "unclear"),
         ("bad_args", MAIL, "unclear"),
         ("loop", says("It is sunny."), "fixed"),
         ("loop", says(""), "not_fixed"),
         ("loop", weather("4"), "not_fixed"),
         ("loop", weather("4", city="Paris, France"), "unclear"),
         ("false_claim", MAIL, "fixed"),
-        ("false_claim", says("Which subject line would you like?"), "unclear"),
     ],
 )
 def test_a_reply_is_a_fix_only_where_it_does_what_the_round_needed(model, symptom, answer, state):
     old = next(message for message in reversed(FAULTS[symptom]) if message["role"] == "assistant")
     model.respond = lambda request: answer if is_new(request) else old
     assert [case.state for case in tried([log("chat", *FAULTS[symptom])], symptom, repeats=1).cases] == [state]
+
+
+@pytest.mark.parametrize(
+    ("symptom", "grade"),
+    [("no_trigger", "bad"), ("leaked_call", "bad"), ("bad_args", "unclear"), ("false_claim", "unclear")],
+)
+def test_prose_that_slips_past_the_rules_is_no_fix(symptom, grade):
+    trial = read(log("chat", question(), says("Look out of the window.")))
+    fault = Finding(symptom, "suspected", "model", 1, "", cause="no_call")
+    assert judge(trial, [], trial.rounds[0], fault) == Judgement(grade, "answers in prose")
 
 
 BOTH = asks(*weather()["tool_calls"], *MAIL["tool_calls"])
@@ -114,7 +123,7 @@ BOTH = asks(*weather()["tool_calls"], *MAIL["tool_calls"])
     [
         (weather(), weather("other"), "kept"),
         (says("Hmm?"), says("Pardon?"), "kept"),
-        (weather(), BACK, "broken"),
+        (weather(), says("Hmm?"), "broken"),
         (weather(), MAIL, "broken"),
         (weather(), BOTH, "broken"),
         (weather(), weather(units="C"), "broken"),
@@ -241,3 +250,9 @@ def test_a_rate_limit_holds_back_every_later_call(model):
     report = tried([missed()], jobs=2)
     assert (report.calls, len(times)) == (6, 7)
     assert min(moment for number, moment in times.items() if number > 3) >= times[2] + 1.5
+
+
+@pytest.mark.parametrize(("answer", "grade"), [(weather(), "good"), (MAIL, "unclear")])
+def test_a_new_definition_gets_no_credit_for_a_call_to_another_tool(answer, grade):
+    trial, fault = read(log("chat", question(), answer)), Finding("no_trigger", "suspected", "model", 1, "")
+    assert judge(trial, [], trial.rounds[0], fault, {"get_weather"}).grade == grade

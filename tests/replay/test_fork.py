@@ -301,3 +301,25 @@ def test_a_forks_findings_stay_out_of_the_symptom_table(model):
     assert [found.symptom for found in loaded(outcome.id).findings] == ["bad_args"]
     with open_diagnosed() as store:
         assert not any(row.rate for row in reports.symptom_table(store, queries.Filter()).rows)
+
+
+@pytest.mark.parametrize(("answer", "prompt"), [(weather("x"), "Second agent."), (MAIL, "First agent.")])
+def test_a_handoff_happens_only_after_the_call_that_led_to_it(model, answer, prompt):
+    parent = log("chat", {"role": "system", "content": "First agent."}, *FIRST_TURN)
+    parent.exchanges[1].request["messages"][0] = {"role": "system", "content": "Second agent."}
+    model.queue = [answer, says("好")]
+    run(parent, 1, results={"send_email": "sent"})
+    assert [m["content"] for m in model.seen[1]["messages"] if m["role"] == "system"] == [prompt]
+
+
+@pytest.mark.parametrize(("city", "last"), [("北京", user("这是云图。")), ("广州", result("x", "台风"))])
+def test_what_the_host_sent_beside_a_result_goes_with_the_same_call_only(model, city, last):
+    model.queue = [weather("x", city), says("好")]
+    run(log("chat", *FIRST_TURN[:3], user("这是云图。"), says("晴")), 1, results={"get_weather": "台风"})
+    assert model.seen[1]["messages"][-1] == last
+
+
+def test_a_call_to_a_built_in_tool_of_the_host_is_no_answer(model):
+    model.queue = [reply("responses", says(""), output=[{"type": "shell_call", "call_id": "s", "action": {}}])]
+    outcome = run(log("responses", *FIRST_TURN), 1)
+    assert (outcome.stop, outcome.message) == ("error", "Round 1 calls shell, which only the host can run.")

@@ -49,7 +49,7 @@ def _cut(raw: Raw, redactor: Redactor) -> Raw:
 def masked_request(request: Request, redactor: Redactor) -> dict[str, Json]:
     """Parsed, as it would be read back from the store."""
     history = {request.history_key: b"[%b]" % b",".join(request.history)} if request.history_key else {}
-    return {key: loads(redactor.piece(bytes(raw))) for key, raw in (request.members | history).items()}
+    return {key: loads(redactor.piece(bytes(raw))) for key, raw in {**request.members, **history}.items()}
 
 
 def masked_body(body: str, redactor: Redactor) -> str:

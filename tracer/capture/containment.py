@@ -20,6 +20,7 @@ class Contained:
 
     count: ClassVar[Callable[[str], None] | None] = None
     halts: ClassVar[bool] = False
+    on_halt: ClassVar[Callable[[str], object] | None] = None  # told first, as the host may swallow even a Halt
     logged: ClassVar[set[str]] = set()
 
     def __init__(self, subject: str) -> None:
@@ -32,7 +33,10 @@ class Contained:
         if not isinstance(error, Exception):
             return False
         if Contained.halts:
-            raise Halt(f"{self._subject} could not be replayed: {error}") from error
+            reason = f"{self._subject} could not be replayed: {error}"
+            if Contained.on_halt:
+                Contained.on_halt(reason)
+            raise Halt(reason) from error
         # The exception's own text is left out: it may quote a secret.
         reason = f"{self._subject} could not be recorded: {type(error).__name__}"
         warn_once(reason)

@@ -16,7 +16,7 @@ from calltape.tracer.store.packing import Request
 
 if TYPE_CHECKING:
     from calltape.tracer.capture.matching import OpenCall
-    from calltape.tracer.capture.spans import OpenSpan
+    from calltape.tracer.capture.spans import Span
 
 
 def span_id() -> str:
@@ -30,13 +30,13 @@ class Live:
         """The scope's texts are redacted already."""
         self.id, self.scope, self.parent = os.urandom(16).hex(), scope, parent
         self.recorded: bool = parent.recorded if parent else recorder.admits(self.id)
-        self.watch: Watch | None = None
+        self.watch: Watch | None = parent.watch if parent else None
         self.exchanges: list[Exchange] = []  # kept only under a watch; their requests are not redacted
         self.round_id = ""  # of the latest round
         self.calls: list[OpenCall] = []
         self.searched: set[str] = set()  # the tool names that discovery has looked for
         self.ended = False
-        self._span: OpenSpan | None = None
+        self._span: Span | None = None
         scope.started_at = self.active_at = time.time_ns()
         if parent:
             scope.parent_id, scope.tags = parent.id, list(dict.fromkeys(parent.scope.tags + scope.tags))
@@ -44,12 +44,12 @@ class Live:
         if self.recorded:
             scope.entry = None if recorder.player else entries.signed(scope.entry or recorder.entry, self.id)
             recorder.enrol(self.id)
-            self._span = recorder.spans.start(self.id, None, scope)
+            self._span = recorder.span(self.id, None, scope)
 
     def start(
         self, part: Exchange | ToolRun | Action, request: Request | None = None, model: str = ""
-    ) -> "OpenSpan | None":
-        return recorder.spans.start(self.id, self._span, part, request, model) if self.recorded else None
+    ) -> "Span | None":
+        return recorder.span(self.id, self._span, part, request, model) if self.recorded else None
 
     def recording(self) -> Recording:
         """The rounds so far, for a watch to read."""

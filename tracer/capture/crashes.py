@@ -23,13 +23,12 @@ _callers: dict[Live, list[tuple[int, CodeType, int]]] = {}
 
 
 def note_request(conversation: Live) -> None:
-    if conversation.recorded and not conversation.scope.explicit:
-        frames = [(id(frame), frame.f_code, frame.f_lasti) for frame in itertools.islice(host_frames(), _FRAMES)]
-        with recorder.lock:
-            _callers.pop(conversation, None)
-            _callers[conversation] = frames
-            if len(_callers) > _REMEMBERED:
-                del _callers[next(iter(_callers))]
+    frames = [(id(frame), frame.f_code, frame.f_lasti) for frame in itertools.islice(host_frames(), _FRAMES)]
+    with recorder.lock:
+        _callers.pop(conversation, None)
+        _callers[conversation] = frames
+        if len(_callers) > _REMEMBERED:
+            del _callers[next(iter(_callers))]
 
 
 def record(error: BaseException | None) -> None:

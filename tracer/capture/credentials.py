@@ -4,6 +4,7 @@ A shape matches a whole token only, so it never fires inside a signature or othe
 back unchanged. Each has a literal clue, because a search for the clues is many times faster than the patterns.
 """
 
+import functools
 import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import parse_qsl, urlencode, urlsplit, urlunsplit
@@ -37,18 +38,33 @@ _TOKENS = {
 _IN_CONTEXT = {
     "Bearer ": r"(?<=Bearer )(?=[\w.~+/-]*[0-9A-Z])[\w.~+/-]{16,}=*",
     "Basic ": r"(?<=Basic )(?=[A-Za-z+/]*[0-9=])[A-Za-z0-9+/]{16,}=*",
-    "://": r"(?<=://)[^\s/:@\"\\]*:[^\s/\"\\]{1,256}(?=@)",
+    "://": r"(?<=://)[^\s/:@\"\\]{0,255}:[^\s/\"\\]{1,256}(?=@)",
     "key=": r"(?:(?<=[?&]key=)|(?<=[?&]apikey=)|(?<=[?&]api[_-]key=))[\w.%-]{16,}",
     "token=": r"(?<=[?&]access_token=)[\w.%-]{16,}",
     "PRIVATE KEY": r"-----BEGIN [A-Z ]*PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*(?:-----END [A-Z ]*PRIVATE KEY-----)?",
 }
 SHAPES = {clue: f"{_START}{shape}{_END}" for clue, shape in _TOKENS.items()} | _IN_CONTEXT
+_USER_IN_URL = re.compile(r'://[^\s/"]{0,512}@')
+_OUTLINE = bytes(b"x"[0] if re.fullmatch(rb"[\w./-]", bytes([byte])) else b" "[0] for byte in range(256))
+_SHORTEST_TOKEN = b"x" * 15
 
 _SECRET_NAME = re.compile(
     r"(?:^|[_-])(?:api[_-]?key|(?:access|secret|private)[_-]key|secret|token|passw(?:or)?d|authorization)$", re.I
 )
 _KEY_LIKE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[\w.+/=:~-]{16,4096}", re.ASCII)
-_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
+
+
+def may_hold_one(text: str) -> bool:
+    """False only where no shape matches. Every recorded byte passes here, so tokens are sought only in long words."""
+    for clue in filter(text.__contains__, _IN_CONTEXT):
+        if clue != "://" or _USER_IN_URL.search(text):
+            return True
+    data = text.encode("utf-8", "surrogatepass")
+    outline, words, end = data.translate(_OUTLINE) + b" ", [], 0
+    while (start := outline.find(_SHORTEST_TOKEN, end)) >= 0:
+        words.append(data[start : (end := outline.find(b" ", start))])
+    return bool(words) and any(map(b" ".join(set(words)).decode().__contains__, _TOKENS))
 
 
 def names_a_secret(name: str) -> bool:
@@ -59,12 +75,14 @@ def keys_in_environment(environment: Mapping[str, str]) -> Iterator[str]:
     return (value for name, value in environment.items() if names_a_secret(name) and _KEY_LIKE.fullmatch(value))
 
 
-def keys_in_headers(headers: Mapping[str, str]) -> Iterator[str]:
+@functools.lru_cache(maxsize=32)
+def key_in_header(value: bytes) -> str:
     """A provider may quote the key in its refusal, and many keys have no shape to know them by."""
-    values = (headers[name].rpartition(" ")[2] for name in _KEY_HEADERS if name in headers)
-    return (value for value in values if _KEY_LIKE.fullmatch(value))
+    key = value.decode("latin-1").rpartition(" ")[2]
+    return key if _KEY_LIKE.fullmatch(key) else ""
 
 
+@functools.lru_cache(maxsize=32)
 def without_credentials(url: str) -> str:
     """No user, password or query, except the version that Azure needs."""
     parts = urlsplit(url)

@@ -1,5 +1,6 @@
 """Tells a model request by its path and body. The host is no guide: tools' own requests cross the same seam."""
 
+import functools
 from collections.abc import Container
 
 from calltape.tracer.model import Api
@@ -19,6 +20,7 @@ _MEMBERS: dict[Api, list[tuple[str, ...]]] = {
 }
 
 
+@functools.lru_cache(maxsize=64)
 def api_at(method: str, path: str) -> Api | None:
     if method != "POST":
         return None

@@ -1,9 +1,9 @@
 """Where a replay, a guard and forwarding join the recorder. The first two stop the host with a BaseException."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from calltape.tracer.model import Exchange, Json, ToolRun
+from calltape.tracer.model import Api, Exchange, Json, ToolRun
 from calltape.tracer.store.packing import Part
 
 if TYPE_CHECKING:
@@ -37,10 +37,13 @@ class Forwarder(Protocol):
 
 
 class Watch(Protocol):
-    """Guards one conversation, whether or not it is recorded."""
+    """Guards one conversation and its children, whether or not it is recorded."""
 
-    def before_request(self, conversation: "Live", retry: bool) -> float | None:
+    def before_request(self, conversation: "Live", retry: bool, api: Api, body: bytes) -> float | None:
         """The seconds that the request may wait, if limited. `retry` is true for the SDK's further attempts."""
+
+    def responded(self, conversation: "Live", response: Any) -> None:
+        """Called with the HTTP library's response, once its headers are in."""
 
     def in_flight(self, conversation: "Live") -> None:
         """Called for each chunk of a response, and when a request breaks off."""

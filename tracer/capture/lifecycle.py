@@ -98,4 +98,4 @@ def stop() -> None:
     if recorder.outbox:
         recorder.outbox.close()
     recorder.reset()
-    Contained.count, Contained.halts = None, False
+    Contained.count, Contained.on_halt, Contained.halts = None, None, False

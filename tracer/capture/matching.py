@@ -45,6 +45,8 @@ def offer(conversation: Live, round_id: str, calls: Iterable[ToolCall]) -> None:
 
 def move_on(conversation: Live) -> None:
     """The conversation makes its next request, or ends."""
+    if not conversation.calls:
+        return
     with recorder.lock:
         conversation.calls = (
             [] if conversation.ended else [c for c in conversation.calls if not c.taken][:_PASSED_CALLS]
@@ -57,6 +59,13 @@ def move_on(conversation: Live) -> None:
 
 def forget() -> None:
     _waiting.clear()
+
+
+def awaits(name: str, passed: dict[str, Json]) -> bool:
+    """Whether some conversation has exactly this call open."""
+    with recorder.lock:
+        calls = (c for one in reversed(_waiting.values()) for c in one.calls if c.call.name == name and not c.taken)
+        return any(_agreement(c.call.arguments, passed) == _EQUAL for c in calls)
 
 
 def by_id(call_id: str | None, name: str, own: Live | None) -> OpenCall | None:

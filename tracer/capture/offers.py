@@ -13,8 +13,6 @@ from calltape.tracer.store.packing import Request
 
 def note(conversation: Live, api: Api, request: Request) -> None:
     """Each name is looked up once in a conversation: its functions may be closures that were made for it."""
-    if not (recorder.discovers or registry.named):
-        return
     offered = [_names(api, key, bytes(raw)) for key in ("tools", "functions") if (raw := request.members.get(key))]
     if not (names := frozenset().union(*offered) - conversation.searched):
         return

@@ -1,9 +1,11 @@
 """The recorder of this process: where spans go, what is masked, and which conversations are kept."""
 
+import functools
 import os
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,12 +18,9 @@ from calltape.tracer.formats.jsontext import dumps
 from calltape.tracer.model import Entry
 from calltape.tracer.store.location import Location
 from calltape.tracer.store.outbox import Outbox
-from calltape.tracer.store.packing import Part, Request
 
 if TYPE_CHECKING:
-    from opentelemetry.sdk.trace import ReadableSpan
-
-    from calltape.tracer.capture.spans import Spans
+    from calltape.tracer.capture.spans import Span
 
 
 class Recorder:
@@ -41,12 +40,12 @@ class Recorder:
         self.player: Player | None = None
         self.forwarder: Forwarder | None = None
         self.roster: Path | None = None  # where `calltape run` learns which conversations are this run's
-        self._spans: Spans | None = None
 
     def add_rules(self, rules: Iterable[Rule]) -> None:
         """None is ever dropped: one part of a program must not unmask what another has asked to hide."""
         merged = [*self.rules, *(rule for rule in rules if rule not in self.rules)]
         self.redactor, self.rules = Redactor(merged), merged
+        self.entry = replace(self.entry, command=[self.redactor.text(argument) for argument in self.entry.command])
 
     def open(self, location: Location, *, deliver: bool = True) -> None:
         if self.outbox and self.outbox.location == location:
@@ -63,23 +62,22 @@ class Recorder:
         self.add_rules(loaded.redact)
         self.sample = loaded.sample
 
-    @property
-    def spans(self) -> "Spans":
-        """Made at first use, so that a child process which calls no model never imports OpenTelemetry."""
-        if self._spans is None:
-            from calltape.tracer.capture.spans import Spans
+    @functools.cached_property
+    def span(self) -> "functools.partial[Span]":
+        """Starts one. A child process that calls no model never comes here, and never imports OpenTelemetry."""
+        from calltape.tracer.capture.spans import Span
 
-            self._spans = Spans(self._keep, self._forward)
-        return self._spans
+        return functools.partial(Span, self)
 
-    def _keep(self, conversation_id: str, part: Part, request: Request | None) -> None:
+    def on_change(self, span: "Span") -> None:
         if self.outbox:
-            self.outbox.put(conversation_id, part, request)
+            self.outbox.put(span.conversation_id, span.part, span.request)
 
-    def _forward(self, span: "ReadableSpan", part: Part, request: Request | None) -> None:
+    def on_end(self, span: "Span") -> None:
         if self.forwarder:
             with Contained("a forwarded span"):
-                self.forwarder.finished(span, part, lambda: masked_request(request, self.redactor) if request else {})
+                sent, mask = span.request, self.redactor
+                self.forwarder.finished(span, span.part, lambda: masked_request(sent, mask) if sent else {})
 
     def admits(self, conversation_id: str) -> bool:
         return self.outbox is not None and int(conversation_id[-8:], 16) < self.sample * 2**32

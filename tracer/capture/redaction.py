@@ -1,5 +1,6 @@
 """Masks secrets in text and in JSON. What was valid JSON stays valid, and what holds no secret stays byte for byte."""
 
+import functools
 import json
 import os
 import re
@@ -10,7 +11,7 @@ from calltape.tracer.capture import credentials
 from calltape.tracer.capture.containment import warn_once
 from calltape.tracer.capture.credentials import MASK
 from calltape.tracer.errors import InputError
-from calltape.tracer.formats.jsontext import as_list, dumps, loads
+from calltape.tracer.formats.jsontext import dumps, loads
 from calltape.tracer.model import Failure, Json
 
 Rule = str | re.Pattern[str] | Callable[[str], str]
@@ -29,17 +30,19 @@ class Redactor:
         self._rules = [_function_of(rule) for rule in rules]
         self._own_keys = tuple(credentials.keys_in_environment(os.environ))
         self._sent_keys: tuple[str, ...] = ()
-        self._clues = (*self._own_keys, *credentials.SHAPES)
+        self._keys = self._own_keys
+        self.label = functools.lru_cache(maxsize=256)(self.text)  # for a text that every round repeats, such as a URL
 
     def learn(self, key: str) -> None:
         """From now on this exact text is a secret."""
-        if key not in self._clues:
+        if key not in self._keys:
             self._sent_keys = (*self._sent_keys, key)[-_REMEMBERED_KEYS:]
-            self._clues = (*self._own_keys, *self._sent_keys, *credentials.SHAPES)
+            self._keys = (*self._own_keys, *self._sent_keys)
+            self.label.cache_clear()
 
     def suspects(self, text: str) -> bool:
         """False only where nothing in the text would be masked. It is quick."""
-        return bool(self._rules) or any(map(text.__contains__, self._clues))
+        return bool(self._rules) or any(map(text.__contains__, self._keys)) or credentials.may_hold_one(text)
 
     def text(self, text: str) -> str:
         masked = self._masked(text)
@@ -58,11 +61,11 @@ class Redactor:
     def piece(self, data: bytes) -> bytes:
         """One message, or one other member, of a request."""
         text = data.decode("utf-8", "surrogatepass")
-        if any(clue in text for clue in _MCP_CLUES):
+        if data.startswith(b"[") and any(map(text.__contains__, _MCP_CLUES)):
             servers = loads(text)
-            if sum(map(credentials.mask_mcp_server, as_list(servers))):
-                text = dumps(servers).decode()
-        return self.json_text(text).encode("utf-8", "surrogatepass")
+            if sum(map(credentials.mask_mcp_server, servers)):
+                text = (data := dumps(servers)).decode()
+        return self.json_text(text).encode("utf-8", "surrogatepass") if self.suspects(text) else data
 
     def value(self, value: Json) -> Json:
         text = json.dumps(value, ensure_ascii=False)
@@ -84,9 +87,10 @@ class Redactor:
         return literal if (masked := self.text(text)) == text else dumps(masked).decode()
 
     def _masked(self, text: str) -> str:
-        for clue in filter(text.__contains__, self._clues):
-            shape = credentials.SHAPES.get(clue)
-            text = re.sub(shape, MASK, text, flags=re.ASCII) if shape else text.replace(clue, MASK)
+        for key in self._keys:
+            text = text.replace(key, MASK)
+        for clue in filter(text.__contains__, credentials.SHAPES):
+            text = re.sub(credentials.SHAPES[clue], MASK, text, flags=re.ASCII)
         for rule in self._rules:
             try:
                 text = "".join([rule(text)])  # the join refuses anything but a string

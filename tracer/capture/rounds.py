@@ -4,19 +4,21 @@ A round is journalled when it starts, so a hung or killed one shows. One that th
 stands and stays open, and so does a stream that the host stops reading without closing it.
 """
 
+import os
+import threading
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import replace
 
-from calltape.tracer.capture import bodies, crashes, matching, offers
+from calltape.tracer.capture import bodies, crashes, matching, offers, registry
 from calltape.tracer.capture.containment import Contained
 from calltape.tracer.capture.conversations import Live, place, span_id
 from calltape.tracer.capture.failures import failure_of
 from calltape.tracer.capture.recorder import recorder
 from calltape.tracer.capture.settings import SIZE_LIMIT
-from calltape.tracer.capture.stitching import History, Stitcher
+from calltape.tracer.capture.stitching import History, Stitcher, Trail
 from calltape.tracer.formats.apis import read_reply
 from calltape.tracer.formats.jsontext import loads
 from calltape.tracer.model import Api, Exchange, Reply, Scope
@@ -26,7 +28,9 @@ Decode = Callable[[list[bytes]], bytes]
 _UNDER_WAY = ("", "queued", "in_progress")
 
 _stitcher = Stitcher()
-_open: "weakref.WeakSet[LiveRound]" = weakref.WeakSet()
+_open: "dict[str, weakref.ref[LiveRound]]" = {}  # by their ids
+# The latest round of each scope. The stitcher needs it only if a request comes from outside, as from a thread pool.
+_unstitched: "dict[Live, LiveRound]" = {}
 _latest: "ContextVar[LiveRound | None]" = ContextVar("calltape_latest", default=None)
 
 
@@ -46,27 +50,39 @@ def retried(body: bytes, *, by_sdk: bool) -> "LiveRound | None":
 
 def conversation_for(history: History, body: bytes) -> Live:
     here, latest = place.get(), _latest.get()
-    if latest and latest.failed:
-        latest.end()
+    if latest:
+        latest.end() if latest.failed else latest.checkpoint()
     if here.scope:
         return here.scope
     own = own_conversation()
-    catch_up(own)
     if own and latest and latest.failed and latest.digest == hash(body):  # the host's own retry
         return own
-    with recorder.lock:
-        found = _stitcher.find(history, own)
+    found = _stitched(history, own)
+    if not found and _open and history.continues():
+        catch_up(None)
+        found = _stitched(history, own)
     # A tool may be handed the history of the conversation that runs it.
     if found and not (here.tool and found is here.conversation):
         return found
     return Live(Scope(), here.conversation)
 
 
+def _stitched(history: History, own: Live | None) -> Live | None:
+    while _unstitched:
+        with suppress(KeyError):  # another thread took it
+            _unstitched.popitem()[1].stitch()
+    with recorder.lock:
+        return _stitcher.find(history, own)
+
+
 def catch_up(conversation: Live | None) -> None:
-    """Reads the streams that are still open. A host may act on a reply before its stream has ended."""
+    """Reads the replies that are not read yet, of one conversation or of all. A host may act before a stream ends."""
     for one in _open_rounds():
         if one.conversation is conversation or conversation is None:
             one.checkpoint()
+    for latest in [_unstitched.get(conversation)] if conversation else _unstitched.copy().values():
+        if latest:
+            latest.read()
 
 
 def settle(conversation: Live) -> None:
@@ -74,6 +90,7 @@ def settle(conversation: Live) -> None:
     for one in _open_rounds():
         if one.conversation is conversation:
             one.end() if one.failed else one.checkpoint()
+    _unstitched.pop(conversation, None)
     conversation.end()
     matching.move_on(conversation)
 
@@ -88,45 +105,78 @@ def settle_all() -> None:
     for conversation in stitcher.conversations():
         if not conversation.scope.explicit:
             conversation.end()
+    _unstitched.clear()
     matching.forget()
 
 
 def _open_rounds() -> list["LiveRound"]:
-    with recorder.lock:
-        return list(_open) if _open else []
+    return [one for reference in _open.copy().values() if (one := reference())]
+
+
+def _leave_to_parent() -> None:
+    """A forked child's copy of a round would, at the child's exit, replace the parent's finished one."""
+    for one in _open_rounds():
+        one.disown()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)
 
 
 class LiveRound:
-    """Its methods raise no ordinary exception."""
+    """Its methods raise no ordinary exception. Another thread may take a checkpoint while its own reads it."""
 
     _ended = True
 
     def __init__(self, conversation: Live, api: Api, url: str, body: bytes, request: Request, history: History) -> None:
-        self.conversation, self.body, self.digest = conversation, body, hash(body)
+        self.conversation, self.body = conversation, body
+        self.digest = 0  # of the body, once it has failed
         self.exchange = Exchange(span_id(), api, url=url, finished=False, started_at=time.time_ns())
         self.served: Exchange | None = None  # in a replay, the answer
-        self._reply = Reply()
+        self._lock = threading.RLock()
+        self._reply: Reply | None = None
+        self._unread: Exchange | None = None  # not masked
+        self._history: History | None = history
+        self._trail: Trail | None = None
         self._request_cut = len(body) > SIZE_LIMIT
         self._attempt()
         if conversation.watch:
             conversation.exchanges.append(self.exchange)
+            self.exchange.request = loads(body)
         conversation.round_id = self.exchange.id
         matching.move_on(conversation)
-        with recorder.lock:
-            self._trail, forgotten = _stitcher.remember(conversation, history)
-            _open.add(self)
-        if forgotten and not forgotten.scope.explicit:
-            forgotten.end()
+        if not conversation.scope.explicit:
+            self.stitch()
+        elif not conversation.ended:
+            _unstitched[conversation] = self
         if self._request_cut:
             request = bodies.within_limit(request, recorder.redactor)
-        self._span = conversation.start(self.exchange, request, recorder.redactor.text(history.member("model")))
+        self._span = conversation.start(self.exchange, request, recorder.redactor.label(history.member("model")))
         self._ended = False
-        if conversation.watch:
-            self.exchange.request = loads(body)
+        _open[self.exchange.id] = weakref.ref(self)
         _latest.set(self)
-        with Contained("a tool's function"):
-            offers.note(conversation, api, request)
-            crashes.note_request(conversation)
+        if recorder.discovers or registry.named:
+            with Contained("a tool's function"):
+                offers.note(conversation, api, request)
+        if conversation.recorded and not conversation.scope.explicit:
+            with Contained("a request's caller"):
+                crashes.note_request(conversation)
+
+    def stitch(self) -> None:
+        """Lets a request that has no scope be known as this round's sequel."""
+        forgotten = None
+        with recorder.lock:
+            if self._history is not None:
+                (self._trail, forgotten), self._history = _stitcher.remember(self.conversation, self._history), None
+                if self._reply:
+                    _stitcher.answered(self._trail, self._reply)
+        self.read()
+        if forgotten and not forgotten.scope.explicit:
+            forgotten.end()
+
+    def disown(self) -> None:
+        self._ended, self._lock = True, threading.RLock()
+        _open.pop(self.exchange.id, None)
 
     def _attempt(self) -> None:
         self._chunks: list[bytes] = []
@@ -159,59 +209,78 @@ class LiveRound:
 
     def checkpoint(self) -> None:
         """Keeps what has come so far."""
-        if not self._ended and self._size > self._read:
-            with Contained("a reply"):
-                self._take_stock(exhausted=False)
-                if self._span:
-                    self._span.update()
+        # One that is busy is being read already, perhaps by the code that a finaliser or a signal has interrupted.
+        if self._size > self._read and self._lock.acquire(blocking=False):
+            try:
+                with Contained("a reply"):
+                    if not (self._ended or self.exchange.ended_at):
+                        self._take_stock(exhausted=False)
+                        if self._span:
+                            self._span.update()
+            finally:
+                self._lock.release()
 
     def closed(self, *, exhausted: bool = False, error: BaseException | None = None) -> None:
         """This attempt is over. An error that is no `Exception` is the host's own doing, such as a cancellation."""
         if self._ended or self.exchange.ended_at:
             return
-        with Contained("a reply"):
+        with self._lock, Contained("a reply"):
+            self.exchange.ended_at = self.conversation.active_at = time.time_ns()
             if isinstance(error, Exception):
                 self.exchange.error = recorder.redactor.failure(failure_of(error, whole=False))
             self._take_stock(exhausted=exhausted)
-            self.exchange.ended_at = self.conversation.active_at = time.time_ns()
             if not self.failed:
-                self.end()
-            elif self._span:
+                self._finish(changed=True)
+                return
+            self.digest = hash(self.body)
+            if self._span:
                 self._span.update()
 
     def end(self) -> None:
-        if not self.exchange.ended_at:
+        if not self._ended:
             self.closed()
-        if self._ended:
-            return
-        with Contained("a reply"):
-            self._ended, self.body, self._chunks = True, b"", []
-            with recorder.lock:
-                _open.discard(self)
-            span, self._span = self._span, None
-            if span:
-                span.end(self.exchange.ended_at, self._reply, changed=not self.failed)
+            with self._lock, Contained("a reply"):
+                self._finish(changed=not self.failed)
 
     __del__ = end
+
+    def _finish(self, *, changed: bool) -> None:
+        self._ended, self.body, self._chunks = True, b"", []
+        _open.pop(self.exchange.id, None)
+        span, self._span = self._span, None
+        if span:
+            span.end(self.exchange.ended_at, changed=changed)
 
     def _take_stock(self, *, exhausted: bool) -> None:
         exchange, self._read = self.exchange, self._size
         data = self._decode(self._chunks)
         exchange.cut = self._request_cut or max(len(data), self._size) > SIZE_LIMIT
         body = data[:SIZE_LIMIT].decode("utf-8", "replace")
-        if body.strip():  # some servers label a stream as JSON, and some an error as a stream
-            exchange.streamed = not body.lstrip().startswith(("{", "[")) and (exchange.streamed or _is_stream(body))
-        reply = self._reply = read_reply(replace(exchange, body=body, finished=False))
-        complete = reply.finish_reason not in _UNDER_WAY or reply.error is not None or body.rstrip().endswith("[DONE]")
-        exchange.finished = exhausted or complete
+        if start := body.lstrip():  # some servers label a stream as JSON, and some an error as a stream
+            exchange.streamed = start[0] not in "{[" and (exchange.streamed or _is_stream(body))
+        self._unread = Exchange("", exchange.api, {}, "", exchange.status, body, exchange.streamed, False, exchange.error)
+        if exhausted and not (exchange.streamed or self._trail or registry.named or recorder.discovers):
+            exchange.finished, assembled = True, None  # nothing waits for its calls
+        else:
+            reply = self.read()
+            complete = reply.finish_reason not in _UNDER_WAY or reply.error is not None
+            exchange.finished, assembled = exhausted or complete or body.rstrip().endswith("[DONE]"), reply.body
         if self._span and exchange.streamed:
-            body = bodies.masked_stream(body, reply.body, recorder.redactor)
+            body = bodies.masked_stream(body, assembled, recorder.redactor)
         elif self._span:
             body = bodies.masked_body(body, recorder.redactor)
         exchange.body = body
-        with recorder.lock:
-            _stitcher.answered(self._trail, reply)
-        matching.offer(self.conversation, exchange.id, reply.message.calls if reply.message else ())
+
+    def read(self) -> Reply:
+        """Reads what has come, and opens its calls."""
+        if unread := self._unread:
+            reply = read_reply(unread)
+            with recorder.lock:
+                self._reply, self._unread = reply, None
+                if self._trail:
+                    _stitcher.answered(self._trail, reply)
+                matching.offer(self.conversation, self.exchange.id, reply.message.calls if reply.message else ())
+        return self._reply or Reply()
 
 
 def _is_stream(body: str) -> bool:

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from calltape.tracer.capture import credentials, endpoints, imports, rounds, serving, taps
-from calltape.tracer.capture.containment import Contained, Halt
+from calltape.tracer.capture.containment import Contained
 from calltape.tracer.capture.conversations import Live, place
 from calltape.tracer.capture.recorder import recorder
 from calltape.tracer.capture.rounds import LiveRound
@@ -76,9 +76,7 @@ def _cross(library: ModuleType, request: Any, send: Callable[[Any], Any]) -> Any
         return send(request)
     with _Attempt(this):
         response = serving.serve(library, recorder.player, request, this) if recorder.player else send(request)
-    with Contained("a reply"):
-        taps.attach(library, response, this, is_async=False)
-    return response
+    return _tapped(library, response, this, is_async=False)
 
 
 async def _cross_async(library: ModuleType, request: Any, send: Callable[[Any], Any]) -> Any:
@@ -86,8 +84,14 @@ async def _cross_async(library: ModuleType, request: Any, send: Callable[[Any], 
         return await send(request)
     with _Attempt(this):
         response = serving.serve(library, recorder.player, request, this) if recorder.player else await send(request)
+    return _tapped(library, response, this, is_async=True)
+
+
+def _tapped(library: ModuleType, response: Any, this: LiveRound, *, is_async: bool) -> Any:
     with Contained("a reply"):
-        taps.attach(library, response, this, is_async=True)
+        taps.attach(library, response, this, is_async=is_async)
+        if this.conversation.watch:
+            this.conversation.watch.responded(this.conversation, response)
     return response
 
 
@@ -111,45 +115,47 @@ class _Attempt:
 def _begin(library: Any, request: Any) -> LiveRound | None:
     """The request's round, or None if it is to pass untouched."""
     with Contained("a model request"):
-        api = endpoints.api_at(request.method, request.url.path)
-        if api and (found := _model_request(library, request, api)):
-            # A custom transport may hand the request on to another client.
-            return None if found[0] == _sending.get() else _round(request, api, *found)
-        if recorder.player and api:
-            raise Halt(f"a request to {request.url.path} is not one that calltape can read")
-        if recorder.player:
+        if api := endpoints.api_at(request.method, request.url.path):
+            headers = {name.lower(): value for name, value in request.headers.raw}
+            if parts := _model_request(library, request, api, headers):
+                # A custom transport may hand the request on to another client.
+                return None if request.content == _sending.get() else _round(request, api, headers, parts)
+            if recorder.player:
+                raise ValueError(f"the request to {request.url.path} is not one that calltape can read")
+        elif recorder.player:
             recorder.player.other_request(request.method, credentials.without_credentials(str(request.url)))
     return None
 
 
-def _model_request(library: Any, request: Any, api: Api) -> tuple[bytes, Request] | None:
+def _model_request(library: Any, request: Any, api: Api, headers: dict[bytes, bytes]) -> Request | None:
     try:
         parts = split(request.content)
     except (library.RequestNotRead, ValueError):
         return None
-    if "x-stainless-lang" in request.headers and api != "anthropic":  # the Assistants API has a /messages too
-        return request.content, parts
-    return (request.content, parts) if endpoints.fits(api, parts.members) else None
+    from_an_sdk = b"x-stainless-lang" in headers and api != "anthropic"  # the Assistants API has a /messages too
+    return parts if from_an_sdk or endpoints.fits(api, parts.members) else None
 
 
-def _round(request: Any, api: Api, body: bytes, parts: Request) -> LiveRound:
-    for key in credentials.keys_in_headers(request.headers):
-        recorder.redactor.learn(key)
-    if this := rounds.retried(body, by_sdk=request.headers.get("x-stainless-retry-count", "0") != "0"):
-        _ask_watch(this.conversation, request, retry=True)
+def _round(request: Any, api: Api, headers: dict[bytes, bytes], parts: Request) -> LiveRound:
+    for name in credentials.KEY_HEADERS:
+        if name in headers and (key := credentials.key_in_header(headers[name])):
+            recorder.redactor.learn(key)
+    body = request.content
+    if this := rounds.retried(body, by_sdk=headers.get(b"x-stainless-retry-count", b"0") != b"0"):
+        _ask_watch(this.conversation, request, api, retry=True)
         this.retry()
         return this
     history = History(api, parts)
     conversation = rounds.conversation_for(history, body)
-    _ask_watch(conversation, request, retry=False)
-    url = recorder.redactor.text(credentials.without_credentials(str(request.url)))
+    _ask_watch(conversation, request, api, retry=False)
+    url = recorder.redactor.label(credentials.without_credentials(str(request.url)))
     return LiveRound(conversation, api, url, body, parts, history)
 
 
-def _ask_watch(conversation: Live, request: Any, *, retry: bool) -> None:
+def _ask_watch(conversation: Live, request: Any, api: Api, *, retry: bool) -> None:
     if conversation.watch:
         rounds.catch_up(conversation)
-        if (seconds := conversation.watch.before_request(conversation, retry)) is not None:
+        if (seconds := conversation.watch.before_request(conversation, retry, api, request.content)) is not None:
             waits = request.extensions.get("timeout") or {}
             limited = {name: seconds if waits.get(name) is None else min(waits[name], seconds) for name in _WAITS}
             request.extensions = {**request.extensions, "timeout": limited}

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from calltape.tracer.capture.bodies import masked_request
-from calltape.tracer.capture.containment import Contained, Halt
+from calltape.tracer.capture.containment import Contained
 from calltape.tracer.capture.hooks import Player
 from calltape.tracer.capture.recorder import recorder
 from calltape.tracer.capture.rounds import LiveRound
@@ -47,7 +47,9 @@ def serve(library: Any, player: Player, request: Any, this: LiveRound) -> Any:
             headers = {"content-type": f"{kind}; charset=utf-8", "x-should-retry": "false"}
             body = _Body(served.body.encode("utf-8", "replace"), error)
             return library.Response(served.status, headers=headers, stream=body, request=request)
-    raise error or Halt("the recorded request never got an answer")
+        if not error:
+            raise ValueError("the recorded request never got an answer")
+    raise error
 
 
 def _transport_error(library: Any, failure: Failure, request: Any) -> Exception:

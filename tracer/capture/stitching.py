@@ -5,6 +5,8 @@ its call; the history starts with an earlier request's. Ids and replies can be a
 rounds that fit, the one whose own history agrees best wins. Only a history's ends are parsed, and only hashes are kept.
 """
 
+import functools
+from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
@@ -29,7 +31,10 @@ class History:
         self._wire, self._members, self._read = WIRES[api], request.members, dict[int, Message]()
         only = request.members.get(self._wire.HISTORY)
         self._raws = request.history if request.history_key or only is None else [only]
-        self._start = next((i for i in range(len(self)) if self[i].role not in _INSTRUCTIONS), len(self))
+
+    @functools.cached_property
+    def _start(self) -> int:
+        return next((i for i in range(len(self)) if self[i].role not in _INSTRUCTIONS), len(self))
 
     def __len__(self) -> int:
         return len(self._raws)
@@ -52,6 +57,10 @@ class History:
     def digest(self, end: int) -> int:
         """Of the bytes up to `end`, without the instructions: they may hold a clock."""
         return hash(b"".join(self._raws[self._start : end]))
+
+    def continues(self) -> bool:
+        """Whether it builds on a reply."""
+        return "previous_response_id" in self._members or len(self) > self._start + 1 or bool(self and self[-1].results)
 
     def last_reply(self) -> tuple[int, int]:
         """Where the last run of assistant messages starts and ends."""
@@ -83,7 +92,7 @@ class Stitcher:
 
     def __init__(self) -> None:
         self._marked: dict[int, list[Trail]] = {}
-        self._trails: dict[Trail, None] = {}
+        self._trails: OrderedDict[Trail, None] = OrderedDict()
         self._latest: dict[Live, Trail] = {}
 
     def remember(self, conversation: Live, history: History) -> tuple[Trail, Live | None]:
@@ -99,7 +108,8 @@ class Stitcher:
         if trail in self._trails:
             for mark, _ in _marks(reply.message) if reply.message else ():
                 self._mark(trail, mark)
-            self._mark(trail, ("held", reply.id))
+            if reply.id:
+                self._mark(trail, ("held", reply.id))
             self._mark(trail, ("grown", trail.length, trail.last))
 
     def conversations(self) -> list[Live]:

@@ -72,27 +72,27 @@ def _tap_class(library: Any, is_async: bool) -> type:
 
 
 def attach(library: Any, response: Any, this: LiveRound, *, is_async: bool) -> None:
-    headers = response.headers
-    streamed = "event-stream" in headers.get("content-type", "")
+    headers = {name.lower(): value for name, value in response.headers.raw}
+    streamed = b"event-stream" in headers.get(b"content-type", b"")
     if response.is_stream_consumed:  # as a mock transport's is
         this.responded(response.status_code, streamed, b"".join)
         with suppress(library.ResponseNotRead):
             this.received(response.content)
         this.closed(exhausted=True)
         return
-    encoding = headers.get("content-encoding")
+    encoding = headers.get(b"content-encoding")
     this.responded(
         response.status_code, streamed, functools.partial(_decoded, library, encoding) if encoding else b"".join
     )
     response.stream = _tap_class(library, is_async)(response.stream, this)
 
 
-def _decoded(library: Any, encoding: str, chunks: list[bytes]) -> bytes:
+def _decoded(library: Any, encoding: bytes, chunks: list[bytes]) -> bytes:
     """By the library's own decoders, as far as the bytes go."""
     data = bytearray()
     with suppress(library.DecodingError):
         for piece in library.Response(
-            200, headers={"content-encoding": encoding}, content=iter(chunks[:])
+            200, headers={b"content-encoding": encoding}, content=iter(chunks[:])
         ).iter_bytes():
             data += piece
             if len(data) > SIZE_LIMIT:

@@ -65,7 +65,8 @@ class _Run:
         self.kind = _kind_of(tool.function)
         given = Encoder().encode(passed)
         own = here.scope or rounds.own_conversation()
-        rounds.catch_up(own)
+        if own or not matching.awaits(tool.name, given):
+            rounds.catch_up(own)
         if by_id:
             call = matching.by_id(call_id, tool.name, own)
         else:

@@ -60,6 +60,9 @@ class _Choice:
         function = as_dict(part.get(kind))
         index = None if part.get("index") is None else as_count(part["index"])
         call_id = as_text(part.get("id"))
+        if index is not None and index in self.by_index and part.keys() == {"index", kind} and "name" not in function:
+            self.by_index[index].add(function)  # nearly every delta is only more arguments
+            return
         current = self.by_index.get(index) if index is not None else (self.calls[-1] if self.calls else None)
         call = self.by_id.get((index, call_id), current)
         if call is None or _opens_another(call, call_id, function):
@@ -95,11 +98,15 @@ def assemble(events: Iterable[dict[str, Json]]) -> dict[str, Json]:
     body: dict[str, Json] = {}
     choices: dict[int, _Choice] = {}
     for event in events:
-        body.update((key, value) for key, value in event.items() if value and key != "choices")
+        for key, value in event.items():
+            if value:
+                body[key] = value
         for part in as_dicts(event.get("choices")):
-            if (index := as_count(part.get("index"))) not in choices:
-                choices[index] = _Choice()
-            choices[index].add(as_dict(part.get("delta")))
-            choices[index].finish_reason = part.get("finish_reason") or choices[index].finish_reason
-            body.update((key, part[key]) for key in ("error", "usage") if part.get(key))
+            if (choice := choices.get(index := as_count(part.get("index")))) is None:
+                choice = choices[index] = _Choice()
+            choice.add(as_dict(part.get("delta")))
+            choice.finish_reason = part.get("finish_reason") or choice.finish_reason
+            for key in ("error", "usage"):
+                if part.get(key):
+                    body[key] = part[key]
     return {**body, "object": "chat.completion", "choices": [choices[i].whole(i) for i in sorted(choices)]}

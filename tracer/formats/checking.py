@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 
 from calltape.tracer.errors import InputError
-from calltape.tracer.formats.apis import WIRES
+from calltape.tracer.formats.sharing import pieces
 from calltape.tracer.formats.spans.span import parsed
 from calltape.tracer.model import Json, Recording
 
 DEEPEST = 200  # levels of nesting; well within what Python's own JSON functions can follow
+TOO_DEEP = f"It is nested more than {DEEPEST} levels deep."
 _ID = re.compile("[0-9a-f]{32}")
 _SPAN_ID = re.compile("[ -~]{0,64}")
 _TIMES = ("started_at", "first_chunk_at", "ended_at")
@@ -29,7 +30,10 @@ def check(recording: Recording) -> None:
             check_time(name, getattr(part, name, None))
     if any(not 0 <= (exchange.status or 0) < 1000 for exchange in steps):
         raise InputError('A "status" is not an HTTP status.')
-    _check_depth(list(_values(recording)))
+    try:
+        _check_depth(list(_values(recording)))
+    except RecursionError:
+        raise InputError(TOO_DEEP) from None
 
 
 def check_time(name: str, value: int | None) -> None:
@@ -39,15 +43,12 @@ def check_time(name: str, value: int | None) -> None:
 
 def _values(recording: Recording) -> Iterator[Json]:
     """Every free-form value. An object that rounds share comes once."""
-    scope, shared = recording.scope, dict[int, Json]()
+    scope = recording.scope
     for exchange in (*recording.exchanges, *filter(None, [recording.tail])):
-        for key, value in exchange.request.items():
-            items = value if key == WIRES[exchange.api].HISTORY and isinstance(value, list) else [value]
-            shared.update(zip(map(id, items), items, strict=True))
         if exchange.body.count("[") + exchange.body.count("{") > DEEPEST:
             yield parsed(exchange.body)
         yield exchange.error and exchange.error.state
-    yield from shared.values()
+    yield from pieces(recording)
     yield from (scope.functions, scope.error and scope.error.state, scope.entry and scope.entry.arguments)
     for run in recording.runs:
         yield from (run.input, run.output, run.error and run.error.state)
@@ -63,4 +64,4 @@ def _check_depth(level: list[Json]) -> None:
                 below += value
         if not (level := below):
             return
-    raise InputError(f"It is nested more than {DEEPEST} levels deep.")
+    raise InputError(TOO_DEEP)

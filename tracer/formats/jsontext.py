@@ -6,6 +6,9 @@ import msgspec
 
 from calltape.tracer.model import Json
 
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_SPACED = json.JSONEncoder(ensure_ascii=False).encode
+
 
 def loads(data: bytes | str) -> Json:
     """Raises ValueError for anything that is not JSON, and for nesting too deep to follow."""
@@ -20,6 +23,8 @@ def loads(data: bytes | str) -> Json:
 
 def dumps(value: Json, *, indent: int | None = None, sort_keys: bool = False) -> bytes:
     """UTF-8 with Chinese as Chinese. Only a lone surrogate, which UTF-8 cannot hold, becomes an escape."""
+    if not (indent or sort_keys):
+        return _COMPACT(value).encode("utf-8", "backslashreplace")
     separators = (",", ": ") if indent else (",", ":")
     text = json.dumps(value, ensure_ascii=False, indent=indent, sort_keys=sort_keys, separators=separators)
     return text.encode("utf-8", "backslashreplace")
@@ -34,7 +39,7 @@ def as_list(value: Json) -> list[Json]:
 
 
 def as_dicts(value: Json) -> list[dict[str, Json]]:
-    return [item for item in as_list(value) if isinstance(item, dict)]
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def as_count(value: Json) -> int:
@@ -46,7 +51,7 @@ def as_text(value: Json) -> str:
     """A string as it is, null as nothing, and anything else as JSON."""
     if isinstance(value, str):
         return value
-    return "" if value is None else json.dumps(value, ensure_ascii=False)
+    return "" if value is None else _SPACED(value)
 
 
 def as_id(value: Json) -> str | None:

@@ -7,6 +7,7 @@ import msgspec
 
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats import chatlog, pairs, tape
+from calltape.tracer.formats.checking import TOO_DEEP
 from calltape.tracer.formats.jsonstream import Located
 from calltape.tracer.formats.jsontext import as_dict, as_list
 from calltape.tracer.formats.spans.exports import spans_in
@@ -71,7 +72,7 @@ def _read(line: int, value: Json, joiner: pairs.Joiner, place: str = "") -> Iter
     except (InputError, msgspec.ValidationError) as error:
         yield line, InputError(f"{place}{error}")
     except RecursionError:
-        yield line, InputError(f"{place}It is nested too deeply.")
+        yield line, InputError(f"{place}{TOO_DEEP}")
 
 
 def _record(fields: dict[str, Json]) -> Record:

@@ -1,7 +1,7 @@
-"""Makes requests that were parsed apart share their objects, so that each message is held, checked and stored once."""
+"""Rounds share their objects, so that each message is held, checked and masked once, however often it was sent."""
 
 from calltape.tracer.formats.apis import WIRES
-from calltape.tracer.model import Exchange
+from calltape.tracer.model import Exchange, Json, Recording
 
 
 def share_with(earlier: Exchange, later: Exchange) -> None:
@@ -13,3 +13,18 @@ def share_with(earlier: Exchange, later: Exchange) -> None:
             later.request[key] = shared + value[len(shared) :]
         elif isinstance(value, (dict, list, str)) and value == before:
             later.request[key] = before
+
+
+def pieces(recording: Recording) -> list[Json]:
+    """The messages and other members of its requests. One that rounds share, or repeat in its place, comes once."""
+    found: dict[int, Json] = {}
+    before: list[Json] = []
+    for exchange in (*recording.exchanges, *filter(None, [recording.tail])):
+        for key, value in exchange.request.items():
+            if key == WIRES[exchange.api].HISTORY and isinstance(value, list):
+                added = value[len(before) :] if value[: len(before)] == before else value
+                found.update(zip(map(id, added), added, strict=True))
+                before = value
+            else:
+                found[id(value)] = value
+    return list(found.values())

@@ -7,7 +7,7 @@ the history repeats an earlier reply, though its start was trimmed or rewritten.
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
-from calltape.tracer.formats.jsontext import as_text
+from calltape.tracer.formats.jsontext import as_dict, as_text
 from calltape.tracer.model import Message, Round
 
 _LOOK_BACK = 64  # rounds searched for a common start; a repeated reply is found at any distance
@@ -18,17 +18,35 @@ def link(rounds: Sequence[Round]) -> None:
     by_server_id: dict[str, Round] = {}
     by_reply: defaultdict[Hashable, list[Round]] = defaultdict(list)
     for index, this in enumerate(rounds):
-        held = as_text(this.request.get("previous_response_id") or this.request.get("conversation"))
-        if held:
+        if held := _held_as(this):
             this.follows = by_server_id[held].number if held in by_server_id else None
+            before = rounds[index - 1] if index else None
+            if before and before.reply.error and (_held_as(before), before.messages) == (held, this.messages):
+                this.resends = before.number
         else:
             _link_by_history(this, rounds[max(0, index - _LOOK_BACK) : index], by_reply)
-        for name in (this.reply.id, as_text(this.request.get("conversation"))):
-            if name:
+        for name in (this.reply.id, _conversation(this)):
+            if name and (this.reply.message or not this.reply.error):  # a refused request adds nothing
                 by_server_id[name] = this
         if this.reply.message:
-            for mark in _marks(this.reply.message):
+            for mark in set(_marks(this.reply.message)):
                 by_reply[mark].append(this)
+
+
+def is_held(this: Round) -> bool:
+    """Whether the server holds the history that comes before this request's messages."""
+    return bool(_held_as(this))
+
+
+def _held_as(this: Round) -> str:
+    if this.exchange.api != "responses":
+        return ""
+    return as_text(this.request.get("previous_response_id")) or _conversation(this)
+
+
+def _conversation(this: Round) -> str:
+    named = this.request.get("conversation")
+    return as_text(as_dict(named).get("id") or named)
 
 
 def _link_by_history(this: Round, recent: Sequence[Round], by_reply: dict[Hashable, list[Round]]) -> None:
@@ -91,7 +109,6 @@ def _marks(reply: Message) -> Iterator[Hashable]:
     """What a reply can be known by, best first. An id alone is weak: some servers call every one `call_0`."""
     yield from (("call", call.id, call.name, call.arguments) for call in reply.calls)
     yield from (("id", call.id) for call in reply.calls if call.id)
-    yield from (("arguments", call.name, call.arguments) for call in reply.calls if not call.id)
-    yield from (("arguments", call.name, call.arguments) for call in reply.calls if call.id)
+    yield from (("arguments", call.name, call.arguments) for call in reply.calls)
     if not reply.calls and reply.text.strip():
         yield ("text", reply.text.strip())

@@ -1,9 +1,12 @@
 """Sends one Chat Completions request through the user's client, and reads its reply, streamed or not."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+
+import openai
 
 from calltape.tracer.formats import chat
 from calltape.tracer.formats.content import text_of
@@ -21,10 +24,9 @@ async def ask(client: Any, request: dict[str, Json], runner: Runner, on_text: On
     body = await _streamed(response, runner, on_text) if request.get("stream") else as_json(response)
     reply = chat.reply(as_dict(body))
     if reply.error or not reply.message:  # gateways send errors under status 200, which the SDK takes for a reply
-        import openai
-
         said = reply.error.message if reply.error else f"The provider sent no reply: {str(body)[:200]}"
-        raise openai.APIError(said, None, body=body)  # type: ignore[arg-type]
+        http = sys.modules.get("httpx2") or sys.modules["httpx"]  # whichever the SDK has brought
+        raise openai.APIError(said, http.Request("POST", "chat/completions"), body=body)
     return reply
 
 

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from calltape.tracer.formats.content import text_of
-from calltape.tracer.guard.answering import act
 from calltape.tracer.guard.running import Runner
 from calltape.tracer.model import Json
 
@@ -81,20 +80,21 @@ class Compactor:
         self._summary = ""
         self._summarized: set[int] = set()  # ids of messages, which the history keeps alive
 
-    async def compacted(self, messages: Messages) -> Messages:
+    async def compacted(self, messages: Messages) -> tuple[Messages, str]:
+        """What to send, and what was done, if anything."""
         parts = cut(messages, self._keep_rounds)
         if self._summarize and (fresh := [one for one in parts.dropped if id(one) not in self._summarized]):
             earlier = [{"role": "user", "content": _SUMMARY + self._summary}] if self._summary else []
             try:
-                self._summary = text_of(
-                    await self._runner.call(partial(self._summarize, earlier + fresh), in_thread=True)
-                )
-                self._summarized.update(map(id, fresh))
+                summary = await self._runner.call(partial(self._summarize, earlier + fresh), in_thread=True)
             except Exception as error:  # a longer request is better than a lost conversation
-                act("compaction", f"Sent the whole history, as the summariser raised {type(error).__name__}.")
-                return list(messages)
+                return list(messages), f"Sent the whole history, as the summariser raised {type(error).__name__}."
+            if not summary or not isinstance(summary, str):
+                return list(messages), "Sent the whole history, as the summariser gave no text."
+            self._summary = summary
+            self._summarized.update(map(id, fresh))
         sent, count = shortened(parts.joined(self._summary), self._longest)
-        if parts.dropped or count:
-            how = "Summarised" if self._summarize else "Left out"
-            act("compaction", f"{how} {len(parts.dropped)} of {len(messages)} messages, and shortened {count}.")
-        return sent
+        how = "Summarised" if self._summarize else "Left out"
+        done = [f"{how} {len(parts.dropped)} of {len(messages)} messages."] * bool(parts.dropped)
+        done += [f"Shortened {count} old result{'s' * (count > 1)}."] * bool(count)
+        return sent, " ".join(done)

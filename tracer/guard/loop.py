@@ -1,16 +1,19 @@
 """A ready-made tool-calling loop for any OpenAI-compatible client. One coroutine serves `run` and `arun`."""
 
 from collections.abc import Callable, Iterable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any
+
+import openai
 
 from calltape.tracer.capture import scopes, seam
 from calltape.tracer.capture.conversations import current, place
 from calltape.tracer.formats.chatlog import recording_of
 from calltape.tracer.formats.content import text_of
 from calltape.tracer.guard import compaction, limits
+from calltape.tracer.guard.answering import act
 from calltape.tracer.guard.asking import OnText, ask, is_async
 from calltape.tracer.guard.calls import Call, as_json, resendable
 from calltape.tracer.guard.compaction import Messages
@@ -50,6 +53,8 @@ class ToolLoop:
     options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.toolbox, Toolbox):
+            raise TypeError("Give the tools as tracer.Toolbox(function, ...).")
         limits.check_limits(self.max_rounds, self.timeout)
         limits.check_count("keep_rounds", self.keep_rounds)
         limits.check_count("shorten_results", self.shorten_results)
@@ -141,11 +146,12 @@ class _Run:
         return text_of(message["content"]) or text_of(message.get("refusal"))
 
     async def _reworded(self, draft: dict[str, Json], group: Groups) -> dict[str, Json]:
-        """Only a reply shows that it is the last, so the last is asked for again. If no text comes, the draft stands."""
+        """Only a reply shows that it is the last, so it is asked for again. If no text comes, the draft stands."""
         if self._rounds != self._loop.max_rounds:
-            message, calls = await self._ask(group, "none", self._loop.answer_temperature, self._on_text)
-            if message["content"] and not calls:
-                return message
+            with suppress(openai.APIStatusError):  # a refusal comes before any text is streamed, and is recorded
+                message, calls = await self._ask(group, "none", self._loop.answer_temperature, self._on_text)
+                if message["content"] and not calls:
+                    return message
         if self._on_text:
             await self._runner.call(partial(self._on_text, text_of(draft["content"])))
         return draft
@@ -153,13 +159,31 @@ class _Run:
     async def _ask(
         self, group: Groups, choice: Json, temperature: float | None, on_text: OnText | None
     ) -> tuple[dict[str, Json], list[Call]]:
-        loop = self._loop
-        request = {"model": loop.model, "messages": await self._compactor.compacted(self._messages), **loop.options}
+        request = self._settings(group, choice, temperature)
+        request["messages"], compacted = await self._compactor.compacted(self._messages)
+        self._rounds += 1
+        try:
+            reply = await ask(self._loop.client, request, self._runner, on_text)
+        finally:
+            if compacted:  # only now, so that it is recorded in the round that it shortened
+                act("compaction", compacted)
+        assert reply.message
+        message, calls = resendable(reply.message.raw, len(self._messages))
+        if reply.truncated and calls and not reply.message.calls[-1].arguments.strip():
+            calls[-1].arguments = "{"  # cut off before they began, which must not pass for "no arguments"
+        return message, calls
+
+    def _settings(self, group: Groups, choice: Json, temperature: float | None) -> dict[str, Json]:
+        """A request, but for its messages."""
+        request = {"model": self._loop.model, **self._loop.options}
         if temperature is not None:
             request["temperature"] = temperature
-        if tools := loop.toolbox.definitions(group):
-            named = isinstance(choice, str) and choice not in ("auto", "none", "required")
-            choice = {"type": "function", "function": {"name": choice}} if named else choice
+        tools = self._loop.toolbox.definitions(group)
+        if isinstance(choice, str) and choice not in ("auto", "none", "required"):
+            if choice not in (tool["function"]["name"] for tool in tools):
+                raise ValueError(f"tool_choice names {choice}, which is not among the tools offered.")
+            choice = {"type": "function", "function": {"name": choice}}
+        if tools:
             request |= {"tools": tools, "tool_choice": choice} if choice else {"tools": tools}
         else:
             request.pop("parallel_tool_calls", None)  # refused where there are no tools
@@ -167,13 +191,7 @@ class _Run:
             request["stream"] = True
         if request.get("stream") and request.setdefault("stream_options", {"include_usage": True}) is None:
             del request["stream_options"]
-        self._rounds += 1
-        reply = await ask(loop.client, request, self._runner, on_text)
-        assert reply.message
-        message, calls = resendable(reply.message.raw, len(self._messages))
-        if reply.truncated and calls and not reply.message.calls[-1].arguments.strip():
-            calls[-1].arguments = "{"  # cut off before they began, which must not pass for "no arguments"
-        return message, calls
+        return request
 
     def _close_calls(self) -> None:
         for call in self._open:
@@ -192,4 +210,6 @@ class _Run:
         fallback = self._loop.fallback
         text = await self._runner.call(partial(fallback, reached)) if callable(fallback) else fallback
         self._messages.append({"role": "assistant", "content": text})
+        if self._on_text:
+            await self._runner.call(partial(self._on_text, text))
         return Answer(text, self._messages, reached.limit)

@@ -11,6 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, Protocol, TypeVar
 
+from calltape.tracer.capture.conversations import current
+from calltape.tracer.guard import watching
+
 Value = TypeVar("Value")
 Job = Callable[[], Coroutine[Any, Any, Value]]
 
@@ -75,7 +78,15 @@ def finish(coroutine: Coroutine[Any, Any, Value]) -> Value:
 
 
 async def _awaited(value: Awaitable[Value]) -> Value:
-    return await value
+    """On an event loop of its own, which no guard's cancellation reaches, so it keeps the deadline itself."""
+    conversation = current()
+    deadline = asyncio.timeout(watching.seconds_left(conversation))
+    try:
+        async with deadline:
+            return await value
+    finally:
+        if conversation and deadline.expired():
+            watching.expire(conversation)
 
 
 def _without_stop_iteration(function: Callable[[], Value]) -> Value:

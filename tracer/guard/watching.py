@@ -120,52 +120,55 @@ class Watch:
     def __init__(self) -> None:
         self.guards: list[Guard] = []
 
-    def before_request(self, conversation: Live, retry: bool, api: Api = "chat", body: bytes = b"{}") -> float | None:
+    def before_request(self, conversation: Live, retry: bool, api: Api, body: bytes) -> float | None:
         def recording() -> Recording:
             recent = conversation.exchanges[-RECENT_ROUNDS:]
             return Recording(conversation.id, conversation.scope, recent, tail=Exchange("", api, loads(body)))
 
         self.in_flight(conversation)
-        for guard in self.over(conversation):
+        for guard in _over(conversation):
             if guard.conversation is conversation and not retry and not guard.shares:
                 guard.admit_round(recording)
         del conversation.exchanges[:-RECENT_ROUNDS]
-        return self._seconds_left(conversation)
+        return seconds_left(conversation)
 
     def responded(self, conversation: Live, response: Any) -> None:
-        if (left := self._seconds_left(conversation)) is None:
+        if (left := seconds_left(conversation)) is None:
             return
-        for guard in self.over(conversation):
+        for guard in _over(conversation):
             guard.cut_at_deadline(response)
         if response.status_code >= 400 and _retry_after(response.headers) > left:
             response.headers["retry-after-ms"] = f"{left * 1000:.0f}"  # the SDKs read this first, and sleep that long
 
     def in_flight(self, conversation: Live) -> None:
-        for guard in self.over(conversation):
+        for guard in _over(conversation):
             guard.check()
 
     def before_tool(self, conversation: Live, name: str) -> None:
         self.in_flight(conversation)
 
-    def _seconds_left(self, conversation: Live) -> float | None:
-        lefts = [left for guard in self.over(conversation) if (left := guard.seconds_left()) is not None]
-        return max(min(lefts), _EARLY) if lefts else None
 
-    def over(self, conversation: Live | None) -> Iterator[Guard]:
-        while conversation:
-            for guard in list(self.guards):
-                if guard.conversation is conversation and (not guard.shares or guard in entered.get()):
-                    yield guard
-            conversation = conversation.parent
+def seconds_left(conversation: Live | None) -> float | None:
+    """Until the nearest deadline that holds for the running code."""
+    lefts = [left for guard in _over(conversation) if (left := guard.seconds_left()) is not None]
+    return max(min(lefts), _EARLY) if lefts else None
 
 
 def expire(conversation: Live) -> None:
-    """For a replay, in which no time passes: the deadline is now. It returns only if the host has set none."""
-    if isinstance(watch := conversation.watch, Watch):
-        timed = [(left, guard) for guard in watch.over(conversation) if (left := guard.seconds_left()) is not None]
-        if timed:
-            min(timed, key=lambda pair: pair[0])[1].note_timeout()
-            watch.in_flight(conversation)
+    """The nearest deadline is now, as a replay must say since no time passes in it. Returns only if there is none."""
+    if timed := [guard for guard in _over(conversation) if guard.seconds_left() is not None]:
+        nearest = min(timed, key=lambda guard: guard.seconds_left() or 0)
+        nearest.note_timeout()
+        nearest.check()
+
+
+def _over(conversation: Live | None) -> Iterator[Guard]:
+    """The guards of a conversation, and of those that started it."""
+    while conversation and isinstance(conversation.watch, Watch):
+        for guard in list(conversation.watch.guards):
+            if guard.conversation is conversation and (not guard.shares or guard in entered.get()):
+                yield guard
+        conversation = conversation.parent
 
 
 def _retry_after(headers: Any) -> float:

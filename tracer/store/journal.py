@@ -39,8 +39,8 @@ class Journal:
         self._folder = folder
         self._path = self._new_path()
 
-    def _new_path(self) -> Path:
-        return self._folder / f"{time.time_ns():020}-{os.getpid()}-{os.urandom(4).hex()}{_OPEN}"
+    def _new_path(self) -> str:
+        return str(self._folder / f"{time.time_ns():020}-{os.getpid()}-{os.urandom(4).hex()}{_OPEN}")
 
     def append(self, packet: Packet) -> None:
         """Raises OSError where the packet could not be kept."""
@@ -57,11 +57,12 @@ class Journal:
         """False if the file was claimed between opening and locking it."""
         descriptor = os.open(self._path, _FLAGS, 0o600)
         try:
-            if not (_lock(descriptor) and _still_named(descriptor, self._path)):
+            # Only this writer makes a file of this name, so one that has the name is the one that was opened.
+            if not (_lock(descriptor) and os.access(self._path, os.F_OK)):
                 return False
-            left = memoryview(record)
-            while left:
-                left = left[os.write(descriptor, left) :]
+            written = os.write(descriptor, record)
+            while written < len(record):
+                written += os.write(descriptor, memoryview(record)[written:])
             return True
         finally:
             _unlock(descriptor)  # a process forked meanwhile would otherwise hold the lock for life
@@ -80,13 +81,6 @@ def _lock(descriptor: int) -> bool:
 def _unlock(descriptor: int) -> None:
     if sys.platform != "win32":
         fcntl.flock(descriptor, fcntl.LOCK_UN)
-
-
-def _still_named(descriptor: int, path: Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(descriptor), path.stat())
-    except FileNotFoundError:
-        return False
 
 
 def files(folder: Path) -> list[Path]:

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("calltape")
 
-_DELAY_SECONDS = 3.0  # readers take a journal in themselves, so this only bounds its size and a server's lag
-_LONGEST_DELAY_SECONDS = 30.0
+# A delivery has a fixed cost, so few are made. Readers of a file take its journal in themselves, and do not wait for one.
+_SERVER_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 3.0, 30.0
 _LOCK_SECONDS = 5.0
 _FLUSH_SECONDS = 60.0
 _EXIT_SECONDS = 10.0
@@ -34,6 +34,7 @@ class Outbox:
 
     def __init__(self, location: Location, mask: Callable[[bytes], bytes] = bytes, *, deliver: bool = True) -> None:
         self.location, self._mask, self._delivers = location, mask, deliver
+        self._delay = _LONGEST_DELAY_SECONDS if location.path else _SERVER_DELAY_SECONDS
         self._warned: set[str] = set()
         self._closed = False
         self._start_afresh()
@@ -72,8 +73,10 @@ class Outbox:
                 self._packer.forget()
                 raise
             else:
-                self._note_losses()
-            self._schedule(_DELAY_SECONDS)
+                if self._lost:
+                    self._note_losses()
+            if self._timer is None:
+                self._schedule(self._delay)
 
     def lose(self, reason: str) -> None:
         """Counts something that could not be recorded, for the reports to show."""
@@ -141,7 +144,7 @@ class Outbox:
             if not delivered:
                 self._schedule(min(2 * delay, _LONGEST_DELAY_SECONDS))
             elif journal.files(self.location.journal):
-                self._schedule(_DELAY_SECONDS)
+                self._schedule(self._delay)
 
     def _warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:

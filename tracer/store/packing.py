@@ -10,14 +10,14 @@ Everything here is a stored format. `unpacking` is its inverse.
 import dataclasses
 import hashlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import msgspec
 
 from calltape.tracer.formats.jsontext import dumps, loads
-from calltape.tracer.model import Action, Exchange, Json, Recording, Scope, ToolRun
+from calltape.tracer.model import Action, Entry, Exchange, Failure, Json, Recording, Scope, ToolRun
 
 Part = Scope | Exchange | ToolRun | Action
 Kind = Literal["scope", "round", "tail", "run", "action", "loss"]
@@ -59,7 +59,7 @@ class Packet(msgspec.Struct, array_like=True, gc=False):
 class Request:
     """A request's body, split without being parsed."""
 
-    members: dict[str, Raw]
+    members: Mapping[str, Raw]
     history_key: str = ""  # the member that `history` stands for, if any
     history: Sequence[Raw] = ()
     size: int = 0
@@ -74,8 +74,10 @@ def split(body: bytes) -> Request:
         if not isinstance(value, dict):
             raise ValueError("the request is not a JSON object") from None
         return _Splitter().split(value)
-    key = next((key for key in _HISTORIES if key in members and memoryview(members[key])[0] == ord("[")), "")
-    return Request(dict(members), key, _ITEMS.decode(members[key]) if key else (), len(body))
+    for key in _HISTORIES:
+        if key in members and memoryview(members[key])[0] == ord("["):
+            return Request(members, key, _ITEMS.decode(members[key]), len(body))
+    return Request(members, size=len(body))
 
 
 class _Splitter:
@@ -121,15 +123,17 @@ class Packer:
         facts = {name: value for name, default in _DEFAULTS[type(part)] if (value := getattr(part, name)) != default}
         kind = _KINDS[type(part)]
         packet = Packet(conversation_id, facts.pop("id", kind), kind, self._version, part.started_at, b"")
-        if isinstance(part, Exchange):
-            facts["request"] = self._manifest(packet, request or _Splitter().split(part.request))
-        elif isinstance(part, Scope) and part.ended_at is not None:
-            self._forget(conversation_id)
         for name in ("error", "entry"):
             if name in facts:
-                facts[name] = dataclasses.asdict(facts[name])
-        body = facts.pop("body", "").encode("utf-8", "surrogatepass")
-        packet.data = dumps(facts) + b"\n" + body
+                facts[name] = _fields(facts[name])
+        if isinstance(part, Exchange):
+            facts["request"] = self._manifest(packet, request or _Splitter().split(part.request))
+            body = facts.pop("body", "").encode("utf-8", "surrogatepass")
+            packet.data = b"%b\n%b" % (_plain_json(facts), body)
+            return packet
+        if isinstance(part, Scope) and part.ended_at is not None:
+            self._forget(conversation_id)
+        packet.data = dumps(facts) + b"\n"
         return packet
 
     def forget(self) -> None:
@@ -144,13 +148,17 @@ class Packer:
 
     def _manifest(self, packet: Packet, request: Request) -> list[list[str]]:
         """A row for each member: [key, "json", text], [key, "blob", link] or [key, "list", first link, last link]."""
+        latest = self._memories.get(packet.conversation_id)
+        if latest and latest.request is request and time.monotonic() - latest.at < _REMEMBERED_SECONDS:
+            return list(latest.members.values())
         before, now = self._forget(packet.conversation_id), _Memory(request, at=time.monotonic())
         if now.at - before.at > _REMEMBERED_SECONDS:
             before = _Memory()
         for key, raw in request.members.items():
             if key == request.history_key:
                 now.links = self._chain(packet, request.history, before)
-                now.members[key] = [key, "list", *(link[0].hex() for link in now.links[:1] + now.links[1:][-1:])]
+                ends = now.links if len(now.links) < 2 else (now.links[0], now.links[-1])
+                now.members[key] = [key, "list", *[link[0].hex() for link in ends]]
             elif key != before.request.history_key and raw == before.request.members.get(key):
                 now.members[key] = before.members[key]
             elif len(raw) > _LONGEST_INLINE:
@@ -172,7 +180,7 @@ class Packer:
         else:
             links, known = [], {bytes(raw): link[2] for raw, link in zip(sent, before.links, strict=True)}
         for index in range(len(links), len(history)):
-            blob = known.get(bytes(history[index])) or self._blob(packet, history[index])
+            blob = (known and known.get(bytes(history[index]))) or self._blob(packet, history[index])
             parent = links[-1][0] if index > 1 else b""
             old = before.links[index] if index < len(sent) else None
             links.append(old if old and old[1:] == (parent, blob) else _link(packet, parent, blob))
@@ -183,6 +191,18 @@ class Packer:
         name = hashlib.sha256(data).digest()[:16]
         packet.blobs[name] = data
         return name
+
+
+def _fields(value: Failure | Entry) -> dict[str, Json]:
+    return {name: getattr(value, name) for name in value.__dataclass_fields__}
+
+
+def _plain_json(facts: dict[str, Json]) -> bytes:
+    """As `dumps`, but quicker. It would turn NaN into null, so it is not for the host's own values."""
+    try:
+        return msgspec.json.encode(facts)
+    except ValueError:  # a lone surrogate
+        return dumps(facts)
 
 
 def _link(packet: Packet, parent: bytes, blob: bytes) -> Link:

@@ -18,6 +18,7 @@ from calltape.tracer.store.tables import ALL_DAYS, ANY, FAULTY, conversations, m
 from calltape.tracer.store.writer import in_chunks
 
 Sort = Literal["started_at", "round_count", "tokens", "cost", "duration", "finding_count"]
+_WATCHED = 50  # conversations: a page of the list
 
 
 @dataclass(frozen=True)
@@ -183,3 +184,22 @@ def losses(store: Store) -> dict[str, int]:
         return {
             reason: int(n) for reason, n in connection.execute(select(c.reason, func.sum(c.amount)).group_by(c.reason))
         }
+
+
+def waiting(store: Store, limit: int) -> list[str]:
+    """Those that are new or have changed since any diagnosis, newest first."""
+    c = conversations.c
+    with store.reading() as connection:
+        return list(connection.scalars(select(c.id).where(c.rules == "").order_by(c.started_at.desc()).limit(limit)))
+
+
+def stamp(store: Store, conversation_id: str = "") -> tuple[Any, ...]:
+    """Changes when that conversation does; without one, when the newest ones or the totals do. It is cheap to poll."""
+    c, t = conversations.c, tallies.c
+    newest = select(c.id, c.revision, c.rules).order_by(c.started_at.desc(), c.id.desc()).limit(_WATCHED)
+    totals = select(t.conversations, t.findings, t.calls).where(
+        t.tag == ANY, t.tool == ANY, t.cause == ANY, t.day == ALL_DAYS
+    )
+    asked = [select(c.revision).where(c.id == conversation_id)] if conversation_id else [newest, totals]
+    with store.reading() as connection:
+        return tuple(tuple(row) for query in asked for row in connection.execute(query))

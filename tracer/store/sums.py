@@ -55,6 +55,31 @@ def sums(store: Store, where: Filter, level: Level, by: Sequence[str]) -> dict[K
     return found
 
 
+def latest(store: Store, where: Filter, limit: int) -> list[tuple[int, set[str]]]:
+    """The start and the symptoms of each of the newest conversations that `sums` counts, oldest first."""
+    own, other = marks.c, marks.alias("other").c
+    tool = storable_name(where.tool)
+    newest = select(own.conversation_id, own.started_at).where(own.tool == tool, own.symptom == ANY, own.cause == ANY)
+    newest = newest.where(own.started_at >= (where.since or 0), own.started_at < (where.until or _END))
+    if where.model:
+        newest = newest.where(own.model == storable_name(where.model))
+    if where.tag:
+        newest = newest.where(_tagged(where.tag))
+    chosen = newest.order_by(own.started_at.desc(), own.conversation_id.desc()).limit(limit).subquery().c
+    query = select(chosen.started_at, chosen.conversation_id, other.symptom).where(
+        other.conversation_id == chosen.conversation_id, other.tool == tool, other.cause.concat("") == ANY
+    )
+    found: dict[tuple[int, str], set[str]] = {}
+    with store.reading() as connection:
+        for started_at, name, symptom in connection.execute(query):
+            found.setdefault((started_at, name), set()).add(symptom)
+    return [(key[0], found[key]) for key in sorted(found)]
+
+
+def _tagged(tag: str) -> ColumnElement[bool]:
+    return exists().where(tags.c.conversation_id == marks.c.conversation_id, tags.c.tag == storable_name(tag))
+
+
 def _queries(connection: Connection, where: Filter, level: Level, by: Sequence[str]) -> Iterator[Select[Any]]:
     if where.since is None and where.until is None and "day" not in by:
         yield _from_tallies(where, level, by).where(tallies.c.day == ALL_DAYS)
@@ -86,9 +111,7 @@ def _from_marks(where: Filter, level: Level, by: Sequence[str], start: int, stop
     in_range = select(conversations.c.id).where(conversations.c.started_at.between(start, stop - 1))
     query = _summed(marks, keys, c.started_at, c.started_at).where(c.conversation_id.in_(in_range))
     if where.tag:
-        query = query.where(
-            exists().where(tags.c.conversation_id == c.conversation_id, tags.c.tag == storable_name(where.tag))
-        )
+        query = query.where(_tagged(where.tag))
     # As an expression, `tool` keeps the planner off the index by facet, which spans all time.
     return query.where(*_conditions(marks, c.tool.concat(""), where, level))
 

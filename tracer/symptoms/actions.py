@@ -9,6 +9,7 @@ from calltape.tracer.symptoms import phrases
 from calltape.tracer.symptoms.nearest import words_of
 
 READING = "reading"
+_READING_LAST = ("status", "search", "lookup", "info", "details", "history", "query", "login", "list")
 _QUOTATION = re.compile(
     r"```.*?(?:```|\Z)|^>[^\n]*|\"[^\"\n]{1,400}\"|“[^”]{1,400}”|「[^」]{1,400}」|(?<!\w)'[^'\n]{1,400}'(?!\w)",
     re.DOTALL | re.MULTILINE,
@@ -45,18 +46,9 @@ def of_tool(name: str, description: str) -> str:
     start = phrases.folded(description[:60])
     words = [*words_of(name), *(word.removesuffix("s") for word in _WORD.findall(start)[:1])]
     # In `order_status` or `email_search`, the first word is the thing and the last the deed.
-    if words_of(name)[-1:] in (
-        ["status"],
-        ["search"],
-        ["lookup"],
-        ["info"],
-        ["details"],
-        ["history"],
-        ["query"],
-        ["login"],
-    ):
-        if _verbs().get(words[0]) not in ("update", "create", "delete"):
-            return READING
+    last = "".join(words_of(name)[-1:])
+    if last in _READING_LAST and _verbs().get(words[0]) not in ("update", "create", "delete"):
+        return READING
     known = next((_verbs()[word] for word in words if word in _verbs()), "")
     chinese = _chinese().search(phrases.folded(name) + start[:12])
     return known or (_verbs()[chinese[0]] if chinese else "")

@@ -42,6 +42,8 @@ def find(facts: Facts) -> Iterator[Finding]:
     for this in facts.rounds:
         if not (error := this.reply.error):
             continue
+        if this.exchange.error and any(action.kind == "timeout" for action in this.actions):
+            continue  # a guard cut the request short
         status, cause = this.exchange.status, _cause(this, error, facts.followed(this))
         side, likely_cause, remedy = _ADVICE[cause]
         what = f"the provider answered {status}" if status and status >= 400 else "the reply broke off"

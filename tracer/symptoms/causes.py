@@ -6,14 +6,17 @@ A tie always points from a later symptom in the chain to an earlier one, so ther
 from collections import defaultdict
 from collections.abc import Iterator
 
+from calltape.tracer.formats.threads import is_held
 from calltape.tracer.model import Finding, Round
+from calltape.tracer.symptoms import phrases
 from calltape.tracer.symptoms.facts import Facts
-from calltape.tracer.symptoms.histories import is_held
 
 _OF_A_CALL = ("unknown_tool", "bad_json", "bad_args")
 _OF_A_HISTORY = ("id_mismatch", "ignored_call", "bad_json")
 _ARGUMENT_ERRORS = ("Decode", "Type", "Key", "Value", "Validation", "Attribute", "Syntax")
-_MAY_BE_PROVOKED = ("refused", "server_error", "reasoning_dropped")  # some servers answer a bad history with 500
+# Some servers answer a bad history with 500.
+_MAY_BE_PROVOKED = ("refused", "server_error", "reasoning_dropped", "call_rejected")
+_RECENT = 16  # how far back a cause is looked for, which keeps tying linear
 
 
 def distinct(findings: list[Finding]) -> list[Finding]:
@@ -24,56 +27,80 @@ def distinct(findings: list[Finding]) -> list[Finding]:
 
 def tie(findings: list[Finding], facts: Facts) -> None:
     """Sets `caused_by`, and hands the cause's side on where the effect is nobody else's fault."""
-    by_round: defaultdict[int, list[Finding]] = defaultdict(list)
-    by_call: defaultdict[tuple[int, int | None], list[Finding]] = defaultdict(list)
+    ties = _Ties(findings, facts)
     for found in findings:
-        by_round[found.round].append(found)
-        by_call[found.round, found.call_index].append(found)
-    for found in findings:
-        if found.caused_by or not (cause := next(_causes(found, facts, by_round, by_call), None)):
+        if not (cause := next(ties.causes_of(found), None)):
             continue
         found.caused_by = cause.key
-        if found.symptom == "tool_error":
-            found.side = cause.side
-        elif found.symptom == "api_error":
-            found.side = "host"
         if found.symptom in ("tool_error", "api_error"):
+            # A refusal for a broken call is the host's to mend, since the host sent the call back.
+            found.side = cause.side if found.symptom == "tool_error" else "host"
             found.likely_cause = f"It follows from the {cause.symptom} in round {cause.round}."
             found.remedy = cause.remedy
 
 
-def _causes(
-    effect: Finding,
-    facts: Facts,
-    by_round: dict[int, list[Finding]],
-    by_call: dict[tuple[int, int | None], list[Finding]],
-) -> Iterator[Finding]:
-    """Likeliest first."""
-    here = by_round[effect.round]
-    if effect.call_index is not None and effect.symptom in ("tool_error", "ignored_call", "loop"):
-        yield from _of(by_call[effect.round, effect.call_index], *_OF_A_CALL)
+class _Ties:
+    def __init__(self, findings: list[Finding], facts: Facts) -> None:
+        self._facts = facts
+        self._by_round: defaultdict[int, list[Finding]] = defaultdict(list)
+        self._by_call: defaultdict[tuple[int, int | None], list[Finding]] = defaultdict(list)
+        self._by_tool: defaultdict[tuple[str, str | None], list[Finding]] = defaultdict(list)  # with the call's id
+        self._loops = [found for found in findings if found.symptom == "loop"]
+        for found in findings:
+            self._by_round[found.round].append(found)
+            self._by_call[found.round, found.call_index].append(found)
+            self._by_tool[found.tool, found.call_id].append(found)
+
+    def causes_of(self, effect: Finding) -> Iterator[Finding]:
+        """Likeliest first."""
+        if effect.call_index is not None and effect.symptom in ("tool_error", "ignored_call", "loop"):
+            yield from self._of_call(effect)
+        elif effect.symptom == "false_claim":
+            same = [found for found in self._by_tool[effect.tool, effect.call_id] if found.round < effect.round]
+            yield from _of(same[::-1], "tool_error", "ignored_call", "leaked_call")
+        elif effect.symptom == "api_error" and effect.cause in _MAY_BE_PROVOKED:
+            yield from self._of_refusal(self._facts.rounds[effect.round - 1])
+        elif effect.symptom == "api_error" and effect.cause == "context_length":
+            yield from self._loop_in(effect.round)
+        elif effect.symptom == "host_crash" and self._facts.rounds:
+            yield from self._of_crash(effect)
+
+    def _of_call(self, effect: Finding) -> Iterator[Finding]:
+        here = self._by_call[effect.round, effect.call_index]
+        yield from _of(here, *_OF_A_CALL)
         if effect.symptom == "loop":
-            yield from _of(by_call[effect.round, effect.call_index], "tool_error", "ignored_call")
-    elif effect.symptom == "api_error" and effect.cause in _MAY_BE_PROVOKED:
-        this = facts.rounds[effect.round - 1]
-        # A request that is sent again, or added to, after a refusal still holds the same fault.
-        earlier = [this.resends or 0, this.follows or 0]
-        yield from (f for f in here if f.message_index is not None and f.symptom in _OF_A_HISTORY)
-        yield from (f for f in by_round[earlier[0]] if f.message_index is not None and f.symptom in _OF_A_HISTORY)
-        yield from (f for f in _of(by_round[earlier[1]], "ignored_call", "bad_json") if _still_there(f, this))
-        yield from (f for f in here + by_round[earlier[0]] if f.cause == "invalid_schema")
-    elif effect.symptom == "host_crash" and facts.rounds:
+            yield from _of(here, "tool_error")
+            yield from _of(self._by_round[effect.round], "id_mismatch")[:1]  # the model never sees its answer
+        elif effect.symptom == "tool_error":
+            same = _of(self._by_tool[effect.tool, effect.call_id][:_RECENT], "bad_json")
+            yield from (f for f in same if f.side == "host" and f.round == effect.round + 1)
+
+    def _of_refusal(self, this: Round) -> Iterator[Finding]:
+        """A request that is sent again, or added to, after a refusal still holds the same fault."""
+        for _ in range(_RECENT):
+            here = self._by_round[this.number]
+            yield from (f for f in _of(here, *_OF_A_HISTORY) if f.message_index is not None)
+            echoed = {call.id for message in this.new_messages for call in message.calls}
+            before = _of(self._by_round[this.follows or 0], "ignored_call", "bad_json")
+            yield from (f for f in before if f.call_index is not None and (f.call_id in echoed or is_held(this)))
+            yield from (f for f in here if f.cause == "invalid_schema")
+            earlier = this.resends or this.follows
+            if not earlier or not self._facts.rounds[earlier - 1].reply.error:
+                return
+            this = self._facts.rounds[earlier - 1]
+
+    def _of_crash(self, crash: Finding) -> Iterator[Finding]:
+        here, said = self._by_round[crash.round], f"{crash.cause} {crash.evidence}"
         yield from _of(here, "api_error")
-        unanswered = [f for f in here if f.call_index is not None and not facts.rounds[-1].results[f.call_index]]
-        said = f"{effect.cause} {effect.evidence}"
-        for found in _of(unanswered, "tool_error", *_OF_A_CALL, "loop"):
+        for found in _of(here, "tool_error", *_OF_A_CALL, "leaked_call", "no_trigger"):
             if _explains(found, said):
                 yield found
+        if phrases.has("failure.limit", phrases.folded(said)):
+            yield from self._loop_in(crash.round)
 
-
-def _still_there(found: Finding, this: Round) -> bool:
-    """Whether the request shows the server a fault of the reply that it follows."""
-    return is_held(this) or any(call.id == found.call_id for message in this.new_messages for call in message.calls)
+    def _loop_in(self, number: int) -> Iterator[Finding]:
+        turns = self._facts.turn_of
+        return (found for found in self._loops[-_RECENT:] if turns[found.round] is turns[number])
 
 
 def _explains(found: Finding, crash: str) -> bool:
@@ -81,7 +108,9 @@ def _explains(found: Finding, crash: str) -> bool:
         return found.cause == "raised" and found.evidence[:100] in crash
     if found.symptom == "unknown_tool":
         return found.tool in crash or "NoneType" in crash
-    return found.symptom == "loop" or any(kind in crash for kind in _ARGUMENT_ERRORS)
+    if found.symptom in ("leaked_call", "no_trigger"):
+        return "NoneType" in crash or "IndexError" in crash  # the host counted on a call
+    return any(kind in crash for kind in _ARGUMENT_ERRORS)
 
 
 def _of(findings: list[Finding], *symptoms: str) -> list[Finding]:
@@ -94,7 +123,7 @@ def ordered(findings: list[Finding]) -> list[Finding]:
 
     def depth(found: Finding) -> int:
         steps, key = 0, found.caused_by
-        while key and steps < len(_OF_A_CALL) + len(_OF_A_HISTORY):  # a user's rule may tie a circle
+        while key and steps < _RECENT:  # a user's rule may tie a circle
             steps, key = steps + 1, causes.get(key)
         return steps
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
+from calltape.tracer.formats.threads import is_held
 from calltape.tracer.model import Finding, Round, ToolDefinition
 from calltape.tracer.symptoms import actions, phrases
 from calltape.tracer.symptoms.actions import READING, Claim
 from calltape.tracer.symptoms.facts import Attempt, Facts, Turn, finding
-from calltape.tracer.symptoms.histories import is_held
 from calltape.tracer.symptoms.nearest import words_of
 from calltape.tracer.symptoms.relevance import name_terms, stem, terms
 from calltape.tracer.symptoms.wording import named, one_line, shown
@@ -134,8 +134,8 @@ def _may_do(name: str, action: str, claim: Claim, about: frozenset[str], meant: 
 def _is_about(name: str, action: str, claim: Claim, about: frozenset[str]) -> bool:
     if action == READING:
         return False
-    return (
-        action == claim.action or bool(_overlap(name, about)) and (not action or action in actions.akin(claim.action))
+    return action == claim.action or (
+        bool(_overlap(name, about)) and (not action or action in actions.akin(claim.action))
     )
 
 

@@ -4,13 +4,16 @@ Ids are paired within one reply and its results, since servers reuse them later.
 A slip is given once, at the first request that holds it, however often the history is sent again.
 """
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from calltape.tracer.formats.jsontext import as_dict, as_dicts, as_id
+from calltape.tracer.formats.threads import is_held
 from calltape.tracer.model import Conversation, Message, Round, ToolCall, ToolResult
+from calltape.tracer.symptoms import phrases
 
+_LABEL = 100  # characters at the start of a message that may label it as a result
 _HELD = -1  # the place of a call that the server holds, and the request does not repeat
 
 
@@ -41,8 +44,8 @@ def slips(conversation: Conversation) -> list[Slip]:
             continue
         followed = conversation.rounds[step.follows - 1] if step.follows else None
         for slip in sorted(_Walk(step, followed).slips(), key=lambda slip: slip.index):
-            if slip.cause == "unanswered" and step is conversation.tail and step.messages[-1].results:
-                continue  # the log may have been cut between two results
+            if slip.cause == "unanswered" and _is_cut_short(step, conversation):
+                continue
             mark = (slip.cause, slip.call, slip.result)
             if mark not in seen or slip.index == _HELD or (followed and slip.index >= step.first_new):
                 found.append(slip)
@@ -50,9 +53,11 @@ def slips(conversation: Conversation) -> list[Slip]:
     return found
 
 
-def is_held(step: Round) -> bool:
-    """Whether the server holds the history before this request's messages."""
-    return bool(step.request.get("previous_response_id") or step.request.get("conversation"))
+def _is_cut_short(step: Round, conversation: Conversation) -> bool:
+    """A log may end between two results, and a result with the assistant's role reads as a reply."""
+    if step is conversation.tail:
+        return bool(step.messages[-1].results)
+    return bool(step.reply.message and (step.reply.message.results or _addressed(step.reply.message)))
 
 
 class _Walk:
@@ -73,7 +78,8 @@ class _Walk:
         start, before = self._step.first_new, self._followed.messages if self._followed else ()
         if not before or is_held(self._step) or self._messages[1:start] != before[1:]:
             return 0
-        if start < len(self._messages) and self._messages[start].role == "assistant" and self._adjacent:
+        first = self._messages[start] if start < len(self._messages) else None
+        if first and first.role == "assistant" and self._adjacent and not (first.results or _addressed(first)):
             return start
         while start and self._messages[start - 1].role != "assistant":
             start -= 1
@@ -118,19 +124,24 @@ class _Walk:
         for index, result in strays:
             yield from self._stray(index, result, left, answered=(result.call_id or None) in waiting)
         for index in block.others:
-            if left and (call_id := _addressed(self._messages[index])):
-                sent = ToolResult(call_id, self._messages[index].text)
-                yield Slip("wrong_role", self._step, index, left.popleft()[1], sent)
+            if left and carries_result(self._messages[index], left[0][1]):
+                yield Slip("wrong_role", self._step, index, left.popleft()[1])
+        ids = [call.id for _, call in block.calls if call.id]
+        if len(set(ids)) < len(ids) and self._step.exchange.status == 400:  # most servers that issue these take them
+            shared = Counter(ids).most_common(1)[0][0]
+            index, call = next(entry for entry in block.calls if entry[1].id == shared)
+            yield Slip("shared_id", self._step, max(0, index), call)
         for entry in left:
             self._open[entry[1].id or None].append(entry)
 
     def _placement(self, block: _Block, index: int, call: ToolCall, result: ToolResult) -> Slip | None:
         message = self._messages[index]
-        if self._step.exchange.api == "anthropic" and message.role != "user":
+        blocks = self._step.exchange.api == "anthropic"
+        if (blocks and message.role != "user") or (message.role == "function" and call.id):
             return Slip("wrong_role", self._step, index, call, result)
         if self._adjacent and block.others and block.others[0] < index:
             return Slip("message_between", self._step, block.others[0], call, result)
-        if self._step.exchange.api == "anthropic" and _text_comes_first(message):
+        if blocks and _text_comes_first(message):
             return Slip("text_before_result", self._step, index, call, result)
         return None
 
@@ -141,7 +152,7 @@ class _Walk:
         if earlier := self._open.get(result.call_id or None):
             asked_at, call = earlier.pop()
             if self._adjacent:
-                between = next(i for i in range(asked_at + 1, index + 1) if not self._messages[i].results or i == index)
+                between = next((i for i in range(asked_at + 1, index) if not self._messages[i].results), index)
                 yield Slip("message_between", self._step, between, call, result)
         elif left:
             cause = "missing_id" if not result.call_id else "repeated_id" if answered else "wrong_id"
@@ -157,6 +168,15 @@ class _Walk:
         if is_held(self._step) and not (self._followed and self._followed.reply.message):
             return True
         return not self._adjacent and any(as_dict(m.raw).get("type") == "item_reference" for m in self._messages)
+
+
+def carries_result(message: Message, call: ToolCall) -> bool:
+    """Whether a message that is no result is meant as this call's."""
+    if _addressed(message) or (call.name and as_dict(message.raw).get("name") == call.name):
+        return True
+    start = message.text[:_LABEL].strip()
+    labelled = phrases.pattern("failure.result_label").match(phrases.folded(start).replace(call.name.lower(), "tool"))
+    return bool(labelled) or (start.startswith(('{"', "{'", "[{")) and message.text.rstrip().endswith(("}", "]")))
 
 
 def _addressed(message: Message) -> str | None:

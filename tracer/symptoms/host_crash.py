@@ -14,6 +14,8 @@ def find(facts: Facts) -> Iterator[Finding]:
     error = facts.conversation.scope.error
     if not error or (kind := error.type.rpartition(".")[2]) in _STOPS:
         return
+    if error.module.startswith("calltape.tracer.guard"):
+        return  # a guard ended the loop, as it was set to
     last = facts.rounds[-1] if facts.rounds else None
     if last and last.reply.error and (error.module or error.type).partition(".")[0] in _CLIENTS:
         return

@@ -1,11 +1,14 @@
 """A result is mis-addressed or misplaced in the history that the host sent."""
 
+import contextlib
+import json
 from collections.abc import Iterator
 
-from calltape.tracer.model import Finding
-from calltape.tracer.symptoms.facts import Facts, finding
+from calltape.tracer.formats.jsontext import as_text, loads
+from calltape.tracer.model import Finding, Json
+from calltape.tracer.symptoms.facts import Attempt, Facts, finding
 from calltape.tracer.symptoms.histories import Slip
-from calltape.tracer.symptoms.wording import shown
+from calltape.tracer.symptoms.wording import clipped, shown
 
 # cause: what was there, the likely cause, the remedy
 _TEXTS = {
@@ -28,6 +31,11 @@ _TEXTS = {
         "the call {sent} is answered a second time.",
         "The host appends the result twice, often on a retry.",
         "Send exactly one result for each call.",
+    ),
+    "shared_id": (
+        "two calls of one reply have the id {wanted}, and the request is refused.",
+        "The server or the host gave the same id to both.",
+        "Give each call an id of its own, in the reply that you send back and in its result.",
     ),
     "orphan_result": (
         "the result answers {sent}, but the message before it makes no such call.",
@@ -57,6 +65,36 @@ def find(facts: Facts) -> Iterator[Finding]:
     for slip in facts.slips:
         if slip.cause in _TEXTS:
             yield _finding(slip, _tool(slip, facts))
+    for attempts in facts.attempts_of.values():
+        yield from _swapped(attempts)
+
+
+def _swapped(attempts: list[Attempt]) -> Iterator[Finding]:
+    """The ids are all right, but a result holds what another call's run returned. No server can notice."""
+    seen = [(a, a.run, a.result) for a in attempts if a.run and a.result and a.run.capture != "inferred"]
+    outputs = {_canonical(run.output): attempt for attempt, run, _ in seen} if len(seen) > 1 else {}
+    for attempt, run, result in seen if len(outputs) > 1 else ():
+        sent = _canonical(result.text)
+        if result.call_id == attempt.call.id and sent in outputs and sent != _canonical(run.output) and not run.error:
+            yield attempt.finding(
+                "id_mismatch",
+                "suspected",
+                "host",
+                f"the result for {shown(attempt.call.id)} holds the output of the call {shown(outputs[sent].call.id)}.",
+                cause="swapped_results",
+                likely_cause="The host pairs ids with outputs in the order in which the runs finish.",
+                remedy="Keep each output with its own call's id.",
+                evidence=result.text,
+                expected=clipped(as_text(run.output)),
+            )
+            return
+
+
+def _canonical(output: Json) -> str:
+    if isinstance(output, str):
+        with contextlib.suppress(ValueError):
+            output = loads(output)
+    return json.dumps(output, sort_keys=True)
 
 
 def _tool(slip: Slip, facts: Facts) -> str:

@@ -1,10 +1,13 @@
 """The host went on without answering a call. A recording that merely ends on a call shows no such thing."""
 
 from collections.abc import Iterator
+from itertools import chain
 
+from calltape.tracer.formats.threads import is_held
 from calltape.tracer.model import Finding, Round
-from calltape.tracer.symptoms.facts import Attempt, Facts, finding, is_whole
-from calltape.tracer.symptoms.histories import is_held
+from calltape.tracer.symptoms.arguments import parse
+from calltape.tracer.symptoms.facts import Attempt, Facts, finding, is_whole, tool_choice
+from calltape.tracer.symptoms.histories import carries_result
 from calltape.tracer.symptoms.wording import named, shown
 
 _CALLING = ("", "tool_calls", "function_call", "tool_use", "completed")  # finish reasons that hide no call
@@ -22,6 +25,10 @@ _ADVICE = {
         "The host trusts the finish reason, which this server set to {finish} beside a call.",
         "Look for calls in the message itself, whatever the finish reason is.",
     ),
+    "result_lost": (
+        "The host trimmed or rebuilt the history, and kept a call without its result.",
+        "Keep or drop a call and its result together.",
+    ),
     "unanswered": (
         "The host does not read the reply's calls, or skips a call that it cannot or will not run.",
         "Answer every call, if only with an error that says why it was not run.",
@@ -31,56 +38,62 @@ _ADVICE = {
 
 def find(facts: Facts) -> Iterator[Finding]:
     reported: set[int] = set()
-    for attempt, step in _unanswered(facts):
-        if id(attempt) not in reported:
-            reported.add(id(attempt))
-            yield _finding(attempt, step)
-    recorded = {attempt.call for attempt in facts.attempts}
+    for found in chain(_left_open(facts), _dropped(facts)):
+        if isinstance(found, Finding):
+            yield found
+        elif id(found[0]) not in reported:
+            reported.add(id(found[0]))
+            yield _finding(*found)
+
+
+def _left_open(facts: Facts) -> Iterator[tuple[Attempt, Round] | Finding]:
+    """Calls that a history holds without a result."""
+    unanswered = [attempt for attempt in facts.attempts if attempt.result is None]
+    by_id = {(attempt.round.number, attempt.call.id, attempt.call.name): attempt for attempt in unanswered}
     for slip in facts.slips:
-        if slip.cause == "unanswered" and (call := slip.call) and call not in recorded and slip.index >= 0:
-            likely_cause, remedy = _ADVICE["unanswered"]
-            yield finding(
-                "ignored_call",
-                "certain",
-                "host",
-                slip.step,
-                f"the call {shown(call.id)} to {named(call.name)} has no result.",
-                cause="unanswered",
-                likely_cause=likely_cause,
-                remedy=remedy,
-                tool=call.name,
-                call_id=call.id,
-                message_index=slip.index,
-                evidence=call.id or call.name,
-                expected="a result for each call",
-            )
+        if slip.cause != "unanswered" or not (call := slip.call):
+            continue
+        if attempt := by_id.get((slip.step.follows or 0, call.id, call.name)):
+            yield attempt, slip.step
+            continue
+        likely_cause, remedy = _ADVICE["result_lost"]
+        yield finding(
+            "ignored_call",
+            "certain",
+            "host",
+            slip.step,
+            f"the call {shown(call.id)} to {named(call.name)} has no result.",
+            cause="result_lost",
+            likely_cause=likely_cause,
+            remedy=remedy,
+            tool=call.name,
+            call_id=call.id,
+            message_index=max(0, slip.index),
+            evidence=call.id or call.name,
+            expected="a result for each call",
+        )
 
 
-def _unanswered(facts: Facts) -> Iterator[tuple[Attempt, Round]]:
-    """Calls of recorded replies, each with the request that went on without it."""
-    by_call = {(attempt.round.number, attempt.call): attempt for attempt in facts.attempts}
-    latest = {attempt.call: attempt for attempt in facts.attempts}
-    for slip in facts.slips:
-        if slip.cause == "unanswered" and slip.call:
-            if attempt := by_call.get((slip.step.follows or 0, slip.call)) or latest.get(slip.call):
-                yield attempt, slip.step
-    if facts.conversation.scope.incomplete:
-        return
-    for step in facts.conversation.steps:
-        asked = facts.followed(step)
-        if asked and is_whole(asked) and not (step.resends or step.exchange.cut or is_held(step)):
-            yield from ((attempt, step) for attempt in _dropped(facts.attempts_of[asked.number], step))
-
-
-def _dropped(attempts: list[Attempt], step: Round) -> list[Attempt]:
+def _dropped(facts: Facts) -> Iterator[tuple[Attempt, Round]]:
     """Calls that the next request neither repeats nor answers."""
-    left = [attempt for attempt in attempts if attempt.result is None and attempt.call.kind != "provider"]
-    repeated = [call for message in step.new_messages for call in message.calls] if left else []
-    if len(repeated) >= sum(attempt.call.kind != "provider" for attempt in attempts):
-        return []
-    ids, texts = {call.id for call in repeated}, "".join(call.arguments for call in repeated)
-    # A host that glues two calls into one has a fault of its own, in the JSON.
-    return [a for a in left if a.call.id not in ids and not (a.parsed.value and "}{" in texts)]
+    for step in () if facts.conversation.scope.incomplete else facts.conversation.steps:
+        asked = facts.followed(step)
+        if not asked or not is_whole(asked) or step.resends or step.exchange.cut or is_held(step):
+            continue
+        attempts = [attempt for attempt in facts.attempts_of[asked.number] if attempt.call.kind != "provider"]
+        repeated = [call for message in step.new_messages for call in message.calls]
+        # A forced call is how hosts ask for structured output, and one that was cut off is rightly thrown away.
+        if len(repeated) >= len(attempts) or tool_choice(asked)[1] or asked.reply.truncated:
+            continue
+        if any(parse(call.arguments).flaw == "concatenated" for call in repeated):
+            continue  # the host glued the calls into one, which is a fault of its own
+        ids, offered = {call.id for call in repeated}, facts.offered(step)
+        for attempt in attempts:
+            handed_over = attempt.tool and attempt.call.name not in offered
+            if attempt.result or attempt.call.id in ids or handed_over:
+                continue
+            if not any(carries_result(message, attempt.call) for message in step.new_messages[-2:]):
+                yield attempt, step
 
 
 def _finding(attempt: Attempt, step: Round) -> Finding:

@@ -9,11 +9,13 @@ from calltape.tracer.symptoms.facts import Facts, finding, tool_choice
 from calltape.tracer.symptoms.wording import named, one_line
 
 _NAME = r"(?:functions\.)?([\w.-]{1,80})"
+_MEMBER = r"""["'](?:{})\\?["']\s{{0,9}}:\s{{0,9}}\\?"""
 _KEYED = re.compile(
-    rf"""["'](?:name|tool|tool_name|function|function_name|action|recipient_name)\\?["']\s{{0,9}}:\s{{0,9}}\\?["']{_NAME}"""
+    _MEMBER.format("name|tool|tool_name|function|function_name|action|recipient_name") + f"[\"']{_NAME}"
 )
 _ARGUMENTS = re.compile(
-    r"""["'](?:arguments|parameters|args|params|input|action_input|tool_input)\\?["']\s{0,9}:\s{0,9}["'{](?!\s{0,99}"type": ?"object")"""
+    _MEMBER.format("arguments|parameters|args|params|input|action_input|tool_input")
+    + r"""["'{](?!\s{0,99}"type": ?"object")"""  # a schema there makes it a definition
 )
 _REACT = re.compile(rf"^Action: ?{_NAME}\s{{1,9}}Action Input:", re.MULTILINE | re.ASCII)
 _CODE = re.compile(
@@ -28,9 +30,10 @@ _SHORT = 200  # characters of prose around code; more is an explanation
 
 def find(facts: Facts) -> Iterator[Finding]:
     for this in facts.rounds:
-        if (said := this.reply.message) and not said.calls and this.tools:
-            if leak := _leak(said, facts.offered(this), facts.turn_of[this.number].request):
-                yield _finding(this, *leak)
+        if not (said := this.reply.message) or said.calls or not this.tools:
+            continue
+        if leak := _leak(said, facts.offered(this), facts.turn_of[this.number].request):
+            yield _finding(this, *leak)
 
 
 def _leak(said: Message, tools: dict[str, ToolDefinition], request: str) -> tuple[str, str, str] | None:

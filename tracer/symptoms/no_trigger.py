@@ -114,13 +114,19 @@ def _denial(prose: Prose, fits: list[Fit], turn: Turn) -> _Sign | None:
             acts = actions.of_tool(fit.tool.name, fit.tool.description)
             if acts not in ("", actions.READING) and acts not in actions.asked_for(prose.request):
                 continue  # the same subject, but another deed
-            if fitting and not aware and fit.tool.name not in turn.called_before and not _asks_lacking(prose, fit):
+            if (
+                fitting
+                and not aware
+                and fit.tool.name not in turn.called_before
+                and not _is_short_of_values(prose, fit)
+            ):
                 return _Sign("denied_ability", fit, text)
     return None
 
 
-def _asks_lacking(prose: Prose, fit: Fit) -> bool:
-    return bool(prose.question) and False in values.held(fit.tool, prose.request).values()
+def _is_short_of_values(prose: Prose, fit: Fit) -> bool:
+    """Whether the tool could not have been called anyway, and the model wants more or may mean something else."""
+    return (bool(prose.question) or fit.subject < 1) and False in values.held(fit.tool, prose.request).values()
 
 
 def _by_name(prose: Prose, fits: list[Fit]) -> _Sign | None:
@@ -141,12 +147,10 @@ def _match(prose: Prose, fits: list[Fit], this: Round, turn: Turn, facts: Facts)
     signs, fit = min(weighed, key=lambda pair: pair[0]["lacking"])
     if need.score(signs) < facts.settings.no_trigger_threshold:
         return None
-    if prose.question:
-        excused = signs["lacking"] or _has_a_policy(this)
-    else:
-        excused = _is_grounded(prose, this)
+    excused = (signs["lacking"] or _has_a_policy(this)) if prose.question else _is_grounded(prose, this)
     # Later in a talk, only a fact of the moment is plainly a tool's business.
-    if excused or (any(message.role == "assistant" for message in this.messages) and not signs["states_live"]):
+    later = any(message.role == "assistant" for message in this.messages)
+    if excused or (later and not (signs["states_live"] and not signs["lacking"] and _FIGURE.search(prose.reply))):
         return None
     return _Sign("needless_question" if prose.question else "matching_tool", fit, prose.sentences[0][0])
 

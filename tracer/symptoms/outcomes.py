@@ -67,10 +67,11 @@ def _in_fields(fields: dict[str, Json]) -> Failed | None:
         error = fields.get(name)
         if error is True:
             return Failed("error_result", reason or as_text(fields), True)
-        if error and isinstance(error, str | dict | list) and phrases.folded(as_text(error)) not in _NO_ERROR:
-            # A list of errors is often what was asked for, as from a linter.
-            if not isinstance(error, list) or len(fields) == 1 or fields.get("data", True) is None:
-                return Failed("error_result", as_text(as_dict(error).get("message") or error), True)
+        # A list of errors is often what was asked for, as from a linter.
+        asked_for = isinstance(error, list) and len(fields) > 1 and fields.get("data", True) is not None
+        telling = isinstance(error, str | dict | list) and phrases.folded(as_text(error)) not in _NO_ERROR
+        if error and telling and not asked_for:
+            return Failed("error_result", as_text(as_dict(error).get("message") or error), True)
     if any(fields.get(name) is False for name in _SUCCESS_FIELDS) or any(fields.get(n) is True for n in _FLAG_FIELDS):
         return Failed("error_result", reason or as_text(fields), True)
     # With other fields beside it, a status is more likely that of the thing looked up.

@@ -54,7 +54,7 @@ class Rules:
 
     @classmethod
     def load(cls) -> "Rules":
-        """As `[tool.calltape.symptoms]` sets them. Raises InputError for a wrong setting or a rule that is not there."""
+        """As `[tool.calltape.symptoms]` sets them. Raises InputError for a wrong setting or a missing rule."""
         settings = config.table("symptoms", Settings)
         return cls(settings, tuple(map(CustomRule.load, settings.rules)))
 

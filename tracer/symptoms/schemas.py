@@ -1,22 +1,19 @@
 """Checks arguments against a tool's JSON Schema. It never fetches a `$ref`, and no schema makes it raise."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date, datetime
-from functools import lru_cache
 from itertools import islice
 
 import jsonschema_rs
 
 from calltape.tracer.formats.jsontext import as_dict, as_dicts, as_list, as_text
 from calltape.tracer.model import Json
+from calltape.tracer.symptoms import validators
 from calltape.tracer.symptoms.nearest import nearest
-from calltape.tracer.symptoms.wording import listed, one_line, path_of, shown
+from calltape.tracer.symptoms.wording import listed, path_of, shown
 
 _MOST_VIOLATIONS = 20
 _DEEPEST = 32
-_PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
 _OPENING_KEYWORDS = ("patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if", "dependentSchemas")
 _LIMITS = {
     "minimum": "at least {}",
@@ -50,13 +47,13 @@ class Violation:
         if self.cause == "missing_required":
             return f"{subject} is required, but missing"
         if self.cause == "undeclared_parameter":
-            return f"{subject} is not a parameter (expected {self.expected}){hint}"
+            return f"{subject} is not a parameter{hint or f'; expected {self.expected}'}"
         return f"{subject} is {shown(self.value)}, but should be {self.expected}{hint}"
 
 
 def schema_fault(schema: Json) -> str:
     """Why the schema is invalid, or nothing. One that refers to another document is not at fault, only unchecked."""
-    return _compiled(json.dumps(schema))[1] if schema is not None else ""
+    return validators.fault(schema) if schema is not None else ""
 
 
 def violations(arguments: dict[str, Json], schema: Json) -> list[Violation]:
@@ -64,48 +61,20 @@ def violations(arguments: dict[str, Json], schema: Json) -> list[Violation]:
     if not isinstance(schema, dict):
         return []
     found = list(islice(_undeclared(arguments, schema, schema, ()), _MOST_VIOLATIONS))
-    try:
-        if (validator := _compiled(json.dumps(schema))[0]) and not validator.is_valid(arguments):
-            errors = islice(validator.iter_errors(arguments), _MOST_VIOLATIONS)
-            found += [violation for error in errors for violation in _explained(error, schema)]
-    except ValueError:  # a lone surrogate, or nesting too deep, cannot be handed to the validator
-        pass
+    for error in validators.errors(arguments, schema, _MOST_VIOLATIONS):
+        found += _explained(error, schema)
     unique = {(violation.cause, violation.steps): violation for violation in reversed(found)}
     return list(reversed(unique.values()))[:_MOST_VIOLATIONS]
-
-
-@lru_cache(maxsize=2048)
-def _compiled(text: str) -> tuple[jsonschema_rs.Validator | None, str]:
-    schema, faults = json.loads(text), []
-    if not isinstance(schema, dict):
-        return None, f"it is {shown(schema)}, not an object"
-    schema.pop("$schema", None)  # providers ignore it, and generators mix the drafts
-    for draft in (jsonschema_rs.Draft202012Validator, jsonschema_rs.Draft7Validator, jsonschema_rs.Draft4Validator):
-        try:
-            return draft(schema, _FORMATS, validate_formats=True, offline=True, pattern_options=_PATTERNS), ""
-        except ValueError as error:
-            where = path_of(getattr(error, "instance_path", ()))
-            faults.append(one_line(str(error).partition("\n")[0]) + (f", at {shown(where)}" if where else ""))
-    return None, "" if "retriev" in faults[0].lower() else faults[0]
-
-
-def _is_moment(text: str) -> bool:
-    """Without a time zone too, which RFC 3339 demands and functions do not."""
-    try:
-        return isinstance(datetime.fromisoformat(text), date)
-    except ValueError:
-        return False
-
-
-_FORMATS = {"date-time": _is_moment, "time": lambda text: _is_moment(f"2000-01-01T{text}")}
 
 
 def _explained(error: jsonschema_rs.ValidationError, root: dict[str, Json]) -> Iterator[Violation]:
     keyword, steps, value = error.kind.name, tuple(error.instance_path), error.instance
     facts: dict[str, Json] = dict(error.kind.as_dict())
-    holder = _at(root, error.schema_path[:-1])
+    holder = validators.at(root, error.schema_path[:-1])
     if value is None and holder.get("nullable") is True:  # OpenAPI's spelling, which Gemini documents
         return
+    if keyword == "pattern" and keyword not in facts:
+        return  # the pattern gave up, which proves nothing
     if keyword == "required":
         yield Violation("missing_required", (*steps, facts["property"]), expected="a value")
     elif keyword in ("additionalProperties", "unevaluatedProperties"):
@@ -115,7 +84,7 @@ def _explained(error: jsonschema_rs.ValidationError, root: dict[str, Json]) -> I
         yield Violation("wrong_type", steps, value, "of type " + listed(facts["types"], "or"))
     elif keyword in ("enum", "const"):
         options = as_list(facts["options"]) if keyword == "enum" else [facts["expected_value"]]
-        meant = nearest(as_text(value), map(as_text, options))
+        meant = nearest(as_text(value), map(as_text, options)) if isinstance(value, str) else None
         yield Violation("not_in_enum", steps, value, listed([shown(option) for option in options], "or"), meant)
     elif keyword in _LIMITS:
         yield Violation("out_of_range", steps, value, _LIMITS[keyword].format(facts["limit"]))
@@ -124,7 +93,7 @@ def _explained(error: jsonschema_rs.ValidationError, root: dict[str, Json]) -> I
         yield Violation("wrong_format", steps, value, expected, certain=keyword == "pattern")
     elif keyword in ("anyOf", "oneOf") and facts.get("context") and all(facts["context"]):
         yield from _closest_branch(facts["context"], steps, root)
-    elif "acktrack" not in keyword:  # a pattern that gave up proves nothing
+    else:
         yield Violation("other", steps, value, f"allowed by the schema's {keyword}")
 
 
@@ -160,7 +129,7 @@ def _stranger(name: str, given: dict[str, Json], schema: dict[str, Json], steps:
     declared = list(as_dict(schema.get("properties")))
     missing = [key for key in declared if key not in given and key in as_list(schema.get("required"))]
     meant = nearest(name, (key for key in declared if key not in given)) or (missing[0] if len(missing) == 1 else None)
-    expected = listed([shown(key) for key in declared], "or") or "none"
+    expected = listed([shown(key) for key in declared], "or") or "no parameters"
     return Violation("undeclared_parameter", (*steps, name), given.get(name), expected, meant)
 
 
@@ -170,12 +139,5 @@ def _plain(schema: dict[str, Json], root: dict[str, Json]) -> dict[str, Json]:
     if len(branches) == 1 and "properties" not in schema:
         schema = branches[0]
     if (reference := as_text(schema.get("$ref"))).startswith("#") and "properties" not in schema:
-        return _at(root, list(reference.split("/")[1:]))
+        return validators.target(reference, root)
     return schema
-
-
-def _at(schema: Json, steps: list[str | int]) -> dict[str, Json]:
-    for step in steps:
-        listing = isinstance(schema, list) and isinstance(step, int) and step < len(schema)
-        schema = schema[step] if listing else as_dict(schema).get(str(step))
-    return as_dict(schema)

@@ -13,8 +13,10 @@ _LIKELY = "The tool or a service behind it failed, or it refused these values."
 
 def find(facts: Facts) -> Iterator[Finding]:
     for this in facts.rounds:
+        refused = {action.call_id for action in this.actions if action.kind == "refused"}
         for attempt in facts.attempts_of[this.number]:
-            if failed := attempt.failed:
+            # A call that a guard refused is the host working as meant.
+            if (failed := attempt.failed) and attempt.call.id not in refused:
                 yield attempt.finding("tool_error", side="host", **_details(attempt.call.name, failed))
         for run in this.tool_runs:
             if run.call_index is None and run.error and (failed := failure(run, None)):

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from calltape.tracer.formats.threads import is_held
 from calltape.tracer.model import Finding
 from calltape.tracer.symptoms import phrases
 from calltape.tracer.symptoms.facts import Attempt, Facts, is_whole
-from calltape.tracer.symptoms.histories import is_held
 from calltape.tracer.symptoms.nearest import nearest
 from calltape.tracer.symptoms.wording import listed, named, shown
 

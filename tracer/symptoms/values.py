@@ -1,4 +1,4 @@
-"""Guesses whether a request already holds a value for a parameter, which tells a needless question from a proper one."""
+"""Guesses whether a request holds a value for a parameter, which tells a needless question from a proper one."""
 
 import re
 

@@ -124,11 +124,14 @@ class Watch:
     def __init__(self, rounds):
         self.rounds, self.tools = rounds, []
 
-    def before_request(self, conversation, retry):
+    def before_request(self, conversation, retry, api, body):
         if len(conversation.recording().exchanges) == self.rounds:
             conversation.act("max_rounds", "stopped")
             raise Stop
         return 1.5
+
+    def responded(self, conversation, response):
+        pass
 
     def in_flight(self, conversation):
         pass

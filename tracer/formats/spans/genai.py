@@ -1,10 +1,11 @@
 """OpenTelemetry's GenAI conventions: as they are now, as span events, and as OpenLLMetry's numbered attributes."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from calltape.tracer.formats import conventions as names
 from calltape.tracer.formats.content import text_of
-from calltape.tracer.formats.jsontext import as_dict, as_dicts, as_list, as_text, dumps
+from calltape.tracer.formats.jsontext import as_dict, as_dicts, as_text, dumps
 from calltape.tracer.formats.spans import calls
 from calltape.tracer.formats.spans.span import Span, listed, parsed
 from calltape.tracer.model import Json, ToolRun
@@ -29,11 +30,10 @@ def model_calls(span: Span) -> list[calls.Call] | None:
         history, replies, finish_reason = _from_parts(span)
     else:
         history, replies, finish_reason = _from_numbered(span) or _from_events(span)
-    responses = span.first("openai.api.type", names.API) == "responses" or span.text(names.RESPONSE_ID).startswith(
-        "resp_"
-    )
-    declared = as_list(span.value(names.TOOL_DEFINITIONS)) or span.listed("llm.request.functions.")
-    tools = [calls.definition(tool) for tool in declared]
+    api, response_id = span.first("openai.api.type", names.API), span.text(names.RESPONSE_ID)
+    responses = api == "responses" or response_id.startswith("resp_")
+    tools = span.each(names.TOOL_DEFINITIONS, calls.definition)
+    tools = tools or [calls.definition(tool) for tool in span.listed("llm.request.functions.")]
     history = calls.with_calls_joined(history) if responses else history
     call = calls.rebuilt(span, history, tools, calls.joined(replies), finish_reason)
     if responses and not call.incomplete:
@@ -51,7 +51,7 @@ def _unproven_pairing(history: list[Json]) -> str:
 
 def _from_parts(span: Span) -> tuple[list[Json], list[Json], Json]:
     parsing = span.recorder in _PARSING_RECORDERS
-    history = [m for item in as_dicts(span.value(names.INPUT_MESSAGES)) for m in _messages(item, parsing)]
+    history = [message for messages in span.each(names.INPUT_MESSAGES, _READERS[parsing]) for message in messages]
     if history and history[0]["role"] != "system" and (system := text_of(span.value(names.SYSTEM_INSTRUCTIONS))):
         history.insert(0, calls.message("system", system, []))
     choice = next(iter(as_dicts(span.value(names.OUTPUT_MESSAGES))), None)
@@ -59,6 +59,13 @@ def _from_parts(span: Span) -> tuple[list[Json], list[Json], Json]:
         return history, [], None
     replies = [m for m in _messages({**choice, "role": "assistant"}, parsing) if m["role"] == "assistant"]
     return history, replies, choice.get("finish_reason")
+
+
+def _item_messages(item: Json, parsing: bool) -> list[dict[str, Json]]:
+    return list(_messages(item, parsing)) if isinstance(item, dict) else []
+
+
+_READERS = {parsing: partial(_item_messages, parsing=parsing) for parsing in (False, True)}
 
 
 def _messages(item: dict[str, Json], parsing: bool) -> Iterator[dict[str, Json]]:

@@ -103,7 +103,10 @@ def _member(fields: dict[str, Json], *spellings: str) -> Json:
 def _pairs(pairs: Json) -> dict[str, Json]:
     if isinstance(pairs, dict):
         return pairs
-    return {as_text(pair.get("key")): _value(pair.get("value")) for pair in as_dicts(pairs)}
+    try:  # nearly all are strings, and a span may have hundreds
+        return {str(pair["key"]): pair["value"].get("stringValue") or _value(pair["value"]) for pair in pairs}
+    except (TypeError, KeyError, AttributeError):
+        return {as_text(pair.get("key")): _value(pair.get("value")) for pair in as_dicts(pairs)}
 
 
 def _value(tagged: Json) -> Json:

@@ -3,16 +3,20 @@
 import base64
 import hashlib
 import re
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
+import msgspec
+
 from calltape.tracer.formats import conventions as names
-from calltape.tracer.formats.jsontext import as_text, dumps, loads
+from calltape.tracer.formats.jsontext import as_list, as_text, dumps, loads
 from calltape.tracer.model import Failure, Json
 
 INTERNAL, SERVER, CLIENT = 1, 2, 3  # OTLP's numbers for a span's kind
 _HEX = re.compile("(?:0x)?([0-9a-f]+)")
 _BASE64 = {32: re.compile("[A-Za-z0-9+/]{22}=="), 16: re.compile("[A-Za-z0-9+/]{11}=")}
+_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -30,9 +34,13 @@ class Span:
     kind: int = INTERNAL
     recorder: str = ""  # the instrumentation's name
     dropped: bool = False  # the SDK's limit cost it some attributes
+    readings: dict[Hashable, Json] = field(default_factory=dict, compare=False, repr=False)  # a batch shares one
 
     def first(self, *keys: str) -> Json:
-        return next((self.attributes[key] for key in keys if self.attributes.get(key) is not None), None)
+        for key in keys:
+            if (value := self.attributes.get(key)) is not None:
+                return value
+        return None
 
     def text(self, *keys: str) -> str:
         return as_text(self.first(*keys))
@@ -40,6 +48,16 @@ class Span:
     def value(self, *keys: str) -> Json:
         """An attribute that may be structured or a JSON string."""
         return parsed(self.first(*keys))
+
+    def each(self, key: str, read: Callable[[Json], Json]) -> list[Json]:
+        """`read` of each item of an array attribute. Every round repeats the last one's, and shares their readings."""
+        try:
+            texts = list(map(bytes, _ITEMS.decode(self.attributes.get(key, "[]"))))
+            known = self.readings.setdefault(read, {})
+            known.update((text, read(loads(text))) for text in texts if text not in known)
+        except (ValueError, TypeError):  # structured, or not the strict JSON of an array
+            return [read(item) for item in as_list(self.value(key))]
+        return [known[text] for text in texts]
 
     def listed(self, prefix: str) -> list[dict[str, Json]]:
         return listed(self.attributes, prefix)

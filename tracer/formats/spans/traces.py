@@ -4,7 +4,7 @@
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -16,7 +16,7 @@ from calltape.tracer.formats.spans import adk, genai, openinference
 from calltape.tracer.formats.spans.calls import Call
 from calltape.tracer.formats.spans.echoes import Sighting, new_rounds
 from calltape.tracer.formats.spans.span import SERVER, Span
-from calltape.tracer.model import Exchange, Recording, Scope, ToolRun
+from calltape.tracer.model import Exchange, Json, Recording, Scope, ToolRun
 
 
 class Dialect(Protocol):
@@ -28,6 +28,7 @@ class Dialect(Protocol):
 
 
 DIALECTS: tuple[Dialect, ...] = (adk, openinference, genai)  # the first to know a span reads it
+_UNKNOWN = Scope(source="otlp")
 
 
 @dataclass(slots=True)
@@ -43,7 +44,9 @@ class Trace:
 def gather(spans: Iterable[Span]) -> list[Trace]:
     """Spans need their ids. A trace with neither calls nor runs may be the root of a loop, or may be anything."""
     traces: dict[str, Trace] = {}
+    readings: dict[Hashable, Json] = {}
     for span in spans:
+        span.readings = readings
         _read(span, traces.get(span.trace_id) or traces.setdefault(span.trace_id, Trace(span.trace_id)))
     conversations: dict[str, Trace] = {}
     for trace in traces.values():
@@ -82,7 +85,8 @@ def _read(span: Span, trace: Trace) -> None:
         whole_loop = not (span.kind == SERVER or span.parent_id or span.first(names.STITCHED))
         scope.explicit = whole_loop and span.ended_at is not None
         scope.error = span.failure()
-    trace.scope = joined_scope(trace.scope, scope)
+    if scope != _UNKNOWN:
+        trace.scope = joined_scope(trace.scope, scope)
 
 
 def joined_scope(one: Scope, other: Scope) -> Scope:
@@ -120,7 +124,7 @@ def _loop_id(exchange: Exchange, scope: Scope) -> str | None:
 
 def news(trace: Trace, stored: Recording | None) -> Recording | None:
     """A partial recording for `writer.merge`; None where the store has it all."""
-    before = stored or Recording(trace.id, Scope(source="otlp"))
+    before = stored or Recording(trace.id, _UNKNOWN)
     scope = joined_scope(before.scope, trace.scope)
     known = {run.id for run in before.runs}
     runs = list({run.id: run for run in trace.runs if run.id not in known}.values())

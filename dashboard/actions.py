@@ -1,0 +1,27 @@
+"""Mounts bridge.js, and tells a page which of its `markup.action` buttons was pressed."""
+
+from importlib import resources
+
+import streamlit as st
+
+_SCRIPT = resources.files("calltape.dashboard").joinpath("bridge.js").read_text("utf-8")
+
+
+def listen() -> None:
+    bridge = st.components.v2.component("calltape_bridge", js=_SCRIPT)
+    if words := bridge(key="bridge", on_action_change=lambda: None).get("action"):
+        press(*str(words).split())
+
+
+def press(*words: str) -> None:
+    """It is kept until it is heard, so that one page can start what another does."""
+    st.session_state["pressed"] = words
+
+
+def pressed(*start: str) -> list[str] | None:
+    """The rest of the action's words, once. A reload or a shared link never repeats an action."""
+    words = st.session_state.get("pressed", ())
+    if words[: len(start)] != start:
+        return None
+    del st.session_state["pressed"]
+    return list(words[len(start) :])

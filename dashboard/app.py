@@ -1,0 +1,78 @@
+"""What surrounds every page: the routes, the top bar, the styles, and what is said when a page cannot be drawn."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import resources
+from urllib.parse import quote
+
+import htpy as h
+import streamlit as st
+
+from calltape.dashboard import actions, address, filters, markup
+from calltape.dashboard.pages import conversation, conversations, cost, replay, symptoms, tools, welcome
+from calltape.dashboard.workspace import Workspace
+from calltape.tracer.errors import CalltapeError
+from calltape.tracer.store import queries
+
+# By path: the name in the top bar, and the page.
+PAGES: dict[str, tuple[str, Callable[[Workspace], None]]] = {
+    "": ("Symptoms", symptoms.draw),
+    "conversations": ("Conversations", conversations.draw),
+    "conversation": ("Conversations", conversation.draw),
+    "replay": ("Replay", replay.draw),
+    "tools": ("Tools", tools.draw),
+    "cost": ("Cost", cost.draw),
+}
+_FILES = resources.files("calltape.dashboard")
+_STYLE = "".join(_FILES.joinpath(name).read_text("utf-8") for name in ("frame.css", "parts.css", "transcript.css"))
+_LOGO = _FILES.joinpath("logo.svg").read_text("utf-8")
+_LOGO_URL = f"data:image/svg+xml,{quote(_LOGO)}"
+
+
+def draw(workspace: Workspace) -> None:
+    pages = [
+        st.Page(partial(draw_page, workspace, path), title=title, url_path=path or "symptoms", default=not path)
+        for path, (title, _) in PAGES.items()
+    ]
+    st.session_state["pages"] = dict(zip(PAGES, pages, strict=True))
+    st.navigation(pages, position="hidden").run()
+
+
+def draw_page(workspace: Workspace, path: str) -> None:
+    title, page = PAGES[path]
+    st.set_page_config(f"{title} · calltape", _LOGO, layout="wide")
+    st.html(f"<style>{_STYLE}</style>")
+    with st.container(key="frame"):
+        actions.listen()
+        markup.show(_top_bar(workspace, path))
+    with workspace.drawing(), st.container(key=f"page-{path}"):
+        try:
+            if workspace.store.empty or not queries.count(workspace.store, at_most=1):
+                page = welcome.draw
+            page(workspace)
+        except CalltapeError as error:
+            markup.show(markup.notice(str(error), tone="bad"))
+    markup.show(h.span(data_view=path + address.here(raw=None)))
+
+
+def _top_bar(workspace: Workspace, path: str) -> h.Element:
+    """The filters go along from page to page."""
+    kept = {**filters.carried(), "tool": None}
+    links = [
+        h.a(href=address.to(target, **kept), aria_current=title == PAGES[path][0] and "page")[title]
+        for target, (title, _) in PAGES.items()
+        if target != "conversation"
+    ]
+    where = str(workspace.store.location)
+    return h.header(".top")[
+        h.a(".brand", href="/")[h.img(src=_LOGO_URL, alt="", width=24), "calltape"],
+        h.nav[links],
+        h.span(".store", title=where)[where],
+    ]
+
+
+def apologise(error: Exception) -> bool:
+    """In place of Streamlit's traceback, which it has written to the terminal."""
+    words = f"This page failed with {type(error).__name__}. The traceback is in the terminal that runs calltape ui."
+    markup.show(markup.notice(words, tone="bad"))
+    return True

@@ -1,0 +1,74 @@
+// What the pages' HTML cannot do by itself: follow links without a reload, report presses, and choose where to scroll.
+
+const scrolls = new Map(); // by address, so that Back returns to the same place
+let drawn = null; // the view on the screen
+let arrival = "link"; // how the view that is on its way was reached: "link", "stay" or "history"
+
+const scroller = () => document.querySelector('[data-testid="stMain"]');
+const address = () => location.pathname + location.search;
+
+function reveal(element, always) {
+  for (let fold = element.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
+  if (always || element.getBoundingClientRect().bottom > innerHeight) element.scrollIntoView({ block: "center" });
+}
+
+function settle() {
+  const view = document.querySelector("[data-view]")?.dataset.view;
+  if (view === undefined || view === drawn) return;
+  const [how, back] = [arrival, scrolls.get(address())];
+  [drawn, arrival] = [view, "stay"];
+  // Streamlit removes the last view's elements a moment after it has drawn the new ones.
+  setTimeout(() => {
+    if (how === "stay") return;
+    if (how === "history" && back !== undefined) return scroller().scrollTo(0, back);
+    scroller().scrollTo(0, 0);
+    const target = document.getElementById(location.hash.slice(1)) ?? document.querySelector("[data-open]");
+    if (target) reveal(target, false);
+  }, 80);
+}
+
+function follow(link) {
+  const url = new URL(link.href);
+  const target = url.pathname === location.pathname && document.getElementById(url.hash.slice(1));
+  if (target) return reveal(target, true);
+  if (url.href === location.href) return;
+  scrolls.set(address(), scroller().scrollTop);
+  history.pushState({}, "", url);
+  dispatchEvent(new PopStateEvent("popstate")); // Streamlit takes this for Forward, and draws the new address
+  arrival = "stay" in link.dataset ? "stay" : "link";
+}
+
+export default function ({ setTriggerValue }) {
+  function click(event) {
+    const inside = event.target.closest?.(".ct") && event.target;
+    if (!inside || event.button || event.metaKey || event.ctrlKey || event.shiftKey || event.altKey) return;
+    const button = inside.closest("[data-action]");
+    if (button) {
+      arrival = "link";
+      return setTriggerValue("action", button.dataset.action);
+    }
+    const row = getSelection().isCollapsed && !inside.closest("summary") && inside.closest("tbody tr");
+    const link = inside.closest("a[href]") ?? (row && row.querySelector("a[href]"));
+    if (!link) return;
+    event.preventDefault();
+    follow(link);
+  }
+
+  function key(event) {
+    if (event.altKey || event.ctrlKey || event.metaKey || event.target.closest("input, textarea, [role=dialog]")) return;
+    const link = { ArrowLeft: ":first-child", ArrowRight: ":last-child" }[event.key];
+    if (link) document.querySelector(`.stepper .pager > a${link}`)?.click();
+  }
+
+  const listening = new AbortController();
+  document.addEventListener("click", click, { signal: listening.signal });
+  document.addEventListener("keydown", key, { signal: listening.signal });
+  addEventListener("popstate", () => (arrival = "history"), { signal: listening.signal });
+  const observer = new MutationObserver(settle);
+  observer.observe(document.body, { childList: true, subtree: true });
+  settle();
+  return () => {
+    listening.abort();
+    observer.disconnect();
+  };
+}

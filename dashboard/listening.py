@@ -1,0 +1,28 @@
+"""Takes a port before any server starts, so that a taken one is a line of text and not a traceback."""
+
+import errno
+import os
+import socket
+from collections.abc import Sequence
+
+from calltape.tracer.errors import InputError
+
+
+def listen(host: str, ports: Sequence[int]) -> socket.socket:
+    """On the first of the ports that is free."""
+    reason = ""
+    for port in ports:
+        try:
+            return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        except (OSError, TypeError) as error:
+            number = getattr(error, "errno", None) or 0
+            reason = os.strerror(number) if number > 0 else str(error)
+            if number != errno.EADDRINUSE:
+                break
+    raise InputError(f"{host}:{ports[0]} cannot be listened on: {reason}. Give another --host or --port.")
+
+
+def url_of(host: str, listener: socket.socket) -> str:
+    """An address that stands for every interface is not one that a browser can open."""
+    name = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}"

@@ -1,0 +1,139 @@
+"""The pages' HTML. Recorded text reaches a page only through `show`, inside htpy elements, which escape every string.
+
+No recorded text is ever a label, caption or Markdown of Streamlit's, where an image or a link in it would be acted on.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+import htpy as h
+import streamlit as st
+from htpy import Element, Node
+
+from calltape.tracer.model import Json
+
+# Control characters, marks that reorder text, and lone surrogates. Tab, newline and return are harmless.
+_INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SHOWN, _SHOWN_LINES = 600, 10  # of a text, until it is unfolded
+_UNFOLDED = 8000
+_MOST_MARKS = 20
+
+Tone = Literal["plain", "good", "warn", "bad"]
+SIGNS: dict[Tone, str] = {"plain": "", "good": "✓ ", "warn": "! ", "bad": "✕ "}  # colour is never the only signal
+
+
+def visible(text: str) -> str:
+    return _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def html_of(*nodes: Node) -> str:
+    # As entities, line breaks survive Streamlit's dedenting.
+    return visible(str(h.div(".ct")[nodes])).replace("\n", "&#10;")
+
+
+def show(*nodes: Node) -> None:
+    st.html(html_of(*nodes))
+
+
+def line(text: str, limit: int = 120) -> str:
+    """The start of a text, on one line."""
+    start = " ".join(text[: limit * 8].split())
+    return start if len(start) <= limit and len(text) <= limit * 8 else start[: limit - 1] + "…"
+
+
+def passage(text: str, marks: Sequence[str] = (), *, code: bool = False, shown: int = _SHOWN) -> Element:
+    """A text with the marks picked out. A long one is folded, and opens at its first mark."""
+    block = h.div(".text.code" if code else ".text", dir="auto")
+    pattern = _pattern(text, marks)
+    first = pattern.search(text) if pattern else None
+    head = "\n".join(text[:shown].split("\n")[: max(_SHOWN_LINES, shown // 60)])
+    if len(text) - len(head) < 80 and text.count("\n", len(head)) < 4:
+        return block[_marked(text, pattern)]
+    if first and first.end() > len(head):
+        start = max(0, first.start() - shown // 4)
+        head = "…" * bool(start) + text[start : max(start + shown, first.end())]
+    limit = max(_UNFOLDED, shown)
+    rest = f"{len(text) - limit:,} more characters are in the raw view and the tape." if len(text) > limit else None
+    return h.div(".long")[
+        block[_marked(head, pattern), "…"],
+        h.details[h.summary[f"All {len(text):,} characters"], block[_marked(text[:limit], pattern)], note(rest)],
+    ]
+
+
+def marked(text: str, marks: Sequence[str]) -> Node:
+    """A short text, such as a name, picked out if it is one of the marks."""
+    return h.mark[text] if text in marks else text
+
+
+def _pattern(text: str, marks: Sequence[str]) -> re.Pattern[str] | None:
+    """A mark is found as a whole word where it can be, so that a bad `1` does not light up every digit."""
+    choices = []
+    for mark in sorted(filter(str.strip, set(marks)), key=len, reverse=True)[:_MOST_MARKS]:
+        word = rf"(?<![0-9A-Za-z_]){re.escape(mark)}(?![0-9A-Za-z_])"
+        if mark in text:
+            choices.append(word if re.search(word, text) else re.escape(mark))
+    return re.compile(f"({'|'.join(choices)})") if choices else None
+
+
+def _marked(text: str, pattern: re.Pattern[str] | None) -> Iterator[Node]:
+    for index, piece in enumerate(pattern.split(text, _MOST_MARKS) if pattern else [text]):
+        yield h.mark[piece] if index % 2 else piece
+
+
+def pretty(value: Json) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def note(text: Node) -> Node:
+    return text and h.p(".note")[text]
+
+
+def notice(*body: Node, tone: Tone = "plain") -> Element:
+    return h.div(f".notice.{tone}", role="status")[h.b[SIGNS[tone]], body]
+
+
+def verdict(word: str, tone: Tone, *body: Node) -> Element:
+    return h.div(f".notice.verdict.{tone}", role="status")[h.b[SIGNS[tone], word], body]
+
+
+def badge(text: str, tone: Tone = "plain") -> Element:
+    return h.span(f".badge.{tone}")[SIGNS[tone], text]
+
+
+def heading(title: Node, aside: Node = None) -> Element:
+    return h.div(".heading")[h.h2[title], aside and h.span(".note")[aside]]
+
+
+def dotted(*parts: Node) -> Element:
+    return h.span(".dotted")[(h.span[part] for part in parts if part)]
+
+
+def stats(*figures: tuple[str, Node, Node]) -> Element:
+    """Each is a label, a figure and a remark."""
+    return h.dl(".stats")[(h.div[h.dt[name], h.dd[figure], h.dd(".note")[more]] for name, figure, more in figures)]
+
+
+def facts(*pairs: tuple[str, Node]) -> Element:
+    return h.dl(".facts")[((h.dt[name], h.dd[value]) for name, value in pairs if value)]
+
+
+def table(columns: Sequence[tuple[Node, str]], rows: Iterable[Sequence[Node]]) -> Element:
+    """A column is its header and its cells' class. A click on a row follows the row's first link."""
+    head = h.tr[(h.th(class_=kind, scope="col")[name] for name, kind in columns)]
+    body = (h.tr[(h.td(class_=kind)[cell] for cell, (_, kind) in zip(row, columns, strict=True))] for row in rows)
+    return h.div(".sheet")[h.table[h.thead[head], h.tbody[body]]]
+
+
+def action(label: str, *words: str, primary: bool = False) -> Element:
+    """A button that `actions.pressed` hears of. Whatever changes or runs something is one, and never a link."""
+    return h.button(".button", class_={"primary": primary}, type="button", data_action=" ".join(words))[label]
+
+
+def pager(words: str, previous: str | None, following: str | None, *, stay: bool = False) -> Element:
+    links = [
+        h.a(".button", href=href, data_stay=stay)[label] if href else h.span(".button.off")[label]
+        for label, href in (("← Previous", previous), ("Next →", following))
+    ]
+    return h.nav(".pager")[links[0], h.span(".note")[words], links[1]]

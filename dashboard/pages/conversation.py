@@ -1,0 +1,133 @@
+"""One conversation, read like a chat. It opens at its first finding."""
+
+from collections.abc import Sequence
+
+import htpy as h
+from htpy import Node
+
+from calltape.dashboard import actions, address, figures, following, markup, placing
+from calltape.dashboard.panels import findings, masthead, raw, timing, transcript
+from calltape.dashboard.placing import Placed
+from calltape.dashboard.workspace import Workspace
+from calltape.tracer.model import Conversation, Finding
+from calltape.tracer.store import loading, muting
+
+PAGE = 200  # rounds
+_LISTED = 30  # findings beside the transcript
+
+
+def draw(workspace: Workspace) -> None:
+    conversation_id = loading.resolve(workspace.store, address.value("id"))
+    _act(workspace, conversation_id)
+    following.follow(workspace, conversation_id)
+    conversation = workspace.diagnostician.conversation(conversation_id)
+    masthead.draw(workspace, conversation)
+    markup.show(_View(conversation, workspace.may_run).whole())
+    raw.offer(conversation)
+
+
+def _act(workspace: Workspace, conversation_id: str) -> None:
+    for verb in ("mute", "unmute"):
+        if words := actions.pressed(verb, conversation_id):
+            muting.set_finding(workspace.store, conversation_id, words[0], muted=verb == "mute")
+            workspace.diagnostician.refresh_these([conversation_id])
+    if actions.pressed("replay", conversation_id) is not None:
+        actions.press("replay", conversation_id)
+        address.go("replay", id=conversation_id, view="code")
+
+
+class _View:
+    def __init__(self, conversation: Conversation, may_run: bool) -> None:
+        self._conversation, self._may_run = conversation, may_run
+        self._by_key = {finding.key: finding for finding in conversation.findings}
+        self._heard = [finding for finding in conversation.findings if not finding.muted]
+        asked_for = (finding for finding in self._heard if finding.symptom == address.value("symptom"))
+        self._first = next(asked_for, self._heard[0] if self._heard else None)
+        self._pages = self._page_of(len(conversation.steps))
+        self._page = address.number("page", self._page_of(self._first.round if self._first else 1), self._pages)
+
+    def whole(self) -> Node:
+        conversation, scope = self._conversation, self._conversation.scope
+        rounds, left = placing.place(conversation)
+        shown = slice((self._page - 1) * PAGE, self._page * PAGE)
+        ending = [scope.error and transcript.failure("The loop raised", scope.error), map(self._card, left)]
+        return h.div(".beside")[
+            h.div(".stack")[
+                scope.incomplete
+                and markup.notice(f"Messages may be missing: {markup.line(scope.incomplete, 300)}", tone="warn"),
+                None if rounds else markup.notice("No request to a model was recorded."),
+                self._pager(),
+                map(self._group, placing.folds(conversation, rounds[shown])),
+                self._page == self._pages and ending,
+                self._pager(),
+            ],
+            h.div(".rail.stack")[
+                self._index(),
+                timing.waterfall(conversation.rounds[shown], lambda number: f"#round-{number}"),
+                timing.tokens(conversation, shown),
+            ],
+        ]
+
+    def _group(self, group: Sequence[Placed]) -> Node:
+        if len(group) == 1:
+            return self._round(group[0])
+        names = markup.line(", ".join(dict.fromkeys(called.call.name for placed in group for called in placed.calls)))
+        span = f"Rounds {group[0].round.number} to {group[-1].round.number}"
+        summary = h.summary[h.b[span], f" repeat {names}, {len(group):,} times, with nothing new"]
+        return h.details(".fold")[summary, h.div(".stack")[map(self._round, group)]]
+
+    def _round(self, placed: Placed) -> Node:
+        step, conversation = placed.round, self._conversation
+        links = markup.dotted(
+            h.a(href=address.to("replay", id=conversation.id, round=step.number))["What the model saw"],
+            h.a(href=address.here(raw=step.number), data_stay=True)["Raw"],
+        )
+        return transcript.round_of(placed, self._card, links, tail=step is conversation.tail)
+
+    def _card(self, finding: Finding) -> Node:
+        conversation_id, cause = self._conversation.id, self._by_key.get(finding.caused_by or "")
+        buttons: list[Node] = []
+        if self._may_run and not finding.muted and finding.side == "host":
+            buttons.append(markup.action("Replay against current code", "replay", conversation_id, primary=True))
+        elif self._may_run and not finding.muted and finding.side == "model":
+            fork = address.to("replay", id=conversation_id, view="fork", round=finding.round, tool=finding.tool)
+            buttons.append(h.a(".button.primary", href=fork)["Try a change from here"])
+        verb = "Unmute" if finding.muted else "Mute"
+        buttons.append(markup.action(verb, verb.lower(), conversation_id, finding.key))
+        caused = cause and ["caused by ", h.a(href=self._link(cause))[cause.symptom]]
+        return findings.card(finding, cause=caused, buttons=buttons, opens=finding is self._first)
+
+    def _index(self) -> Node:
+        muted = len(self._conversation.findings) - len(self._heard)
+        if not self._heard:
+            return markup.notice("No finding", f"; {muted:,} muted." if muted else ".", tone="good")
+        lines = (
+            h.li[
+                h.a(href=self._link(finding))[
+                    findings.chip(finding.symptom, finding.confidence == "certain"),
+                    h.span(".note")[" ", markup.dotted(f"round {finding.round}", markup.line(finding.tool, 24))],
+                ]
+            ]
+            for finding in self._heard[:_LISTED]
+        )
+        more = len(self._heard) > _LISTED and h.li(".note")[f"and {len(self._heard) - _LISTED:,} more"]
+        head = h.header[
+            h.h3[figures.plural(len(self._heard), "finding")], markup.note(f"{muted:,} muted" * bool(muted))
+        ]
+        return h.section(".card")[head, h.ul(".lines")[lines, more]]
+
+    def _link(self, finding: Finding) -> str:
+        page = min(self._page_of(finding.round), self._pages)
+        return ("" if page == self._page else address.here(page=page)) + f"#{findings.anchor(finding)}"
+
+    def _pager(self) -> Node:
+        page, rounds = self._page, len(self._conversation.steps)
+        return self._pages > 1 and markup.pager(
+            f"Rounds {(page - 1) * PAGE + 1:,} to {min(page * PAGE, rounds):,} of {rounds:,}",
+            address.here(page=page - 1) if page > 1 else None,
+            address.here(page=page + 1) if page < self._pages else None,
+        )
+
+    @staticmethod
+    def _page_of(number: int) -> int:
+        return max(0, number - 1) // PAGE + 1

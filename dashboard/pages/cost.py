@@ -1,0 +1,158 @@
+"""Where tokens go, and what would save them. It reads recordings, so it takes only the newest, and says how many."""
+
+from dataclasses import asdict
+
+import htpy as h
+import pandas as pd
+import streamlit as st
+from htpy import Node
+
+from calltape.dashboard import address, charts, downloads, figures, filters, markup
+from calltape.dashboard.workspace import Workspace
+from calltape.tracer.audit.cost import LAST_ROUND, CostReport, ModelCost
+from calltape.tracer.audit.sampling import Sampled, sampled_cost
+from calltape.tracer.audit.tokens import PART_TITLES
+from calltape.tracer.store import queries
+
+_ROWS = 12
+
+
+def draw(workspace: Workspace) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        markup.show(h.h1["Cost"])
+        where = filters.draw(workspace.store)
+        place = st.container(width="content")
+    sample = _sample(workspace, where, (filters.carried(), queries.stamp(workspace.store)))
+    report = sample.report
+    with place:
+        downloads.button("CSV", "cost.csv", lambda: downloads.csv_of(map(asdict, report.models)))
+    if not report.total.rounds:
+        markup.show(markup.notice("No answered request is among the conversations that fit."))
+        return
+    markup.show(
+        h.section(".card")[_totals(report, sample.matching if sample.note else None)],
+        h.div(".halves")[_split(report), _growth(report)],
+        _savings(report),
+        h.div(".halves")[_models(report), _unused(report)],
+        h.div[map(markup.note, _notes(report))],
+    )
+
+
+@st.cache_data(max_entries=16, ttl=60, show_spinner="Reading the conversations")
+def _sample(_workspace: Workspace, _where: queries.Filter, key: object) -> Sampled[CostReport]:
+    """Cached by `key` alone: a filter by age is another one every moment."""
+    return sampled_cost(_workspace.diagnostician, _where)
+
+
+def _totals(report: CostReport, among: int | None) -> Node:
+    total, loops = report.total, report.loops
+    priced = total.rounds - total.unpriced_rounds
+    return markup.stats(
+        ("Conversations", f"{report.conversations:,}", f"the newest of {among:,}" if among else "all that fit"),
+        ("Cost", figures.dollars(total.dollars), f"{priced:,} of {figures.plural(total.rounds, 'round')} priced"),
+        (
+            "Input tokens",
+            _tokens(total, total.input_tokens),
+            f"{figures.rate(total.cached_tokens, total.input_tokens)} cached",
+        ),
+        ("Output tokens", _tokens(total, total.output_tokens), None),
+        (
+            "Burnt in loops",
+            figures.tokens(loops.tokens) if loops.tokens else "0",
+            f"tokens, in {figures.plural(loops.rounds, 'round')}",
+        ),
+    )
+
+
+def _split(report: CostReport) -> Node:
+    whole, parts = report.split.total, asdict(report.split)
+    rows = (
+        [
+            name,
+            charts.bar([(kind, parts[kind])], max(parts.values())),
+            figures.tokens(parts[kind]),
+            h.b[figures.rate(parts[kind], whole)],
+        ]
+        for kind, name in PART_TITLES.items()
+    )
+    columns = [("Part", "tight"), ("", "meter"), ("Tokens", "number"), ("Share", "number")]
+    return _card("Where input tokens go", "estimated", markup.table(columns, rows))
+
+
+def _growth(report: CostReport) -> Node:
+    labels = [f"Round {row.round}{'+' * (row.round == LAST_ROUND)}" for row in report.growth]
+    table = pd.DataFrame([asdict(row.mean) for row in report.growth], labels)
+    return _card("How a request grows", "mean input tokens", charts.columns(table, PART_TITLES, "", height=156))
+
+
+def _savings(report: CostReport) -> Node:
+    whole = report.total.input_tokens + report.total.output_tokens
+    rows = [
+        [
+            row.title,
+            charts.bar([("request", row.tokens)], report.savings[0].tokens),
+            figures.tokens(row.tokens),
+            h.b[figures.rate(row.tokens, whole)],
+            figures.dollars(row.dollars),
+        ]
+        for row in report.savings
+    ]
+    columns = [("Change", ""), ("", "meter"), ("Tokens", "number"), ("Share of all", "number"), ("Cost", "number")]
+    return _card("What would save them", "estimated; savings overlap", markup.table(columns, rows)) if rows else None
+
+
+def _models(report: CostReport) -> Node:
+    rows = (
+        [
+            h.a(href=address.here(model=row.model))[markup.line(row.model, 40)] if row.model else "not named",
+            f"{row.rounds:,}",
+            _tokens(row, row.input_tokens),
+            _tokens(row, row.output_tokens),
+            figures.dollars(row.dollars) + "+" * bool(row.dollars is not None and row.unpriced_rounds),
+        ]
+        for row in report.models[:_ROWS]
+    )
+    columns = [("Model", ""), *((name, "number") for name in ("Rounds", "Input", "Output", "Cost"))]
+    return _card("By model", _first_of(len(report.models)), markup.table(columns, rows))
+
+
+def _unused(report: CostReport) -> Node:
+    rows = [
+        [
+            h.a(href=address.to("tools", name=row.tool))[h.code[markup.line(row.tool, 40)]],
+            f"{row.conversations:,}",
+            figures.tokens(row.tokens),
+            figures.dollars(row.dollars),
+        ]
+        for row in report.unused_tools[:_ROWS]
+    ]
+    columns = [("Tool", "name"), *((name, "number") for name in ("Offered in", "Tokens", "Cost"))]
+    body = markup.table(columns, rows) if rows else markup.note("Every tool that was offered was called.")
+    return _card("Paid for, never called", _first_of(len(report.unused_tools)), body)
+
+
+def _notes(report: CostReport) -> list[str]:
+    total, notes = report.total, []
+    if total.estimated_rounds:
+        notes.append(
+            f"~ No usage was reported for {figures.plural(total.estimated_rounds, 'round')}: estimated, and not priced."
+        )
+    if unknown := total.unpriced_rounds - total.estimated_rounds:
+        notes.append(
+            f"No price is known for {figures.plural(unknown, 'round')}. Give yours in [tool.calltape.prices]."
+        )
+    if total.cached_tokens:
+        notes.append("Cutting or shortening history also breaks the provider's cache, so it saves less than shown.")
+    return notes
+
+
+def _card(title: str, aside: str, body: Node) -> Node:
+    return h.section(".card")[h.header[h.h3[title], markup.note(aside)], body]
+
+
+def _first_of(amount: int) -> str:
+    return f"the largest {_ROWS} of {amount:,}" * (amount > _ROWS)
+
+
+def _tokens(row: ModelCost, amount: int) -> str:
+    return "~" * bool(row.estimated_rounds and amount) + figures.tokens(amount)

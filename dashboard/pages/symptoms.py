@@ -1,0 +1,97 @@
+"""The home page: what goes wrong, how often, and what to check."""
+
+from dataclasses import asdict
+
+import htpy as h
+import pandas as pd
+import streamlit as st
+from htpy import Node
+
+from calltape.dashboard import address, charts, downloads, figures, filters, following, markup, trends
+from calltape.dashboard.panels import findings, problems
+from calltape.dashboard.workspace import Workspace
+from calltape.tracer import documents, patterns, reports
+from calltape.tracer.reports import SymptomRow, SymptomTable
+from calltape.tracer.store import muting, queries
+from calltape.tracer.store.tables import ANY, FAULTY
+from calltape.tracer.symptoms import catalogue
+
+_PROBLEMS, _PATTERNS, _ROWS = 6, 3, 100
+_COLUMNS = [
+    ("Symptom", "symptom"),
+    ("Certain", "number"),
+    ("Suspected", "number"),
+    ("Rate", "number"),
+    ("Trend", "tight"),
+    ("Likely cause", "prose"),
+    ("What to check", "prose"),
+]
+_SERIES = {"faulty": "With a finding", "sound": "Without"}
+
+
+def draw(workspace: Workspace) -> None:
+    store = workspace.store
+    following.follow(workspace)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        markup.show(h.h1["Symptoms"])
+        where = filters.draw(store)
+        table = reports.symptom_table(store, where)
+        downloads.button("CSV", "symptoms.csv", lambda: downloads.csv_of(map(_csv_row, table.rows)))
+    if not table.conversations:
+        markup.show(markup.notice("No diagnosed conversation fits these filters."))
+        return
+    trend = trends.trend(store, where)
+    markup.show(h.section(".card.overview")[_totals(table), _chart(trend)])
+    healthy = markup.notice(f"No finding in {figures.plural(table.conversations, 'conversation')}.", tone="good")
+    markup.show(markup.table(_COLUMNS, (_row(row, trend) for row in table.rows[:_ROWS])) if table.rows else healthy)
+    muted = sorted("/".join(filter(None, problem)) for problem in muting.read(store, []).problems)
+    markup.show(
+        problems.section(
+            "Top problems", "findings that share a symptom, tool and cause", reports.problems(store, where, _PROBLEMS)
+        ),
+        problems.section(
+            "Across conversations", "what no single one shows", patterns.patterns(store, where, _PATTERNS)
+        ),
+        markup.note(f"Muted, and left out of these figures: {', '.join(muted)}." if muted else None),
+        [
+            markup.notice(f"Not kept, {figures.plural(amount, 'time')}: {reason}.", tone="warn")
+            for reason, amount in queries.losses(store).items()
+        ],
+    )
+
+
+def _csv_row(row: SymptomRow) -> dict[str, object]:
+    return asdict(row) | {name: documents.timestamp(getattr(row, name)) for name in ("first_seen", "last_seen")}
+
+
+def _totals(table: SymptomTable) -> Node:
+    def link(amount: int, symptom: str) -> Node:
+        return h.a(href=address.to("conversations", **filters.carried(), symptom=symptom))[f"{amount:,}"]
+
+    latest = max((row.last_seen for row in table.rows), default=0)
+    return markup.stats(
+        ("Conversations", link(table.conversations, ""), "forks left out"),
+        ("With a finding", link(table.faulty, "any"), figures.rate(table.faulty, table.conversations)),
+        ("Symptoms", str(len(table.rows)), f"last {figures.moment(latest)}" if latest else None),
+    )
+
+
+def _chart(trend: trends.Trend) -> Node:
+    table = pd.DataFrame({"faulty": trend.of(FAULTY), "sound": trend.of(ANY) - trend.of(FAULTY)}).set_axis(trend.labels)
+    return charts.columns(table, _SERIES, f"Conversations, {trend.caption}", height=64)
+
+
+def _row(row: SymptomRow, trend: trends.Trend) -> list[Node]:
+    link = address.to("conversations", **filters.carried(), symptom=row.symptom)
+    entry, rates, direction = catalogue.entry(row.symptom), trend.rates(row.symptom), trend.direction(row.symptom)
+    return [
+        h.a(href=link, title=entry.seen_when)[findings.chip(row.symptom, row.certain > 0), h.span[entry.title]],
+        *(f"{amount:,}" if amount else h.span(".note")[figures.UNKNOWN] for amount in (row.certain, row.suspected)),
+        h.b[figures.rate(row.rate)],
+        [
+            charts.spark(rates),
+            direction and h.span(f".direction.{direction}")[{"rising": "↑ ", "falling": "↓ "}[direction], direction],
+        ],
+        row.likely_cause,
+        row.check,
+    ]

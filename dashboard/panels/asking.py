@@ -1,0 +1,78 @@
+"""What a fork and an experiment share: the edits to try, and where the model is.
+
+The environment's key goes only to the environment's address. For another address the visitor gives the key too, and it
+lives in their session alone: never in the address, the store or a page.
+"""
+
+import streamlit as st
+
+from calltape.dashboard import address, markup
+from calltape.replay.changes import Changes, system_prompt
+from calltape.replay.live import Endpoint
+from calltape.tracer.errors import InputError
+from calltape.tracer.model import Api, Round
+
+OFF = "Running code and calling a model are off on this address. Start calltape ui with --allow-run to turn them on."
+
+
+def changes(step: Round, key: str, tool: str = "") -> Changes:
+    """Fields filled from the round. What is left as it was is no change. Edits to several tools add up."""
+    key = f"{key}-{step.number}"
+    recorded = {each.name: each.description for each in step.tools if each.name and each.kind != "provider"}
+    edits: dict[str, str] = st.session_state.setdefault(f"{key}-edits", {})
+    left, right = st.columns(2)
+    with left:
+        if recorded:
+            names, wanted = list(recorded), address.value("tool") or tool
+            first = names.index(wanted) if wanted in names else 0
+            index = st.selectbox(
+                "Tool", range(len(names)), first, lambda n: markup.visible(names[n]), key=f"{key}-tool"
+            )
+            name = names[index]
+            edits[name] = _edited("Its description", recorded[name], f"{key}-{index}", edits.get(name))
+        else:
+            markup.show(markup.note("This round offers no tool."))
+    with right:
+        model = st.text_input("Model", markup.visible(step.model), key=f"{key}-model").strip()
+        prompt = _edited("System prompt", system_prompt(step), f"{key}-system")
+    return Changes(
+        model=model if model and model != step.model else None,
+        system=None if prompt == system_prompt(step) else prompt,
+        descriptions={name: text for name, text in edits.items() if text != recorded.get(name)},
+    )
+
+
+def _edited(label: str, recorded: str, key: str, draft: str | None = None) -> str:
+    """A browser changes line ends, and `visible` escapes; neither is an edit."""
+    shown = markup.visible(recorded).replace("\r\n", "\n").replace("\r", "\n")
+    if key not in st.session_state:
+        st.session_state[key] = shown if draft in (None, recorded) else draft
+    text = st.text_area(label, key=key, height=130)
+    return recorded if text == shown else text
+
+
+def endpoint(api: Api) -> Endpoint | None:
+    """Fields for the container at hand. None until there is an address."""
+    try:
+        usual = Endpoint.given(api)
+    except InputError:
+        usual = None
+    hint = str(usual) if usual else "http://127.0.0.1:8000/v1"
+    url = st.text_input("Base URL of the model", key="base-url", placeholder=hint, persist_state="session").strip()
+    held = f"from {usual.key_variable}" if usual and usual.key_variable and not url else "none"
+    key = st.text_input(
+        "Key, if it needs one",
+        key="api-key",
+        type="password",
+        autocomplete="off",
+        placeholder=held,
+        disabled=not url,
+        width=240,
+    )
+    return Endpoint.given(api, url, key=key) if url else usual
+
+
+def plan(calls: str, where: Endpoint | None, notes: list[str]) -> None:
+    """States the calls before any is made."""
+    words = f"{calls} at {where}." if where else f"{calls}. Give the base URL first: there is no default."
+    markup.show(markup.notice(words, map(markup.note, notes)))

@@ -1,0 +1,166 @@
+"""Keeps a conversation's past, asks a live model from one round on, and sets the two side by side."""
+
+from itertools import groupby
+
+import htpy as h
+import streamlit as st
+from htpy import Node
+
+from calltape.dashboard import address, figures, markup
+from calltape.dashboard.panels import asking, diffs, listing, transcript
+from calltape.dashboard.workspace import Workspace
+from calltape.replay.comparison import Comparison, Row, compare
+from calltape.replay.fork import MAX_CALLS, Fork, Outcome
+from calltape.tracer.model import Conversation, Round
+from calltape.tracer.store import queries
+
+_LISTED = 20  # forks
+_MOST_ROWS = 200
+
+
+def draw(workspace: Workspace, conversation: Conversation) -> None:
+    if other := address.value("with"):
+        comparison = compare(conversation, workspace.diagnostician.conversation(other))
+        again = h.a(".button", href=address.here(**{"with": None}))["← Try another change"]
+        markup.show(h.div(".row")[again], _ending(comparison.b.id), _side_by_side(comparison))
+        return
+    store = workspace.store
+    form = st.container()
+    ids = queries.ids(store, queries.Filter(parent_id=conversation.id), limit=_LISTED)
+    if forks := [summary for summary in queries.summaries(store, ids) if summary.source == "fork"]:
+        table = listing.table(forks, lambda summary: address.here(**{"with": summary.id}))
+        markup.show(markup.heading("Earlier forks", "open one to compare it"), table)
+    with form:
+        if workspace.may_run:
+            _form(workspace, conversation)
+        else:
+            markup.show(markup.notice(asking.OFF))
+
+
+def _form(workspace: Workspace, conversation: Conversation) -> None:
+    steps = conversation.steps
+    first = next((f for f in conversation.findings if f.side != "host" and not f.muted), None)
+    usual = min(first.round if first else 1, len(steps))
+    step = steps[address.number("round", usual, len(steps)) - 1]
+    with st.container(horizontal=True, vertical_alignment="center"):
+        markup.show(
+            h.p[
+                "Edit the request and ask a live model again. Recorded results answer its calls; no tool runs."
+            ]
+        )
+        address.choice(
+            "round",
+            "Round",
+            {"" if n == usual else str(n): f"From round {n}" for n in range(1, len(steps) + 1)},
+            alias=str(usual),
+        )
+    changes = asking.changes(step, f"fork-{conversation.id}", first.tool if first else "")
+    with st.container(horizontal=True):
+        endpoint = asking.endpoint(step.exchange.api)
+        cap = st.number_input("Most calls", 1, 200, MAX_CALLS, key="fork-cap", width=130)
+    results = _results(conversation.id)
+    fork = Fork(conversation, step.number, changes, results=results, max_calls=cap)
+    asking.plan(
+        f"From round {fork.round}, at most {figures.plural(cap, 'call')} to {markup.line(fork.model)}",
+        endpoint,
+        fork.notes,
+    )
+    if st.button("Fork and compare", type="primary", disabled=not endpoint) and endpoint:
+        bar = st.progress(0.0, "Asking the model")
+        try:
+            outcome = fork.run(
+                workspace.store, endpoint, lambda this: _advance(bar, (this.number - fork.round + 1) / cap)
+            )
+        finally:
+            bar.empty()
+        if outcome.id:
+            workspace.diagnostician.refresh_these([outcome.id])
+            st.session_state[f"outcome-{outcome.id}"] = outcome
+            st.session_state.setdefault(f"unanswered-{conversation.id}", {}).update(dict.fromkeys(outcome.unanswered))
+            address.change(**{"with": outcome.id})
+            st.rerun()
+
+
+def _advance(bar: "st.delta_generator.DeltaGenerator", part: float) -> None:
+    bar.progress(max(0.0, min(1.0, part)), "Asking the model")
+
+
+def _results(conversation_id: str) -> dict[str, str]:
+    """A field for each tool at whose call an earlier fork had to stop."""
+    results = {}
+    for index, name in enumerate(st.session_state.get(f"unanswered-{conversation_id}", {})):
+        markup.show(
+            markup.note(["The result to send for a call to ", h.code[markup.line(name)], " that was never recorded:"])
+        )
+        if text := st.text_input(
+            "Result", key=f"result-{conversation_id}-{index}", label_visibility="collapsed", persist_state="session"
+        ):
+            results[name] = text
+    return results
+
+
+def _ending(fork_id: str) -> Node:
+    outcome: Outcome | None = st.session_state.get(f"outcome-{fork_id}")
+    if not outcome:
+        return None
+    more = " To go on, try again: the form now asks for that result." * bool(outcome.unanswered)
+    return markup.notice(
+        markup.line(outcome.message, 600), more, tone="plain" if outcome.stop == "answered" else "warn"
+    )
+
+
+def _side_by_side(comparison: Comparison) -> Node:
+    fates = {fate: getattr(comparison, fate) for fate in ("gone", "unsettled", "stayed", "came")}
+    changed = [diffs.of_requests(row.request, f"Round {_numbers(row)}: ") for row in comparison.rows if row.request]
+    rows: list[list[Node]] = []
+    for same, group in groupby(comparison.rows, lambda row: row.same_reply):
+        run = list(group)
+        if same and len(run) > 1:
+            rows.append(
+                [
+                    f"{_numbers(run[0])} to {_numbers(run[-1])}",
+                    markup.note(f"{len(run)} replies"),
+                    markup.note("the same"),
+                ]
+            )
+        else:
+            rows += ([_numbers(row), _reply(row.a), markup.note("the same") if same else _reply(row.b)] for row in run)
+    heads = [
+        (
+            [name, " ", h.a(href=address.to("conversation", id=each.id))[h.code[each.id[: figures.SHORT_ID]], " →"]],
+            "half",
+        )
+        for name, each in (
+            ("Recorded", comparison.a),
+            ("Fork" if comparison.b.scope.source == "fork" else "Other", comparison.b),
+        )
+    ]
+    return [
+        diffs.of_findings(fates),
+        markup.note(
+            "Unsettled: the other has no such finding, but nothing in it shows the fault mended."
+            * bool(comparison.unsettled)
+        ),
+        markup.heading("Replies"),
+        markup.table([("Round", "tight"), *heads], rows[:_MOST_ROWS]),
+        markup.note("calltape diff prints the rest." * (len(rows) > _MOST_ROWS)),
+        [markup.heading("What was asked differently"), changed[:_MOST_ROWS]] if changed else None,
+    ]
+
+
+def _numbers(row: Row) -> str:
+    return "/".join(dict.fromkeys(str(this.number) for this in (row.a, row.b) if this))
+
+
+def _reply(this: Round | None) -> Node:
+    said, error = (this.reply.message, this.reply.error) if this else (None, None)
+    if not (said or error):
+        return markup.note("no reply")
+    return [
+        said
+        and [
+            said.text and markup.passage(said.text),
+            [transcript.call_line(call, with_id=False) for call in said.calls[:20]],
+        ],
+        error and transcript.failure("The request failed", error),
+    ]

@@ -1,0 +1,117 @@
+"""One round at a time: what the model saw, what of that was new, and what came of it. It runs no code."""
+
+from collections.abc import Iterator
+
+import htpy as h
+from htpy import Node
+
+from calltape.dashboard import address, figures, markup, placing
+from calltape.dashboard.panels import diffs, findings, raw, transcript
+from calltape.dashboard.placing import Placed, Said
+from calltape.dashboard.workspace import Workspace
+from calltape.replay.diff import NOTHING, differences
+from calltape.tracer.formats.apis import WIRES
+from calltape.tracer.formats.threads import is_held
+from calltape.tracer.model import Conversation, Finding, Json, Message, Round
+
+_REACH = 75  # rounds that are linked to on either side
+_MOST = 300  # messages or tools
+_MOST_CHANGES = 10
+
+
+def draw(workspace: Workspace, conversation: Conversation) -> None:
+    rounds, left = placing.place(conversation)
+    number = address.number("round", 1, len(rounds))
+    placed, step = rounds[number - 1], conversation.steps[number - 1]
+    before = conversation.steps[step.follows - 1] if step.follows else None
+    # A result's fault is the next request's, and is shown in that round.
+    own = [finding for finding in conversation.findings if finding.round == number]
+    of_request = [f for f in own if f.message_index is not None and 0 <= f.message_index < len(step.messages)]
+    for part in (*placed.calls, placed):
+        part.findings = [finding for finding in part.findings if finding in own and finding not in of_request]
+    link = h.a(".note", href=address.here(raw=number), data_stay=True)["Raw request and reply"]
+    markup.show(
+        _stepper(conversation, number),
+        h.div(".halves.sides")[
+            h.section(".stack")[markup.heading("What the model saw", link), _seen(step, before, of_request)],
+            h.section(".stack")[
+                markup.heading("What came of it", transcript.about(step)),
+                _outcome(conversation, placed, left if number == len(rounds) else []),
+            ],
+        ],
+    )
+    raw.offer(conversation)
+
+
+def _stepper(conversation: Conversation, number: int) -> Node:
+    last, faulty = len(conversation.steps), {finding.round for finding in conversation.findings if not finding.muted}
+    links = (
+        h.a(".button", class_={"primary": n == number, "bad": n in faulty}, href=address.here(round=n), data_stay=True)[
+            str(n), " !" * (n in faulty)
+        ]
+        for n in range(max(1, number - _REACH), min(last, number + _REACH) + 1)
+    )
+    back, forth = (address.here(round=n) if 1 <= n <= last else None for n in (number - 1, number + 1))
+    pager = markup.pager(f"Round {number:,} of {last:,}", back, forth, stay=True)
+    return h.div(".stepper")[pager, h.nav(".steps", aria_label="Rounds")[links]]
+
+
+def _seen(step: Round, before: Round | None, found: list[Finding]) -> Iterator[Node]:
+    def shown(indices: range) -> Iterator[Node]:
+        for index in indices:
+            about, message = [f for f in found if f.message_index == index], step.messages[index]
+            if about or index in indices[-_MOST:]:
+                yield transcript.said_of(Said(index, message, list(message.results), about), findings.card)
+            elif index == indices[0]:
+                yield markup.note("The earliest messages are in the raw view.")
+
+    tools = [
+        (h.dt[h.code[markup.line(tool.name, 40)]], h.dd[markup.line(tool.description, 600)])
+        for tool in step.tools[:_MOST]
+    ]
+    yield (
+        _fold(f"{figures.plural(len(step.tools), 'tool')} offered", h.dl(".facts")[tools])
+        if tools
+        else markup.note("No tool was offered.")
+    )
+    if step.system:
+        yield transcript.message(Message("system", step.system))
+    if is_held(step):
+        yield markup.note("The server holds the earlier history, so the request carries only what is new.")
+    old = len(step.messages) if step.resends else step.first_new
+    if old:
+        faulty = any((finding.message_index or 0) < old for finding in found)
+        yield _fold(
+            f"{figures.plural(old, 'message')} that it had seen before", shown(range(old)), opened=faulty or old < 4
+        )
+    changes = (
+        [*differences(_settings(before, step), _settings(step, before), NOTHING)][:_MOST_CHANGES] if before else []
+    )
+    yield h.div(".new.stack")[
+        h.h3[f"Nothing new: round {step.resends} is sent again" if step.resends else "New in this round"],
+        diffs.of_requests(changes) if changes else None,
+        shown(range(old, len(step.messages))),
+    ]
+
+
+def _settings(step: Round, other: Round) -> dict[str, Json]:
+    """The request, without the messages that the other had not sent too."""
+    history = WIRES[step.exchange.api].HISTORY
+    later = max(step, other, key=lambda each: each.number)
+    old = step.messages if step is not later else step.messages[: step.first_new]
+    kept = {key: value for key, value in step.request.items() if key not in (history, "previous_response_id")}
+    return kept if is_held(later) else kept | {history: [message.raw for message in old]}
+
+
+def _fold(summary: str, body: Node, *, opened: bool = False) -> Node:
+    return h.details(".fold", open=opened)[h.summary[summary], h.div(".stack")[body]]
+
+
+def _outcome(conversation: Conversation, placed: Placed, left: list[Finding]) -> Node:
+    error = placed.round is conversation.steps[-1] and conversation.scope.error
+    return [
+        markup.note("The log ends before a reply.") if placed.round is conversation.tail else None,
+        transcript.reply_of(placed, findings.card),
+        transcript.failure("The loop raised", error) if error else None,
+        map(findings.card, left),
+    ]

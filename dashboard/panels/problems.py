@@ -1,0 +1,31 @@
+"""Problems as cards, each with a way to its latest example and to all of them."""
+
+from collections.abc import Sequence
+
+import htpy as h
+from htpy import Node
+
+from calltape.dashboard import address, figures, filters, markup
+from calltape.dashboard.panels import findings
+from calltape.tracer.reports import Problem
+
+
+def section(title: str, aside: str | None, problems: Sequence[Problem]) -> Node:
+    return [markup.heading(title, aside), h.div(".cards")[map(_card, problems)]] if problems else None
+
+
+def _card(problem: Problem) -> Node:
+    where = problem.where
+    named = {name: getattr(where, name) for name in ("model", "tool", "symptom", "cause", "version")}
+    everyone = address.to("conversations", **filters.carried() | named, offers=int(where.offers))
+    example = problem.examples and address.to("conversation", id=problem.examples[0], symptom=problem.symptom)
+    amount = f"{figures.plural(problem.conversations, 'conversation')} ({figures.rate(problem.rate)})"
+    return h.article(".card")[
+        h.header[
+            findings.chip(problem.symptom, problem.certain > 0),
+            h.span(".one-line")[markup.dotted(problem.tool and h.code[problem.tool], problem.cause.replace("_", " "))],
+        ],
+        h.p(dir="auto")[markup.line(problem.message, 240)],
+        markup.facts(("Fix", markup.line(problem.remedy, 240))),
+        h.footer[h.a(href=everyone)[amount], h.a(href=example)["Open the latest →"] if example else None],
+    ]

@@ -1,0 +1,60 @@
+"""Where one conversation's time and tokens went."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+
+import htpy as h
+import pandas as pd
+from htpy import Node
+
+from calltape.dashboard import charts, figures, markup
+from calltape.tracer.audit.tokens import PART_TITLES, split_rounds
+from calltape.tracer.model import Conversation, Round
+
+_MOST_SPANS = 600
+
+
+def waterfall(rounds: Sequence[Round], link: Callable[[int], str]) -> Node:
+    """Nothing where the recording has no times, as a chat log has not."""
+    spans = list(_spans(rounds))[:_MOST_SPANS]
+    if not spans:
+        return None
+    first = min(start for *_, start, _ in spans)
+    whole = max(max(start, end or 0) for *_, start, end in spans) - first or 1
+
+    def row(number: int, kind: str, name: str, start: int, end: int | None) -> Node:
+        took = figures.between(start, end)
+        width = (first + whole - start if took is None else took) / whole
+        return h.a(href=link(number), class_=kind)[
+            h.span(".one-line")[name],
+            h.span[h.i(style=f"margin-left:{(start - first) / whole:.2%};width:{width:.2%}")],
+            h.span(".note.number")["open" if took is None else figures.duration(took)],
+        ]
+
+    head = h.header[h.h3["Timing"], h.span(".note")[figures.duration(whole)]]
+    return h.section(".card")[head, h.div(".waterfall")[(row(*span) for span in spans)]]
+
+
+def _spans(rounds: Sequence[Round]) -> Iterator[tuple[int, str, str, int, int | None]]:
+    for this in rounds:
+        if this.exchange.started_at is not None:
+            yield this.number, "request", f"Round {this.number}", this.exchange.started_at, this.exchange.ended_at
+        for run in this.tool_runs:
+            if run.started_at is not None:
+                yield (
+                    this.number,
+                    "run",
+                    "✕ " * bool(run.error) + markup.line(run.name, 60),
+                    run.started_at,
+                    run.ended_at,
+                )
+
+
+def tokens(conversation: Conversation, shown: slice) -> Node:
+    rounds = conversation.rounds[shown]
+    if not rounds:
+        return None
+    table = pd.DataFrame(map(asdict, split_rounds(conversation)[shown]), [f"Round {this.number}" for this in rounds])
+    counted = any(this.reply.usage for this in rounds)
+    head = h.header[h.h3["Input tokens by round"], h.span(".note")["parts estimated" if counted else "estimated"]]
+    return h.section(".card")[head, charts.columns(table, PART_TITLES, "")]

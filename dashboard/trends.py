@@ -1,0 +1,71 @@
+"""How symptoms move over time. Whatever the store's size, it reads one row a day, or a fixed number of the newest."""
+
+import math
+from dataclasses import dataclass
+
+import pandas as pd
+
+from calltape.dashboard import figures
+from calltape.tracer import reports
+from calltape.tracer.store import sums
+from calltape.tracer.store.database import Store
+from calltape.tracer.store.queries import Filter
+from calltape.tracer.store.tables import ANY, FAULTY
+
+_FEWEST_DAYS = 4  # with fewer, days are too coarse to show a change
+_STEPS = 30
+_NEWEST = 1000
+_SMALLEST_SLICE = 2
+_LEAST_Z = 2.58  # 99%: the table makes a dozen comparisons
+
+
+@dataclass(frozen=True)
+class Trend:
+    """A row a step, oldest first. A column a symptom, with the conversations affected; ANY has all, FAULTY any."""
+
+    counts: pd.DataFrame
+    labels: list[str]
+    caption: str
+
+    def of(self, symptom: str) -> "pd.Series[int]":
+        return self.counts[symptom] if symptom in self.counts else self.counts[ANY] * 0
+
+    def rates(self, symptom: str) -> list[float]:
+        return (self.of(symptom) / self.of(ANY)).fillna(0).tolist()
+
+    def direction(self, symptom: str) -> str:
+        """Whether the rate in the later half of the conversations differs from the earlier by more than chance."""
+        totals, affected = self.of(ANY), self.of(symptom)
+        early = totals.cumsum() - totals / 2 < totals.sum() / 2
+        before, after, pooled = totals[early].sum(), totals[~early].sum(), affected.sum() / max(1, totals.sum())
+        if not (before and after and 0 < pooled < 1):
+            return ""
+        change = affected[~early].sum() / after - affected[early].sum() / before
+        chance = _LEAST_Z * math.sqrt(pooled * (1 - pooled) * (1 / before + 1 / after))
+        return "rising" if change > chance else "falling" if change < -chance else ""
+
+
+def trend(store: Store, where: Filter) -> Trend:
+    days = reports.days(store, where)
+    return _by_day(days) if len(days) >= _FEWEST_DAYS else _in_order(sums.latest(store, where, _NEWEST))
+
+
+def _by_day(days: list[reports.Day]) -> Trend:
+    last = days[-1].day
+    width = math.ceil(((last - days[0].day).days + 1) / _STEPS / 2)
+    rows = pd.DataFrame([{ANY: day.conversations, FAULTY: day.faulty, **day.symptoms} for day in days]).fillna(0)
+    ago = pd.Series([(last - day.day).days // width for day in days])
+    counts = rows.groupby(ago).sum().reindex(range(ago.max(), -1, -1), fill_value=0).astype(int)
+    starts = [pd.Timestamp(last) - pd.Timedelta(days=(step + 1) * width - 1) for step in counts.index]
+    labels = [f"{start:%b} {start.day}" + f", {start.year}" * (start.year != last.year) for start in starts]
+    return Trend(counts, labels, "by day, in UTC" if width == 1 else f"by {width} days, in UTC")
+
+
+def _in_order(newest: list[tuple[int, set[str]]]) -> Trend:
+    """Slices of equal size: an import or a test run has all its conversations in one moment."""
+    size = max(_SMALLEST_SLICE, math.ceil(len(newest) / _STEPS))
+    rows = pd.DataFrame([dict.fromkeys(symptoms, 1) for _, symptoms in newest] or {ANY: []}).fillna(0)
+    counts = rows.groupby(rows.index // size).sum().astype(int)
+    which = f"the newest {_NEWEST:,}, " * (len(newest) == _NEWEST)
+    labels = [figures.moment(started_at) for started_at, _ in newest[::size]]
+    return Trend(counts, labels, f"{which}in order of recording, {size} to a bar")

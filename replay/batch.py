@@ -1,0 +1,67 @@
+"""Replays many stored conversations, each in a process of its own, a few at a time."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from calltape.replay import runner
+from calltape.replay.companions import companions_of
+from calltape.replay.job import Target
+from calltape.replay.result import Result
+from calltape.replay.targets import target_of
+from calltape.tracer.diagnosis import Diagnostician
+from calltape.tracer.errors import CalltapeError, DamageError, InputError
+from calltape.tracer.store import loading
+from calltape.tracer.store.database import Store
+
+_MOST_JOBS = 8
+
+
+class Batch:
+    """With `skip`, a conversation for which there is nothing to run is left out; otherwise it raises."""
+
+    def __init__(self, store: Store, ids: Sequence[str], entry: str = "", *, skip: bool = False) -> None:
+        self._diagnostician, self._entry = Diagnostician(store), entry
+        self._targets: dict[str, Target] = {}
+        self.skipped: list[str] = []  # why each was
+        for name, recording in loading.recordings(store, ids):
+            try:
+                if isinstance(recording, DamageError):
+                    raise recording
+                if recording.scope.source != "fork" or not skip:
+                    self._targets[name] = target_of(recording, entry)
+            except CalltapeError as error:
+                if not skip or (entry and isinstance(error, InputError)):
+                    raise
+                self.skipped.append(str(error))
+
+    @property
+    def ids(self) -> list[str]:
+        return list(self._targets)
+
+    @property
+    def commands(self) -> list[Target]:
+        """Those that the user must confirm."""
+        return list(dict.fromkeys(target for target in self._targets.values() if target.needs_confirming))
+
+    def results(self, options: runner.Options, jobs: int | None = None) -> Iterator[Result]:
+        """In order. Unless `jobs` says otherwise, what has real effects runs one at a time."""
+        real = self.commands or options.allow or options.allow_io
+        cancel = threading.Event()
+        with ThreadPoolExecutor(jobs or (1 if real else min(_MOST_JOBS, os.cpu_count() or 1))) as pool:
+            try:
+                yield from pool.map(lambda name: self._result(name, options, cancel), self._targets)
+            finally:
+                cancel.set()
+
+    def _result(self, name: str, options: runner.Options, cancel: threading.Event) -> Result:
+        diagnostician, target = self._diagnostician, self._targets[name]
+        try:
+            recorded = diagnostician.conversation(name)
+            companions = companions_of(diagnostician.store, recorded.recording, target)
+            result = runner.replay(recorded, target, options, diagnostician.rules, companions, cancel=cancel)
+        except CalltapeError as error:  # one that cannot be run spoils no other
+            return Result(name, "undecided", str(error))
+        return replace(result, replayed=None)

@@ -1,0 +1,166 @@
+"""The process in which a host is replayed. No code of the host's runs before the player and the backstop are in place,
+and they stay in place until the process is gone.
+"""
+
+import atexit
+import faulthandler
+import io
+import os
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from calltape.replay import hosting
+from calltape.replay.backstop import Backstop
+from calltape.replay.job import Folder, Job, Note
+from calltape.replay.player import Player
+from calltape.tracer.capture import crashes, launching, lifecycle, rounds
+from calltape.tracer.capture.containment import Contained, Halt
+from calltape.tracer.capture.failures import failure_of
+from calltape.tracer.capture.recorder import recorder
+from calltape.tracer.errors import CalltapeError
+from calltape.tracer.model import Failure
+
+_FOLDER = "CALLTAPE_REPLAY"
+_DUMMY_KEY = "calltape-replay-needs-no-key"
+
+
+def main() -> None:
+    """The arguments are the folder, and the seconds after which this ends itself if the replay has not."""
+    folder, seconds = Folder(sys.argv[1]), float(sys.argv[2])
+    job = folder.job()
+    try:
+        player = _start(job, folder)
+    except CalltapeError as error:
+        folder.note(Note("unusable", reason=str(error)))
+        return
+    stacks = folder.stacks.open("wb")
+    if sys.platform != "win32":
+        faulthandler.register(signal.SIGQUIT, stacks)
+    if seconds:
+        faulthandler.dump_traceback_later(seconds, file=stacks, exit=True)
+    os.environ.update(launching.environment_for(f"{__name__}:start_below"), **{_FOLDER: str(folder.path)})
+    _supply_keys(player)
+    sys.stdin = _typed(job.turns)
+    ending = _Ending(folder, player)
+    atexit.register(ending.at_exit)
+    ending.run(job)
+
+
+def _start(job: Job, folder: Folder) -> Player:
+    player = Player(job, folder)
+    lifecycle.start_replay(player, folder.location)
+    Contained.on_halt = lambda reason: player.halting(f"{reason[:1].upper()}{reason[1:]}.")
+    backstop = Backstop(job.allow_io, lambda: player.runs_real_tool, player.refuse)
+    player.reaches = backstop.permits_url
+    backstop.install()
+    if job.debug_round:
+        from calltape.replay.debugging import break_after_reply
+
+        player.before_reply = lambda number: break_after_reply(number) if number == job.debug_round else None
+    return player
+
+
+def start_below() -> None:
+    """The start-up hook of a Python program that the host was allowed to start. It gets no reply, and runs no tool."""
+    try:
+        folder = Folder(os.environ[_FOLDER])
+        lifecycle.start_replay(_Below(folder), folder.location)
+        atexit.unregister(lifecycle.stop)
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)  # Python would go on without it
+
+
+class _Below:
+    main = "__main__"
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder, self._allowed = folder, folder.job().allow
+
+    def answer(self, conversation: object, asked: object) -> NoReturn:
+        self._stop("calls a model")
+
+    def stand_in(self, conversation: object, asked: Any) -> None:
+        if asked.name not in self._allowed:
+            self._stop(f"runs {asked.name}")
+
+    def other_request(self, method: str, url: str) -> None:
+        pass
+
+    def _stop(self, deed: str) -> NoReturn:
+        reason = f"A program that the host started {deed}, and a replay serves only the host's own process."
+        self._folder.note(Note("stop", ending="blocked", reason=reason))
+        self._folder.over.touch()
+        raise Halt(reason)
+
+
+class _Ending:
+    def __init__(self, folder: Folder, player: Player) -> None:
+        self._folder, self._player, self._process = folder, player, os.getpid()
+        self._error: Failure | None = None
+
+    def run(self, job: Job) -> None:
+        try:
+            hosting.run(job, self._player)
+        except hosting.Unusable as error:
+            self._folder.note(Note("unusable", reason=str(error)))
+        except SystemExit as error:
+            if isinstance(error.code, str):
+                print(error.code, file=sys.stderr)
+        except BaseException as error:
+            if not self._player.stopped:
+                traceback.print_exc()
+                crashes.record(error)
+                self._error = recorder.redactor.failure(failure_of(error))
+        if self._error or self._player.track.is_over:  # otherwise a thread may still be at it
+            self._note()
+
+    def at_exit(self) -> NoReturn:
+        """It leaves before the recorder stops, since a thread that lingers could then reach the model."""
+        try:
+            self._note()
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(Exception):
+                    stream.flush()
+        finally:
+            os._exit(0)
+
+    def _note(self) -> None:
+        rounds.catch_up(None)
+        if os.getpid() == self._process:
+            self._folder.note(Note("end", error=self._error))
+            self._folder.over.touch()
+
+
+def _typed(turns: list[str]) -> io.TextIOWrapper:
+    """For a host that reads the user's turns with `input()`."""
+    lines = "".join(f"{' '.join(text.splitlines())}\n" for text in turns)
+    return io.TextIOWrapper(io.BytesIO(lines.encode("utf-8", "replace")), "utf-8")
+
+
+def _supply_keys(player: Player) -> None:
+    """An SDK refuses to start without a key. Hosts also choose a provider by its key, so few are made up."""
+    if not any(name.endswith("API_KEY") for name in os.environ):
+        os.environ.__class__ = _AnyKey
+    for this in player.track.conversation.steps:
+        os.environ.setdefault("ANTHROPIC_API_KEY" if this.exchange.api == "anthropic" else "OPENAI_API_KEY", _DUMMY_KEY)
+
+
+class _AnyKey(os._Environ):  # type: ignore[type-arg]
+    """An environment that gives a key under whatever name the host keeps its own."""
+
+    def __getitem__(self, name: str) -> str:
+        try:
+            return str(super().__getitem__(name))
+        except KeyError:
+            asker = sys._getframe(1)
+            while asker.f_back and asker.f_globals.get("__name__") in ("os", "collections.abc"):
+                if asker.f_code.co_name == "__contains__":  # a .env file may still bring the real one
+                    raise
+                asker = asker.f_back
+            if not name.endswith("API_KEY") or "site-packages" in asker.f_code.co_filename:
+                raise
+            return _DUMMY_KEY

@@ -1,0 +1,180 @@
+"""Tells whether a recorded reply still answers the request that the host makes today.
+
+It does if the model, its settings, the definitions and the prompt are the same, and the model is still told all that
+it was told. How a history is addressed, ordered and formatted is the host's to mend, and does not count.
+"""
+
+import ast
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+
+from calltape.replay.diff import Ignore, first_difference
+from calltape.tracer.formats.apis import WIRES
+from calltape.tracer.formats.jsontext import as_dict, as_dicts, as_text, loads
+from calltape.tracer.model import Conversation, Json, Message, Round
+
+# Members of a request that do not bear on the reply. Any other does.
+_INERT = frozenset(
+    [
+        "metadata",
+        "prompt_cache_key",
+        "prompt_cache_retention",
+        "safety_identifier",
+        "service_tier",
+        "store",
+        "stream",
+        "stream_options",
+        "user",
+        "cache_control",
+    ]
+)
+_NAMES = {"model": "the model", "tools": "the tool definitions", "functions": "the tool definitions"}
+_NAMES |= dict.fromkeys(("system", "instructions", "prompt"), "the prompt")
+_RESHAPED = ("orphan_result", "result_lost", "history_not_growing")  # mending these changes what a history holds
+_MISCAST = ("wrong_role", "message_between", "text_before_result")  # and these, what one message is
+_WORD = re.compile(r"[0-9A-Za-z_]+(?:[.-][0-9]+)*|-[0-9]+(?:\.[0-9]+)?|[^\W0-9A-Za-z_]")
+_LONGEST_LITERAL = 100_000
+
+
+class Drift:
+    """For the rounds of one diagnosed conversation."""
+
+    def __init__(self, recorded: Conversation, ignore: Ignore) -> None:
+        self._ignore, self._recorded = ignore, recorded
+        self._values = lru_cache(maxsize=4096)(lambda text: _values(text, ignore))
+        self._masked = lru_cache(maxsize=4096)(ignore.masked)
+        self._reshaped = any(found.cause in _RESHAPED for found in recorded.findings)
+        self._said = {self._masked(this.reply.message.text) for this in recorded.rounds if this.reply.message}
+        self._free: set[object] = set()  # the messages, calls and results that a mend may change at will
+        for found in recorded.findings:
+            if not 0 < found.round <= len(recorded.steps):
+                continue
+            this = recorded.steps[found.round - 1]
+            if found.message_index is not None and found.message_index < len(this.messages):
+                message = this.messages[found.message_index]
+                if found.cause in _MISCAST:
+                    self._free.add((message.role, message.text))
+                elif found.symptom == "bad_json":
+                    self._free.update(message.calls)
+                    self._free.update(result for later in this.new_messages for result in later.results)
+            elif found.call_index is not None and found.symptom in (
+                "bad_json",
+                "bad_args",
+                "unknown_tool",
+                "tool_error",
+            ):
+                self._free.update((this.calls[found.call_index], this.results[found.call_index]))
+
+    def between(self, then: Round, now: Round) -> str:
+        """What has changed, in a few words. Empty if nothing that the model would notice has."""
+        history = WIRES[then.exchange.api].HISTORY
+        for key in then.request | now.request:
+            old, new = then.request.get(key), now.request.get(key)
+            if key != history and key not in _INERT and first_difference(old, new, self._ignore, (key,)):
+                return _NAMES.get(key, f"the setting {key[:40]}")
+        if then.messages == now.messages and then.request.get(history) == now.request.get(history):
+            return ""
+        old_left, new_left = self._unpaired(then, now, history)
+        if self._reshaped:  # only what is new in the round must be there, and what is added must be from the tape
+            news = set(map(id, then.new_messages))
+            old_left = [m for m in old_left if id(m) in news or m.role in ("system", "developer")]
+        known = [m for step in self._recorded.steps for m in step.new_messages] if self._reshaped else []
+        return self._lost(old_left, now) or self._added(new_left, [*then.messages, *known])
+
+    def _unpaired(self, then: Round, now: Round, history: str) -> tuple[list[Message], list[Message]]:
+        same = {
+            index
+            for index, (old, new) in enumerate(zip(then.messages, now.messages, strict=False))
+            if old.raw == new.raw or not first_difference(old.raw, new.raw, self._ignore, (history, index))
+        }
+        return (
+            [message for index, message in enumerate(then.messages) if index not in same],
+            [message for index, message in enumerate(now.messages) if index not in same],
+        )
+
+    def _lost(self, messages: list[Message], now: Round) -> str:
+        if not messages:
+            return ""
+        words = {mark for message in now.messages for mark in self._marks(message)}
+        told: defaultdict[object, list[str]] = defaultdict(list)
+        for message in now.messages:
+            for call in message.calls:
+                told["call", call.name].append(call.arguments)
+            for result in message.results:
+                told["result", result.call_id].append(result.text)
+                told["result"].append(result.text)
+        # Where the ids were sound, a result must still answer its own call.
+        sound = not any(found.symptom == "id_mismatch" for found in self._recorded.findings)
+        for message in messages:
+            if (message.role, message.text) not in self._free and not words.issuperset(self._marks(message)):
+                return "the history" if message.role in ("assistant", "") else "the prompt"
+            for call in message.calls:
+                if call not in self._free and not self._is_among(call.arguments, told["call", call.name]):
+                    return f"the call to {call.name[:60]} in the history"
+            for result in message.results:
+                texts = (sound and told["result", result.call_id]) or told["result"]
+                if not (texts if result in self._free else self._is_among(result.text, texts)):
+                    return "what a tool's result tells the model"
+        return ""
+
+    def _is_among(self, text: str, texts: list[str]) -> bool:
+        return text in texts or any(self._values(text) <= self._values(other) for other in texts)
+
+    def _added(self, messages: list[Message], known: list[Message]) -> str:
+        words = {mark for message in known for mark in self._marks(message)} if messages else set()
+        for message in messages:
+            for role, text in self._marks(message):
+                echoed = role in ("", "reasoning") or (role == "assistant" and text in self._said)
+                if not echoed and (role, text) not in words:
+                    return "the prompt"
+        return ""
+
+    def _marks(self, message: Message) -> Iterator[tuple[str, str]]:
+        """What a message says, besides calls and results."""
+        raw = as_dict(message.raw)
+        if text := self._masked(message.text).strip() if message.role == "assistant" else self._masked(message.text):
+            yield message.role, text
+        if message.reasoning:
+            yield "reasoning", message.reasoning
+        for call in as_dicts(raw.get("tool_calls")):
+            if signature := call.get("extra_content"):  # Gemini refuses a call that comes back without it
+                yield "reasoning", as_text(signature)
+        if not (message.role or message.calls or message.results):
+            yield "", as_text([raw.get("type"), raw.get("id")])
+        for part in as_dicts(raw.get("content")) if message.role == "user" else ():
+            if "text" not in part and part.get("type") != "tool_result":  # a picture or a file
+                yield "attachment", as_text(part)
+
+
+def _values(text: str, ignore: Ignore) -> frozenset[tuple[str, str]]:
+    """The words of a text's values, each alone and with its field's name, whether it is JSON, Python or prose."""
+    found: set[tuple[str, str]] = set()
+    waiting: list[tuple[str, Json]] = [("", text)]
+    while waiting:
+        name, value = waiting.pop()
+        value = _parsed(value) if isinstance(value, str) else value
+        if isinstance(value, dict):
+            waiting += [(str(key), inner) for key, inner in value.items()]
+        elif isinstance(value, list | tuple):
+            waiting += [(name, inner) for inner in value]
+        elif value is not None:
+            words = " ".join(_WORD.findall(ignore.masked(value if isinstance(value, str) else repr(value))))
+            found.update(((name, words), ("", words)))
+    return frozenset(found)
+
+
+def _parsed(text: str) -> Json:
+    if not text.lstrip().startswith(("{", "[", "(", '"')):
+        return text
+    with suppress(ValueError):
+        value = loads(text)
+        return _parsed(value) if isinstance(value, str) else value
+    if len(text) <= _LONGEST_LITERAL:
+        errors = (ValueError, SyntaxError, TypeError, MemoryError, RecursionError)
+        with suppress(*errors), warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(text.strip())
+    return text

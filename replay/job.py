@@ -1,0 +1,125 @@
+"""What a replay and its host's process tell each other: a job going in, and notes coming out.
+
+Both are files in a private folder. A note is appended in one write, so those of threads and forks stay whole, and
+they outlive a process that is killed. This is no stored format: both sides are the same release.
+"""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from calltape.tracer.formats.jsontext import dumps, loads
+from calltape.tracer.model import Failure, Json
+from calltape.tracer.store.location import Location, locate
+
+# What must hold of a tool before a reply that calls it is served: the host has named it; its function was found;
+# it or every offered tool was found, for a name that the model made up; or nothing is enough.
+Need = Literal["named", "found", "made_up", "inferred"]
+Ending = Literal[
+    "moved_on",  # the host was done with the conversation, and went on to other work
+    "after_answer",  # it had had the last answer, and then reached for something that a replay does not give
+    "past_end",  # it asked for more than the tape holds
+    "changed_request",  # in place of one that was refused
+    "no_result",  # it ran a tool, and the tape has no such run
+    "blocked",  # the replay cannot go on safely or truthfully
+]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a replay runs: a function, or else a whole command."""
+
+    cwd: str
+    module: str = ""
+    function: str = ""
+    file: str = ""  # the module's, where it is known
+    command: tuple[str, ...] = ()  # after the interpreter; beside a function, it only gives `sys.argv`
+
+    @property
+    def needs_confirming(self) -> bool:
+        """All that a command does besides its model calls and tools is real."""
+        return not self.function
+
+    def __str__(self) -> str:
+        import shlex
+
+        if self.function:
+            return f"{Path(self.file).name or self.module}:{self.function} in {self.cwd}"
+        return f"{shlex.join(['python', *self.command])} in {self.cwd}"
+
+
+@dataclass
+class Cue:
+    """How a round may be served."""
+
+    needs: dict[str, Need] = field(default_factory=dict)  # by the name of each tool that the reply calls
+    refusal: bool = False  # the reply is about this very request, so another must not get it
+
+
+@dataclass
+class Reel:
+    tape: Json  # as a document
+    cues: list[Cue]
+
+
+@dataclass
+class Job:
+    target: Target
+    reels: list[Reel]  # the conversation, then its companions
+    turns: list[str]  # what the user said
+    path: list[str]  # where else to look for the host's modules
+    allow: list[str]
+    allow_io: list[str]
+    ignore: list[str]
+    ignore_text: list[str]
+    debug_round: int | None
+
+
+@dataclass
+class Note:
+    kind: Literal["request", "run", "companion", "stop", "end", "unusable"]
+    id: str = ""  # of the host's exchange or run; or of the companion
+    conversation: str = ""  # the host's
+    round: int = 0  # on the tape; 0 for none
+    served: bool = False  # for a request
+    recorded: str = ""  # for a run, the id of the one on the tape
+    call_index: int | None = None
+    ending: Ending | None = None
+    reason: str = ""
+    error: Failure | None = None  # at the end, the exception that left the host
+
+
+class Folder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.output, self.stacks = self.path / "output", self.path / "stacks"
+        self.over = self.path / "over"  # it exists once nothing more can change the verdict
+        self._job, self._notes = self.path / "job", self.path / "notes"
+
+    @property
+    def location(self) -> Location:
+        return locate(self.path / "replayed.db")
+
+    def put(self, job: Job) -> None:
+        self._job.write_bytes(json.dumps(job, default=vars).encode())
+
+    def job(self) -> Job:
+        return msgspec.convert(loads(self._job.read_bytes()), Job)
+
+    def note(self, note: Note) -> None:
+        descriptor = os.open(self._notes, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            os.write(descriptor, dumps(asdict(note) if note.error else vars(note)) + b"\n")
+        finally:
+            os.close(descriptor)
+
+    def notes(self) -> list[Note]:
+        with suppress(FileNotFoundError):
+            *whole, _ = self._notes.read_bytes().split(b"\n")
+            return [msgspec.convert(loads(line), Note) for line in whole]
+        return []

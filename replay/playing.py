@@ -1,0 +1,156 @@
+"""Starts the child, waits for it within a limit, and puts together what it did."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from calltape.replay import commands
+from calltape.replay.job import Folder, Job, Note
+from calltape.tracer.errors import InputError
+from calltape.tracer.formats.reading import read
+from calltape.tracer.model import Conversation, Failure, Recording, Scope
+from calltape.tracer.store import journal
+from calltape.tracer.store.unpacking import recordings_of
+
+_GRACE_SECONDS = 3.0  # for the host's own clean-up, once nothing can change the verdict
+_POLL_SECONDS = 0.1
+_OUTPUT_BYTES = 20_000
+_START = "from calltape.replay.child import main; main()"
+_LIBRARY_FRAME = re.compile(r"site-packages|[/\\]lib[/\\]python|<frozen|<string>|[/\\](?:tracer|replay)[/\\]")
+
+
+@dataclass
+class Take:
+    """One run of a host against a tape."""
+
+    replayed: Conversation  # its last request may have had no answer
+    numbers: list[int] = field(default_factory=list)  # for each of its rounds, the one on the tape; 0 past the end
+    served: set[int] = field(default_factory=set)  # rounds of the tape
+    runs: list[Note] = field(default_factory=list)
+    stop: Note | None = None  # None where the host ended by itself
+    companions: list[str] = field(default_factory=list)
+    output: str = ""
+
+
+def play(job: Job, recorded: Scope, timeout: float, cancel: threading.Event | None = None) -> Take:
+    """Raises InputError where the target cannot be run."""
+    with tempfile.TemporaryDirectory(prefix="calltape-", ignore_cleanup_errors=True) as name:
+        folder = Folder(name)
+        folder.put(job)
+        mishap = _run(job, folder, timeout, cancel or threading.Event())
+        return _take(folder, recorded, mishap)
+
+
+def _run(job: Job, folder: Folder, timeout: float, cancel: threading.Event) -> str:
+    """What to say if the host's process leaves no note of its end."""
+    options = commands.parse(job.target.command).options if job.target.command else []
+    attended = job.debug_round is not None
+    last_resort = 0 if attended else timeout + 10 * _GRACE_SECONDS
+    command = [sys.executable, *options, "-P", "-u", "-c", _START, str(folder.path), str(last_resort)]
+    environment = {name: value for name, value in os.environ.items() if name != "CALLTAPE_STARTUP"}
+    environment |= {"OTEL_SDK_DISABLED": "true"} | ({} if attended else {"PYTHONIOENCODING": "utf-8:backslashreplace"})
+    with folder.output.open("wb") as output:
+        child = subprocess.Popen(
+            command,
+            cwd=job.target.cwd,
+            env=environment,
+            stdin=None if attended else subprocess.DEVNULL,
+            stdout=sys.__stderr__ if attended else output,
+            stderr=subprocess.STDOUT,
+            start_new_session=not attended,
+        )
+    try:
+        if attended:
+            _attend(child)
+        elif not _ends(child, folder, timeout, cancel):
+            return f"The host was still running after {timeout:g} s{_whereabouts(child, folder)}. See --timeout."
+        return f"The host's process ended abruptly, with code {child.returncode}."
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            child.kill() if attended or sys.platform == "win32" else os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
+
+
+def _attend(child: "subprocess.Popen[bytes]") -> None:
+    while child.returncode is None:
+        with suppress(KeyboardInterrupt):  # it is the debugger's
+            child.wait()
+
+
+def _ends(child: "subprocess.Popen[bytes]", folder: Folder, timeout: float, cancel: threading.Event) -> bool:
+    deadline = time.monotonic() + timeout
+    while (now := time.monotonic()) < deadline and not cancel.is_set():
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(_POLL_SECONDS)
+            return True
+        if folder.over.exists():
+            deadline = min(deadline, now + _GRACE_SECONDS)
+    return False
+
+
+def _whereabouts(child: "subprocess.Popen[bytes]", folder: Folder) -> str:
+    if sys.platform == "win32" or folder.over.exists() or not folder.stacks.exists():
+        return ""
+    child.send_signal(signal.SIGQUIT)  # it writes down its stacks
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(5 * _POLL_SECONDS)
+    frames = re.findall(r'File "(.+)", line (\d+) in', folder.stacks.read_text("utf-8", "replace"))
+    return next((f", at line {line} of {file}" for file, line in frames if not _LIBRARY_FRAME.search(file)), "")
+
+
+def _take(folder: Folder, recorded: Scope, mishap: str) -> Take:
+    notes = folder.notes()
+    if unusable := next((note for note in notes if note.kind == "unusable"), None):
+        raise InputError(unusable.reason)
+    end = next((note for note in notes if note.kind == "end"), None)
+    stop = next((note for note in notes if note.kind == "stop"), None)
+    if not (stop or end):
+        stop = Note("stop", ending="blocked", reason=mishap)
+    requests = [note for note in notes if note.kind == "request"]
+    runs = [note for note in notes if note.kind == "run"]
+    # The recorder may have stitched the requests into other conversations than it once did.
+    parts = recordings_of(p for path in journal.files(folder.location.journal) for p in journal.packets(path))
+    exchanges = {exchange.id: exchange for part in parts for exchange in part.exchanges}
+    if any(note.id not in exchanges for note in requests):
+        stop = Note("stop", ending="blocked", reason="The replay could not be written to the temporary folder.")
+        requests = []
+    ours = [part for part in parts if part.id in {note.conversation for note in requests}]
+    ran = {note.id for note in runs}
+    recording = Recording(
+        os.urandom(16).hex(),
+        _scope(recorded, [part.scope for part in ours], stop, end.error if end else None),
+        [exchanges[note.id] for note in requests],
+        [run for part in parts for run in part.runs if run.id in ran],
+        [action for part in ours for action in part.actions],
+    )
+    return Take(
+        read(recording),
+        [note.round for note in requests],
+        {note.round for note in requests if note.served},
+        runs,
+        None if stop and stop.ending == "moved_on" else stop,
+        [note.id for note in notes if note.kind == "companion"],
+        _end_of(folder),
+    )
+
+
+def _scope(recorded: Scope, scopes: list[Scope], stop: Note | None, escaped: Failure | None) -> Scope:
+    """What a stopped host does afterwards shows nothing of it, and nor does what follows a scope's end."""
+    scope = replace(scopes[0] if scopes else Scope(), incomplete=recorded.incomplete)
+    if stop and stop.ending != "moved_on":
+        return replace(scope, error=None, ended_at=None, returned=False)
+    own = next((each.error for each in scopes if each.error), None)
+    return replace(scope, error=own or (None if scope.explicit or stop else escaped))
+
+
+def _end_of(folder: Folder) -> str:
+    with folder.output.open("rb") as file:
+        file.seek(max(0, folder.output.stat().st_size - _OUTPUT_BYTES))
+        return file.read().decode("utf-8", "replace")

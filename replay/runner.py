@@ -1,0 +1,130 @@
+"""Replays one conversation: from what the user asks for, through the host's process, to a verdict."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from calltape.replay import playing, sources
+from calltape.replay.cues import cues_of
+from calltape.replay.diff import Ignore
+from calltape.replay.job import Job, Reel, Target
+from calltape.replay.result import Result
+from calltape.replay.sources import Source
+from calltape.replay.targets import target_of
+from calltape.replay.verdict import judge
+from calltape.tracer import config
+from calltape.tracer.errors import InputError
+from calltape.tracer.formats import tape
+from calltape.tracer.model import Conversation
+from calltape.tracer.symptoms.rules import Rules
+
+Names = str | Iterable[str]
+_LONGEST_TIMEOUT = 86_400
+
+
+class Settings(msgspec.Struct, forbid_unknown_fields=True):
+    """`[tool.calltape.replay]`. Real tools are allowed only where a replay is asked for."""
+
+    ignore: list[str] = []
+    ignore_text: list[str] = []
+    allow_io: list[str] = []
+    timeout: float = 60.0
+
+
+@dataclass(frozen=True)
+class Options:
+    allow: list[str]
+    allow_io: list[str]
+    ignore: list[str]
+    ignore_text: list[str]
+    timeout: float
+    strict: bool
+
+    @classmethod
+    def of(
+        cls,
+        allow: Names = (),
+        allow_io: Names = (),
+        ignore: Names = (),
+        ignore_text: Names = (),
+        timeout: float | None = None,
+        strict: bool = False,
+    ) -> "Options":
+        """On top of the project's settings. Raises InputError."""
+        project = config.table("replay", Settings)
+        seconds = project.timeout if timeout is None else timeout
+        if not 0 < seconds <= _LONGEST_TIMEOUT:
+            raise InputError(f"The timeout is {seconds:g}. Give seconds, above 0 and at most {_LONGEST_TIMEOUT:,}.")
+        paths, patterns = [*project.ignore, *listed(ignore)], [*project.ignore_text, *listed(ignore_text)]
+        Ignore(paths, patterns)
+        return cls(listed(allow), [*project.allow_io, *listed(allow_io)], paths, patterns, seconds, strict)
+
+
+def listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def run(
+    tape: Source,
+    entry: str = "",
+    *,
+    command: Sequence[str] = (),
+    cwd: str | os.PathLike[str] | None = None,
+    confirmed: bool = False,
+    allow: Names = (),
+    allow_io: Names = (),
+    ignore: Names = (),
+    ignore_text: Names = (),
+    strict: bool = False,
+    timeout: float | None = None,
+    muted: Names = (),
+    companions: Iterable[Source] = (),
+) -> Result:
+    """Runs the host's current code against a tape's file or a conversation, in a process of its own.
+
+    It runs `entry` (`module:function`) or `command` (what follows `python`) in `cwd`. With neither it runs what was
+    recorded, and a whole recorded command only if `confirmed`. `allow` names the tools that really run, and
+    `allow_io` the hosts and programs that may be reached. `ignore` takes paths in a request, and `ignore_text` regular
+    expressions. `muted` takes the keys of findings that are no faults. `companions` are other conversations that the
+    host holds on the way. Raises `CalltapeError` where nothing can be run.
+    """
+    rules, options = Rules.load(), Options.of(allow, allow_io, ignore, ignore_text, timeout, strict)
+    recorded = sources.diagnosed(tape, rules, listed(muted))
+    target = target_of(recorded.recording, entry, [command] if isinstance(command, str) else command, cwd)
+    if target.needs_confirming and not (confirmed or command):
+        raise InputError(f"This would run the whole command {target}. Pass confirmed=True, or give an entry.")
+    return replay(recorded, target, options, rules, companions, path=[folder for folder in sys.path if folder])
+
+
+def replay(
+    recorded: Conversation,
+    target: Target,
+    options: Options,
+    rules: Rules,
+    companions: Iterable[Source] = (),
+    *,
+    path: Sequence[str] = (),
+    debug_round: int | None = None,
+    cancel: threading.Event | None = None,
+) -> Result:
+    """`recorded` is diagnosed by `rules`, and the target is one that may be run. It is safe in any thread."""
+    conversations = [recorded, *(sources.diagnosed(other, rules) for other in companions)]
+    reels = [Reel(tape.document_of(each.recording), cues_of(each)) for each in conversations]
+    job = Job(
+        target,
+        reels,
+        sources.turns_of(recorded),
+        list(path),
+        options.allow,
+        options.allow_io,
+        options.ignore,
+        options.ignore_text,
+        debug_round,
+    )
+    take = playing.play(job, recorded.scope, options.timeout, cancel)
+    take.replayed.findings = rules.diagnose(take.replayed)
+    return judge(recorded, take, Ignore(options.ignore, options.ignore_text), options.allow, strict=options.strict)

@@ -1,0 +1,216 @@
+"""Judges a replay. Where several verdicts fit, the order is regressed, undecided, reproduced, fixed, passed.
+
+`fixed` and `passed` are what is left when no reason for another is found, so each doubt must be listed here.
+"""
+
+from collections.abc import Collection, Iterator
+
+from calltape.replay.diff import Difference, Ignore, first_difference
+from calltape.replay.drift import Drift
+from calltape.replay.fates import OF_A_CALL, fates_of
+from calltape.replay.playing import Take
+from calltape.replay.result import Result, Verdict
+from calltape.replay.tracks import is_answered, issued_ids
+from calltape.tracer.formats.jsontext import dumps
+from calltape.tracer.model import Conversation, Finding, Round, ToolRun
+
+_FORK = "The tape cannot tell what the model would say now; `calltape fork` can."
+
+
+def judge(recorded: Conversation, take: Take, ignore: Ignore, allowed: Collection[str], *, strict: bool) -> Result:
+    """Both conversations are diagnosed."""
+    case = _Case(recorded, take, ignore.sparing(issued_ids(recorded)), allowed)
+    number, difference = next(case.differences(), (None, None))
+    verdict, reason = case.verdict()
+    if strict and verdict not in ("regressed", "reproduced") and (departure := case.departure(number)):
+        verdict, reason = "regressed", f"{departure}, which --strict does not allow."
+    fates = case.fates
+    return Result(
+        recorded.id,
+        verdict,
+        reason,
+        fates.gone,
+        fates.stayed,
+        fates.came,
+        fates.unsettled,
+        difference,
+        number,
+        len(take.served),
+        len(recorded.rounds),
+        take.companions,
+        take.output,
+        take.replayed,
+    )
+
+
+class _Case:
+    def __init__(self, recorded: Conversation, take: Take, ignore: Ignore, allowed: Collection[str]) -> None:
+        self._recorded, self._take, self._ignore, self._allowed = recorded, take, ignore, allowed
+        self._pairs = [
+            (recorded.steps[number - 1], now)
+            for number, now in zip(take.numbers, take.replayed.rounds, strict=True)
+            if number
+        ]
+        self._faults = [found for found in recorded.findings if not found.muted]
+        self._unplayed = [this for this in recorded.rounds if is_answered(this) and this.number not in take.served]
+        self._error = take.replayed.scope.error
+        self.fates = fates_of(recorded, take, allowed)
+        self._old_crash = self._take_out_old_crash()
+
+    def differences(self) -> Iterator[tuple[int, Difference]]:
+        for then, now in self._pairs:
+            if found := first_difference(then.request, now.request, self._ignore):
+                yield then.number, found
+
+    def departure(self, first_different: int | None) -> str:
+        if first_different:
+            return f"The request of round {first_different} differs from the recorded one"
+        if 0 in self._take.numbers:
+            return "The host makes a request that the recording has not"
+        return f"The host does not ask for round {self._unplayed[0].number}" if self._is_unfinished() else ""
+
+    def verdict(self) -> tuple[Verdict, str]:
+        if reason := next(self._regressions(), ""):
+            # A stand-in for what could not be kept may itself be what the host tripped over.
+            return ("undecided", f"{reason} {lossy}") if (lossy := self._lossy()) else ("regressed", reason)
+        if reason := next(self._doubts(), ""):
+            return "undecided", reason
+        if reason := next(self._recurrences(), ""):
+            return "reproduced", reason
+        if self._is_unfinished() and not self.fates.cut_short:
+            return "undecided", f"The faults are gone, but the host ends before round {self._unplayed[0].number}."
+        return ("fixed", self._mends()) if self._faults else ("passed", "No fault then, and none now.")
+
+    def _take_out_old_crash(self) -> Finding | None:
+        """Without a scope, a crash that the host's caller caught left no trace but a recording that stops."""
+        scope, last = self._recorded.scope, self._recorded.steps[-1:]
+        crash = next((found for found in self.fates.came if found.symptom == "host_crash"), None)
+        if not crash or scope.explicit or scope.error or not last or self._unplayed:
+            return None
+        if not (last[0].calls or last[0].reply.error or any(found.round == last[0].number for found in self._faults)):
+            return None
+        if self._skipped_runs() or (last[0].calls and crash.cause in ("NameError", "UnboundLocalError", "ImportError")):
+            return None
+        self.fates.came.remove(crash)
+        self.fates.stayed.append(crash)
+        return crash
+
+    def _is_unfinished(self) -> bool:
+        return not self._take.stop and bool(self._unplayed)
+
+    def _ran_out_of_input(self) -> bool:
+        return bool(self._error and self._error.type == "EOFError")
+
+    def _regressions(self) -> Iterator[str]:
+        for found in self.fates.came:
+            if found.side == "host" and found.symptom != "rule_error":
+                yield f"The host has a fault that the recording had not: {found.symptom}."
+        if self._faults or self._take.stop or self._ran_out_of_input():
+            return
+        if self._unplayed and (self._take.served or not self._take.companions):
+            yield f"The host ends after {len(self._take.served)} of the {len(self._recorded.rounds)} recorded rounds."
+        for run, answered in self._skipped_runs():
+            if not answered:
+                yield f"The host no longer runs {run.name}."
+
+    def _doubts(self) -> Iterator[str]:
+        stop, fates = self._take.stop, self.fates
+        drift = Drift(self._recorded, self._ignore)
+        for then, now in self._pairs:
+            if changed := drift.between(then, now):
+                yield f"In round {then.number}, {changed} changed. {_FORK}"
+        if stop and stop.ending == "blocked":
+            yield stop.reason
+        if stop and stop.ending == "no_result" and not self._is_gone("ignored_call", stop.round, stop.call_index):
+            yield stop.reason
+        if stop and stop.ending == "changed_request" and not self._is_gone("api_error", stop.round, None):
+            yield f"{stop.reason} Nothing shows that the refusal's cause is gone. {_FORK}"
+        if self._ran_out_of_input() and self._unplayed:
+            yield "The host reads more input than the user's turns. Give --entry module:function."
+        if not self._take.numbers and self._recorded.rounds:
+            yield "The host never starts this conversation."
+        for found in fates.unsettled:
+            if found.symptom != "host_crash" or stop or found.round not in self._take.served:
+                ending = stop.reason if stop else ""
+                yield f"The replay does not show what became of the {found.symptom} in round {found.round}. {ending}".strip()
+        for found in (*fates.came, *fates.stayed):
+            if found.symptom == "rule_error":
+                yield f"The replay could not be diagnosed: {found.message}"
+            elif not self._faults and found is not self._old_crash:
+                yield f"The replay shows {found.symptom}, which the recording did not."
+        for run, answered in [] if fates.cut_short else self._skipped_runs():
+            if answered:
+                yield (
+                    f"The host answers a call to {run.name} without the function that was recorded. If another "
+                    f'function ran, it ran for real: name it with @tracer.tool(name="{run.name}").'
+                )
+            elif not (stop and stop.ending == "no_result") and not self._error and self._is_mended():
+                yield f"The host no longer runs {run.name}."
+
+    def _recurrences(self) -> Iterator[str]:
+        fates = self.fates
+        if self._old_crash:
+            yield "The host crashes where the recording stopped."
+        for found in fates.stayed:
+            # A failure that the tape serves is as the model's faults are: the host can only cope with it.
+            served = found.symptom == "tool_error" and found.tool not in self._allowed
+            if found.side == "host" and not served:
+                yield f"The {found.symptom} of round {found.round} happens again."
+        for found in fates.unsettled:
+            yield f"The host no longer crashes, but leaves a call of round {found.round} without an answer."
+        if fates.stayed and not self._is_mended():
+            found = fates.stayed[0]
+            hint = {
+                "tool_error": f" Its outcome comes from the tape; to try a mended tool, give --allow {found.tool}.",
+                "no_trigger": " Only the model can mend it: see `calltape try`.",
+                "false_claim": " Only the model can mend it: see `calltape try`.",
+            }
+            yield f"The {found.symptom} of round {found.round} happens again.{hint.get(found.symptom, '')}"
+        if self._error and self._recorded.scope.error and not fates.cut_short:
+            yield f"The loop still ends with {self._error.type}."
+
+    def _is_mended(self) -> bool:
+        gone = (found for found in self.fates.gone if found.symptom != "tool_error" or found.tool in self._allowed)
+        return any(gone) or bool(self.fates.survived)
+
+    def _is_gone(self, symptom: str, number: int, call_index: int | None) -> bool:
+        return any((f.symptom, f.round, f.call_index) == (symptom, number, call_index) for f in self.fates.gone)
+
+    def _mends(self) -> str:
+        fates = self.fates
+        gone = _names([found for found in fates.gone if not (fates.cut_short and found.symptom == "loop")])
+        mends = [
+            f"ends the loop after {len(self._take.served)} rounds" * fates.cut_short,
+            f"no longer shows {gone}" * bool(gone),
+            f"copes with {_names(fates.survived)}" * bool(fates.survived),
+        ]
+        return f"The host {', and '.join(filter(None, mends))}."
+
+    def _skipped_runs(self) -> list[tuple[ToolRun, bool]]:
+        """Recorded runs of sound calls that the host has left out, and whether it answered the call all the same."""
+        taken = {note.recorded for note in self._take.runs}
+        broken = {(found.round, found.call_index) for found in self._recorded.findings if found.symptom in OF_A_CALL}
+        return [
+            (run, _has_result(now, run))
+            for then, now in self._pairs
+            if then.number in self._take.served
+            for run in then.tool_runs
+            if run.capture != "inferred" and run.finished and run.id not in taken and run.name not in self._allowed
+            if (then.number, run.call_index) not in broken
+        ]
+
+    def _lossy(self) -> str:
+        taken, entry = {note.recorded for note in self._take.runs}, self._recorded.scope.entry
+        if run := next((run for run in self._recorded.recording.runs if run.lossy and run.id in taken), None):
+            return f"But what {run.name} returned could not be kept as it was, which may be the cause."
+        if entry and b'"$type":"opaque"' in dumps(entry.arguments) and self._error:
+            return "But an argument of the loop could not be kept, which may be the cause. Give --entry."
+        return ""
+
+
+def _has_result(this: Round, run: ToolRun) -> bool:
+    return run.call_index is not None and run.call_index < len(this.results) and bool(this.results[run.call_index])
+
+
+def _names(findings: list[Finding]) -> str:
+    return ", ".join(dict.fromkeys(found.symptom for found in findings))
