@@ -77,6 +77,7 @@ class Scope:
     entry: Entry | None = None
     incomplete: str = ""  # why histories may lack messages; no pairing fault is then reported
     functions: dict[str, Json] = field(default_factory=dict)  # by tool name, the signature of the host's function
+    returned: bool = False  # a `@tracer.loop` function returned, with no exception of any kind
 
 
 @dataclass(slots=True)
