@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from calltape.tracer.capture.matching import OpenCall
     from calltape.tracer.capture.spans import Span
 
+_STOPS = ("max_rounds", "timeout", "loop")
+
 
 def span_id() -> str:
     return os.urandom(8).hex()
@@ -36,6 +38,7 @@ class Live:
         self.calls: list[OpenCall] = []
         self.searched: set[str] = set()  # the tool names that discovery has looked for
         self.ended = False
+        self.stopped = False  # by a guard, so what its function gives is a fallback
         self._span: Span | None = None
         scope.started_at = self.active_at = time.time_ns()
         if parent:
@@ -57,6 +60,7 @@ class Live:
 
     def act(self, kind: str, message: str = "", *, call_id: str | None = None, tool: str = "") -> None:
         """Records what a guard did, in the latest round."""
+        self.stopped |= kind in _STOPS
         with Contained("a guard's action"):
             mask = recorder.redactor.text
             action = Action(span_id(), kind, mask(message), self.round_id, call_id, mask(tool), time.time_ns())

@@ -72,6 +72,7 @@ class _Call:
         pass
 
     def end(self, result: object, error: BaseException | None) -> None:
+        self._conversation.scope.returned = error is None and not self._conversation.stopped
         _close(self._conversation, error)
 
 
