@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from calltape.replay import runner
-from calltape.replay.companions import companions_of
 from calltape.replay.job import Target
 from calltape.replay.result import Result
+from calltape.replay.stored import StoredReplay
 from calltape.replay.targets import target_of
 from calltape.tracer.diagnosis import Diagnostician
 from calltape.tracer.errors import CalltapeError, DamageError, InputError
@@ -57,11 +57,8 @@ class Batch:
                 cancel.set()
 
     def _result(self, name: str, options: runner.Options, cancel: threading.Event) -> Result:
-        diagnostician, target = self._diagnostician, self._targets[name]
         try:
-            recorded = diagnostician.conversation(name)
-            companions = companions_of(diagnostician.store, recorded.recording, target)
-            result = runner.replay(recorded, target, options, diagnostician.rules, companions, cancel=cancel)
+            result = StoredReplay(self._diagnostician, name, self._entry).run(options, cancel=cancel)
         except CalltapeError as error:  # one that cannot be run spoils no other
             return Result(name, "undecided", str(error))
         return replace(result, replayed=None)

@@ -1,6 +1,8 @@
 """`calltape replay`."""
 
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -13,13 +15,12 @@ from calltape.cli.options import AsJson, Db
 from calltape.cli.rendering import SHORT_ID, counted, symptom_marks
 from calltape.replay import runner, sources
 from calltape.replay.batch import Batch
-from calltape.replay.companions import companions_of
 from calltape.replay.result import Result
 from calltape.replay.runner import Options
+from calltape.replay.stored import StoredReplay
 from calltape.replay.targets import target_of
 from calltape.tracer.diagnosis import Diagnostician
 from calltape.tracer.errors import InputError
-from calltape.tracer.model import Recording
 from calltape.tracer.store import loading, queries
 from calltape.tracer.store.opening import open_store
 from calltape.tracer.symptoms.rules import Rules
@@ -75,21 +76,19 @@ def command(
 
 
 def _one(name: str, db: str | None, entry: str, options: Options, debug: int | None, yes: bool) -> Result:
-    companions: list[Recording] = []
     if name.endswith(".json") or Path(name).is_file():
         rules = Rules.load()
         recorded = sources.diagnosed(name, rules)
         target = target_of(recorded.recording, entry)
+        run: Callable[..., Result] = partial(runner.replay, recorded, target, options, rules)
     else:
         with open_store(db) as store:
-            diagnostician = Diagnostician(store)
-            rules, recorded = diagnostician.rules, diagnostician.conversation(name)
-            target = target_of(recorded.recording, entry)
-            companions = companions_of(store, recorded.recording, target)
+            stored = StoredReplay(Diagnostician(store), name, entry)
+        recorded, target, run = stored.recorded, stored.target, partial(stored.run, options)
     if debug and debug > len(recorded.rounds):
         raise InputError(f"--debug {debug}: the conversation has {counted(len(recorded.rounds), 'round')}.")
     replaying.confirm(target, yes)
-    return runner.replay(recorded, target, options, rules, companions, debug_round=debug)
+    return run(debug_round=debug)
 
 
 def _many(

@@ -1,6 +1,5 @@
 """`calltape test`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,10 +7,9 @@ import typer
 
 from calltape.cli import console, replaying
 from calltape.cli.options import ConversationId, Db
-from calltape.replay import regression, runner
-from calltape.replay.companions import companions_of
+from calltape.replay import regression
 from calltape.replay.runner import Options
-from calltape.replay.targets import target_of
+from calltape.replay.stored import StoredReplay
 from calltape.tracer.diagnosis import Diagnostician
 from calltape.tracer.errors import InputError
 from calltape.tracer.store.opening import open_store
@@ -32,28 +30,17 @@ def command(
     """Write a pytest file that fails until a conversation's fault is fixed, or guards a healthy one."""
     if out.suffix != ".py":
         raise InputError(f"--out takes a Python file, such as tests/test_ids.py, not {out}.")
+    named = {"allow": allow or (), "allow_io": allow_io or (), "ignore": ignore or (), "ignore_text": ignore_text or ()}
     options = Options.of(allow or (), allow_io or (), ignore or (), ignore_text or ())
     with open_store(db) as store:
-        diagnostician = Diagnostician(store)
-        recorded = diagnostician.conversation(prefix)
-        target = target_of(recorded.recording, entry)
-        candidates = companions_of(store, recorded.recording, target)
-    as_test = partial(
-        regression.as_test,
-        recorded,
-        entry,
-        name=out.absolute(),
-        allow=allow or (),
-        allow_io=allow_io or (),
-        ignore=ignore or (),
-        ignore_text=ignore_text or (),
-    )
+        stored = StoredReplay(Diagnostician(store), prefix, entry)
+    draft = stored.as_test(out.absolute(), None, **named)  # what can be refused is, before anything runs
     if not force:
-        _refuse_to_replace(out, as_test())
-    replaying.confirm(target, yes)
+        _refuse_to_replace(out, draft)
+    replaying.confirm(stored.target, yes)
     # One replay shows that the entry works, and which other conversations the test needs.
-    result = runner.replay(recorded, target, options, diagnostician.rules, candidates)
-    test = as_test(companions=[other for other in candidates if other.id in result.companions])
+    result = stored.run(options)
+    test = stored.as_test(out.absolute(), result, **named)
     if not force:
         _refuse_to_replace(out, test)
     _write(out, test)

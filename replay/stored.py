@@ -1,0 +1,39 @@
+"""A stored conversation that is ready to be replayed: what the commands and the dashboard stand on."""
+
+import os
+import threading
+
+from calltape.replay import regression, runner
+from calltape.replay.companions import companions_of
+from calltape.replay.regression import RegressionTest
+from calltape.replay.result import Result
+from calltape.replay.runner import Names, Options
+from calltape.replay.targets import target_of
+from calltape.tracer.diagnosis import Diagnostician
+
+
+class StoredReplay:
+    """Making one reads the store and runs nothing; it raises `CalltapeError` where there is nothing to run.
+
+    Whoever calls `run` has first asked the user, if `target.needs_confirming`.
+    """
+
+    def __init__(self, diagnostician: Diagnostician, prefix: str, entry: str = "") -> None:
+        self._rules, self._entry = diagnostician.rules, entry
+        self.recorded = diagnostician.conversation(prefix)
+        self.target = target_of(self.recorded.recording, entry)
+        self._companions = companions_of(diagnostician.store, self.recorded.recording, self.target)
+
+    def run(
+        self, options: Options | None = None, *, debug_round: int | None = None, cancel: threading.Event | None = None
+    ) -> Result:
+        """It is safe in any thread, and needs the store no more."""
+        given = options or Options.of()
+        return runner.replay(
+            self.recorded, self.target, given, self._rules, self._companions, debug_round=debug_round, cancel=cancel
+        )
+
+    def as_test(self, name: str | os.PathLike[str], after: Result | None = None, **options: Names) -> RegressionTest:
+        """See `regression.as_test`. `after` is a replay, which shows what other conversations the test needs."""
+        needed = [other for other in self._companions if after and other.id in after.companions]
+        return regression.as_test(self.recorded, self._entry, name=name, companions=needed, **options)
