@@ -1,13 +1,14 @@
 """Draws the dashboard's pages over a small store and a large one, and compares their CPU time and memory.
 
-Each store is drawn in a process of its own, by Streamlit's own runner. The browser is left out: it is sent as much
-for one store as for the other, so counting it would only flatter the ratio.
+Each store is drawn in a process of its own, by Streamlit's own runner, and the two take turns. The browser is left out:
+it is sent as much for one store as for the other, so counting it would only flatter the ratio.
 """
 
 import argparse
+import functools
 import json
+import logging
 import multiprocessing
-import os
 import random
 import re
 import resource
@@ -15,18 +16,19 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from urllib.parse import parse_qsl
 
+from calltape.dashboard.workspace import Workspace
 from calltape.tracer.diagnosis import Diagnostician
 from calltape.tracer.formats.chatlog import recording_of
 from calltape.tracer.model import Json, Recording
 from calltape.tracer.store import queries, writer
 from calltape.tracer.store.opening import open_store
 
-SMALL, DAYS, REPEATS, TARGET = 1000, 30, 9, 2.0
+SMALL, DAYS, REPEATS = 1000, 30, 9
+TARGET, MEMORY_TARGET = 2.0, 1.1
 HELD_TO_TARGET = ["", "conversations", "conversation?id={id}"]
 OTHERS = [
     "?since=7d",
@@ -35,7 +37,9 @@ OTHERS = [
     "conversations?sort=tokens",
     "conversations?q=天气",
     "conversations?q=nowhere",
+    "conversations?model=small&tag=eu",
     "tools",
+    "cost",
 ]
 _TOOLS = [
     {
@@ -71,73 +75,76 @@ def conversation(number: int, at: int) -> Recording:
 
 
 def build(path: Path, size: int) -> None:
-    """Spread evenly over the last DAYS days, and diagnosed. A store that is there already is kept."""
-    if path.exists():
-        return
+    """Spread evenly over the last DAYS days, and diagnosed. It goes on from whatever an earlier run kept."""
     now, gap = time.time_ns(), DAYS * 86_400 * 10**9 // size
     with open_store(path, create=True) as store:
-        for start in range(0, size, SMALL):
+        for start in range(queries.count(store), size, SMALL):
             writer.add(store, [conversation(n, now - (size - n) * gap) for n in range(start, min(size, start + SMALL))])
-        Diagnostician(store).refresh()
+        diagnostician = Diagnostician(store)
+        while waiting := queries.waiting(store, SMALL):
+            diagnostician.refresh_these(waiting)
 
 
-def _script(draw: Callable[[], None]) -> None:
-    draw()
+@functools.cache
+def _opened(path: Path) -> tuple[Workspace, str]:
+    workspace = Workspace(path)
+    return workspace, queries.ids(workspace.store, queries.Filter(symptom="id_mismatch"), limit=1)[0]
 
 
-def measure(path: Path) -> tuple[dict[str, float], float]:
-    """The median CPU seconds of each view, and the process's peak memory in MB."""
-    os.environ["STREAMLIT_LOGGER_LEVEL"] = "error"
+def seconds(path: Path, view: str) -> float:
+    """The CPU time to draw a view once, with nothing cached by Streamlit."""
+    import streamlit as st
     from streamlit.testing.v1 import AppTest
 
     from calltape.dashboard import app
-    from calltape.dashboard.workspace import Workspace
 
-    workspace = Workspace(path)
-    example = queries.ids(workspace.store, queries.Filter(symptom="id_mismatch"), limit=1)[0]
+    logging.disable(logging.WARNING)  # Streamlit warns that no server runs
+    workspace, example = _opened(path)
+    page, _, query = view.format(id=example).partition("?")
+    spent = []
 
-    def seconds(view: str) -> float:
-        page, _, query = view.format(id=example).partition("?")
-        spent = []
+    def draw() -> None:
+        st.cache_data.clear()
+        start = time.thread_time()
+        app.draw_page(workspace, page)
+        spent.append(time.thread_time() - start)
 
-        def draw() -> None:
-            start = time.thread_time()
-            app.draw_page(workspace, page)
-            spent.append(time.thread_time() - start)
+    test = AppTest.from_string("import streamlit as st; st.session_state.draw()", default_timeout=300)
+    test.session_state.draw = draw
+    test.query_params.update(parse_qsl(query))
+    drawn = "".join(element.proto.body for element in test.run().get("html"))
+    if test.exception or re.search('class="notice bad"|Record your first', drawn):
+        raise RuntimeError(f"/{view} was not drawn: {test.exception}")
+    return spent[0]
 
-        test = AppTest.from_function(_script, args=(draw,), default_timeout=120)
-        test.query_params.update(parse_qsl(query))
-        for _ in range(REPEATS + 1):
-            drawn = "".join(element.proto.body for element in test.run().get("html"))
-            if test.exception or re.search('class="notice bad"|Record your first', drawn):
-                raise RuntimeError(f"/{view} was not drawn: {test.exception}")
-        return statistics.median(spent[1:])
 
-    times = {view: seconds(view) for view in (*HELD_TO_TARGET, *OTHERS)}
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return times, peak / (2**20 if sys.platform == "darwin" else 2**10)
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def _process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--large", type=int, default=100_000, help="Conversations in the large store.")
     parser.add_argument("--keep", type=Path, help="A folder that keeps the stores: the large one takes minutes.")
-    options = parser.parse_args()
-    results = []
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh,
-    ):
-        for size in (SMALL, options.large):
-            path = (options.keep or Path(scratch)) / f"{size}.db"
-            fresh.submit(build, path, size).result()
-            results.append(fresh.submit(measure, path).result())
-    (small, small_peak), (large, large_peak) = results
-    print(f"{SMALL:>9,} {options.large:>9,}  ratio")
-    for view in small:
-        print(f"{small[view] * 1e3:6.0f} ms {large[view] * 1e3:6.0f} ms {large[view] / small[view]:6.2f}  /{view}")
-    print(f"{small_peak:6.0f} MB {large_peak:6.0f} MB {large_peak / small_peak:6.2f}  peak memory")
-    return int(any(large[view] > TARGET * small[view] for view in HELD_TO_TARGET))
+    options, ratios = parser.parse_args(), {}
+    with tempfile.TemporaryDirectory() as scratch, _process() as one, _process() as other:
+        paths = [(options.keep or Path(scratch)) / f"{size}.db" for size in (SMALL, options.large)]
+        with _process() as builder:
+            list(builder.map(build, paths, (SMALL, options.large)))
+        sides = list(zip((one, other), paths, strict=True))
+        print(f"{SMALL:>9,} {options.large:>9,}  ratio")
+        for view in (*HELD_TO_TARGET, *OTHERS):
+            turns = [[side.submit(seconds, path, view).result() for side, path in sides] for _ in range(REPEATS + 1)]
+            small, large = map(statistics.median, zip(*turns[1:], strict=True))
+            ratios[view] = large / small
+            print(f"{small * 1e3:6.0f} ms {large * 1e3:6.0f} ms {large / small:6.2f}  /{view}", flush=True)
+        small, large = (side.submit(peak_megabytes).result() for side in (one, other))
+    print(f"{small:6.0f} MB {large:6.0f} MB {large / small:6.2f}  peak memory")
+    return int(any(ratios[view] > TARGET for view in HELD_TO_TARGET) or large > MEMORY_TARGET * small)
 
 
 if __name__ == "__main__":

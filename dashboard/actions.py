@@ -9,13 +9,8 @@ _SCRIPT = resources.files("calltape.dashboard").joinpath("bridge.js").read_text(
 
 def listen() -> None:
     bridge = st.components.v2.component("calltape_bridge", js=_SCRIPT)
-    if words := bridge(key="bridge", on_action_change=lambda: None).get("action"):
-        press(*str(words).split())
-
-
-def press(*words: str) -> None:
-    """It is kept until it is heard, so that one page can start what another does."""
-    st.session_state["pressed"] = words
+    words = bridge(key="bridge", on_action_change=lambda: None).get("action")
+    st.session_state["pressed"] = tuple(str(words or "").split())
 
 
 def pressed(*start: str) -> list[str] | None:

@@ -1,7 +1,7 @@
 """The page's address is the only state of a view. So every view can be shared, and Back undoes every choice."""
 
 from collections.abc import Mapping
-from typing import Literal, NoReturn
+from typing import Literal
 from urllib.parse import urlencode
 
 import streamlit as st
@@ -36,10 +36,6 @@ def here(**changes: Value) -> str:
 def change(**changes: Value) -> None:
     """One entry in the browser's history."""
     st.query_params.from_dict({name: str(given) for name, given in {**_values(), **changes}.items() if given})
-
-
-def go(page: str, /, **values: str) -> NoReturn:
-    st.switch_page(st.session_state["pages"][page], query_params=values)
 
 
 def _values() -> dict[str, Value]:

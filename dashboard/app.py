@@ -34,7 +34,6 @@ def draw(workspace: Workspace) -> None:
         st.Page(partial(draw_page, workspace, path), title=title, url_path=path or "symptoms", default=not path)
         for path, (title, _) in PAGES.items()
     ]
-    st.session_state["pages"] = dict(zip(PAGES, pages, strict=True))
     st.navigation(pages, position="hidden").run()
 
 
@@ -63,11 +62,10 @@ def _top_bar(workspace: Workspace, path: str) -> h.Element:
         for target, (title, _) in PAGES.items()
         if target != "conversation"
     ]
-    where = str(workspace.store.location)
     return h.header(".top")[
         h.a(".brand", href="/")[h.img(src=_LOGO_URL, alt="", width=24), "calltape"],
         h.nav[links],
-        h.span(".store", title=where)[where],
+        h.span(".store", title=str(workspace.store.location))[workspace.label],
     ]
 
 

@@ -3,6 +3,7 @@
 const scrolls = new Map(); // by address, so that Back returns to the same place
 let drawn = null; // the view on the screen
 let arrival = "link"; // how the view that is on its way was reached: "link", "stay" or "history"
+let waiting = null; // a press for the view that is on its way
 
 const scroller = () => document.querySelector('[data-testid="stMain"]');
 const address = () => location.pathname + location.search;
@@ -12,11 +13,12 @@ function reveal(element, always) {
   if (always || element.getBoundingClientRect().bottom > innerHeight) element.scrollIntoView({ block: "center" });
 }
 
-function settle() {
+function settle(press) {
   const view = document.querySelector("[data-view]")?.dataset.view;
   if (view === undefined || view === drawn) return;
   const [how, back] = [arrival, scrolls.get(address())];
-  [drawn, arrival] = [view, "stay"];
+  if (waiting?.at === address()) press(waiting.action);
+  [drawn, arrival, waiting] = [view, "stay", null];
   // Streamlit removes the last view's elements a moment after it has drawn the new ones.
   setTimeout(() => {
     if (how === "stay") return;
@@ -27,31 +29,36 @@ function settle() {
   }, 80);
 }
 
-function follow(link) {
-  const url = new URL(link.href);
+function follow(href, stay) {
+  const url = new URL(href, location.href);
   const target = url.pathname === location.pathname && document.getElementById(url.hash.slice(1));
   if (target) return reveal(target, true);
   if (url.href === location.href) return;
   scrolls.set(address(), scroller().scrollTop);
   history.pushState({}, "", url);
   dispatchEvent(new PopStateEvent("popstate")); // Streamlit takes this for Forward, and draws the new address
-  arrival = "stay" in link.dataset ? "stay" : "link";
+  arrival = stay ? "stay" : "link";
 }
 
 export default function ({ setTriggerValue }) {
+  const press = (action) => setTriggerValue("action", action);
+
   function click(event) {
     const inside = event.target.closest?.(".ct") && event.target;
     if (!inside || event.button || event.metaKey || event.ctrlKey || event.shiftKey || event.altKey) return;
     const button = inside.closest("[data-action]");
     if (button) {
-      arrival = "link";
-      return setTriggerValue("action", button.dataset.action);
+      const { action, to } = button.dataset;
+      if (!to) return press(action);
+      follow(to, false);
+      waiting = { action, at: address() };
+      return;
     }
     const row = getSelection().isCollapsed && !inside.closest("summary") && inside.closest("tbody tr");
     const link = inside.closest("a[href]") ?? (row && row.querySelector("a[href]"));
     if (!link) return;
     event.preventDefault();
-    follow(link);
+    follow(link.href, "stay" in link.dataset);
   }
 
   function key(event) {
@@ -64,9 +71,9 @@ export default function ({ setTriggerValue }) {
   document.addEventListener("click", click, { signal: listening.signal });
   document.addEventListener("keydown", key, { signal: listening.signal });
   addEventListener("popstate", () => (arrival = "history"), { signal: listening.signal });
-  const observer = new MutationObserver(settle);
+  const observer = new MutationObserver(() => settle(press));
   observer.observe(document.body, { childList: true, subtree: true });
-  settle();
+  settle(press);
   return () => {
     listening.abort();
     observer.disconnect();

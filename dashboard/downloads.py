@@ -1,6 +1,8 @@
 """Download buttons. A file is made only when it is asked for, and a spreadsheet takes no cell of it for a formula."""
 
 import csv
+import io
+import zipfile
 from collections.abc import Callable, Iterable, Mapping
 
 import pandas as pd
@@ -21,6 +23,14 @@ def _inert(cell: object) -> object:
     if not isinstance(cell, str):
         return cell
     return "'" * (cell.lstrip().startswith(_FORMULA_STARTS) or cell[:1] in ("\t", "\r")) + visible(cell)
+
+
+def zip_of(files: Mapping[str, str]) -> bytes:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return packed.getvalue()
 
 
 def button(label: str, name: str, make: Callable[[], bytes], help: str | None = None) -> None:

@@ -126,9 +126,14 @@ def table(columns: Sequence[tuple[Node, str]], rows: Iterable[Sequence[Node]]) -
     return h.div(".sheet")[h.table[h.thead[head], h.tbody[body]]]
 
 
-def action(label: str, *words: str, primary: bool = False) -> Element:
-    """A button that `actions.pressed` hears of. Whatever changes or runs something is one, and never a link."""
-    return h.button(".button", class_={"primary": primary}, type="button", data_action=" ".join(words))[label]
+def action(label: str, *words: str, primary: bool = False, to: str | None = None) -> Element:
+    """A button that `actions.pressed` hears of. Whatever changes or runs something is one, and never a link.
+
+    With `to`, that address is opened first, and its page hears of the press.
+    """
+    return h.button(class_=["button", primary and "primary"], type="button", data_action=" ".join(words), data_to=to)[
+        label
+    ]
 
 
 def pager(words: str, previous: str | None, following: str | None, *, stay: bool = False) -> Element:

@@ -6,9 +6,11 @@ has changed, so that two programs with different rules never undo each other's w
 
 import copy
 import logging
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from calltape.tracer.diagnosis import Diagnostician
 from calltape.tracer.errors import CalltapeError
@@ -29,7 +31,7 @@ class Workspace:
         self.diagnostician = Diagnostician(open_store(db))
         self.done = self.left = 0  # of the present backlog
         self.trouble = ""  # why the thread's last step failed
-        self._file = self._identity()
+        self._folder, self._file = Path.cwd(), self._identity()
         self._sweeping = True
         self._swept_to: indexing.Stale | None = None
         self._pages = 0
@@ -39,6 +41,11 @@ class Workspace:
     @property
     def store(self) -> Store:
         return self.diagnostician.store
+
+    @property
+    def label(self) -> str:
+        """The store's place, from the working folder if it is inside it."""
+        return str(self.store.location).removeprefix(f"{self._folder}{os.sep}")
 
     def start(self) -> None:
         threading.Thread(target=self._work, name="calltape-diagnosis", daemon=True).start()

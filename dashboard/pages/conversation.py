@@ -1,6 +1,6 @@
 """One conversation, read like a chat. It opens at its first finding."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import htpy as h
 from htpy import Node
@@ -14,6 +14,7 @@ from calltape.tracer.store import loading, muting
 
 PAGE = 200  # rounds
 _LISTED = 30  # findings beside the transcript
+_SURVIVABLE = ("bad_args", "bad_json", "loop", "unknown_tool")
 
 
 def draw(workspace: Workspace) -> None:
@@ -31,9 +32,6 @@ def _act(workspace: Workspace, conversation_id: str) -> None:
         if words := actions.pressed(verb, conversation_id):
             muting.set_finding(workspace.store, conversation_id, words[0], muted=verb == "mute")
             workspace.diagnostician.refresh_these([conversation_id])
-    if actions.pressed("replay", conversation_id) is not None:
-        actions.press("replay", conversation_id)
-        address.go("replay", id=conversation_id, view="code")
 
 
 class _View:
@@ -86,16 +84,22 @@ class _View:
 
     def _card(self, finding: Finding) -> Node:
         conversation_id, cause = self._conversation.id, self._by_key.get(finding.caused_by or "")
-        buttons: list[Node] = []
-        if self._may_run and not finding.muted and finding.side == "host":
-            buttons.append(markup.action("Replay against current code", "replay", conversation_id, primary=True))
-        elif self._may_run and not finding.muted and finding.side == "model":
-            fork = address.to("replay", id=conversation_id, view="fork", round=finding.round, tool=finding.tool)
-            buttons.append(h.a(".button.primary", href=fork)["Try a change from here"])
+        buttons = list(self._ways_on(finding, leads=not cause)) if self._may_run and not finding.muted else []
         verb = "Unmute" if finding.muted else "Mute"
         buttons.append(markup.action(verb, verb.lower(), conversation_id, finding.key))
         caused = cause and ["caused by ", h.a(href=self._link(cause))[cause.symptom]]
         return findings.card(finding, cause=caused, buttons=buttons, opens=finding is self._first)
+
+    def _ways_on(self, finding: Finding, *, leads: bool) -> Iterator[Node]:
+        """The model's fault takes a new request; the host's, or one that it could survive, a replay."""
+        conversation = self._conversation
+        if finding.side == "model":
+            fork = address.to("replay", id=conversation.id, view="fork", round=finding.round, tool=finding.tool)
+            yield h.a(class_=["button", leads and "primary"], href=fork)["Try a change from here"]
+        if finding.side == "host" or (conversation.scope.entry and finding.symptom in _SURVIVABLE):
+            primary = leads and finding.side == "host"
+            page = address.to("replay", id=conversation.id, view="code")
+            yield markup.action("Replay against current code", "replay", conversation.id, primary=primary, to=page)
 
     def _index(self) -> Node:
         muted = len(self._conversation.findings) - len(self._heard)

@@ -22,7 +22,7 @@ def draw(workspace: Workspace) -> None:
         markup.show(h.h1["Cost"])
         where = filters.draw(workspace.store)
         place = st.container(width="content")
-    sample = _sample(workspace, where, (filters.carried(), queries.stamp(workspace.store)))
+    sample = _sample(workspace, where)
     report = sample.report
     with place:
         downloads.button("CSV", "cost.csv", lambda: downloads.csv_of(map(asdict, report.models)))
@@ -38,10 +38,14 @@ def draw(workspace: Workspace) -> None:
     )
 
 
-@st.cache_data(max_entries=16, ttl=60, show_spinner="Reading the conversations")
-def _sample(_workspace: Workspace, _where: queries.Filter, key: object) -> Sampled[CostReport]:
-    """Cached by `key` alone: a filter by age is another one every moment."""
-    return sampled_cost(_workspace.diagnostician, _where)
+def _sample(workspace: Workspace, where: queries.Filter) -> Sampled[CostReport]:
+    # Made here, not on import: without a running server Streamlit warns. A filter by age is another one every moment,
+    # so the key has the filters as the address spells them.
+    @st.cache_data(max_entries=16, ttl=60, show_spinner="Reading the conversations")
+    def read(key: object) -> Sampled[CostReport]:
+        return sampled_cost(workspace.diagnostician, where)
+
+    return read((str(workspace.store.location), filters.carried(), queries.stamp(workspace.store)))
 
 
 def _totals(report: CostReport, among: int | None) -> Node:
@@ -138,9 +142,7 @@ def _notes(report: CostReport) -> list[str]:
             f"~ No usage was reported for {figures.plural(total.estimated_rounds, 'round')}: estimated, and not priced."
         )
     if unknown := total.unpriced_rounds - total.estimated_rounds:
-        notes.append(
-            f"No price is known for {figures.plural(unknown, 'round')}. Give yours in [tool.calltape.prices]."
-        )
+        notes.append(f"No price is known for {figures.plural(unknown, 'round')}. Give yours in [tool.calltape.prices].")
     if total.cached_tokens:
         notes.append("Cutting or shortening history also breaks the provider's cache, so it saves less than shown.")
     return notes

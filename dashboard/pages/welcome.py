@@ -27,7 +27,7 @@ _WAYS = [
 def draw(workspace: Workspace) -> None:
     following.follow(workspace)
     with st.container(width=680):
-        where = ["This page watches ", h.code[str(workspace.store.location)], ", and fills in as soon as one is there."]
+        where = ["This page watches ", h.code[workspace.label], ", and fills in as soon as one is there."]
         markup.show(h.h1["Record your first conversation"], markup.note(where))
         for title, code, language in _WAYS:
             markup.show(h.h3[title])

@@ -52,9 +52,7 @@ def draw(workspace: Workspace, conversation: Conversation) -> None:
     step, key = conversation.rounds[fault.round - 1], f"experiment-{conversation.id}-{fault.symptom}"
     with st.container(horizontal=True, vertical_alignment="center"):
         markup.show(
-            h.p[
-                "Try an edit on conversations with this symptom and on healthy ones, old beside new. No tool runs."
-            ]
+            h.p["Try an edit on conversations with this symptom and on healthy ones, old beside new. No tool runs."]
         )
         address.choice(
             "symptom",

@@ -44,9 +44,7 @@ def _form(workspace: Workspace, conversation: Conversation) -> None:
     step = steps[address.number("round", usual, len(steps)) - 1]
     with st.container(horizontal=True, vertical_alignment="center"):
         markup.show(
-            h.p[
-                "Edit the request and ask a live model again. Recorded results answer its calls; no tool runs."
-            ]
+            h.p["Edit the request and ask a live model again. Recorded results answer its calls; no tool runs."]
         )
         address.choice(
             "round",

@@ -46,9 +46,11 @@ def draw(workspace: Workspace, conversation: Conversation) -> None:
 def _stepper(conversation: Conversation, number: int) -> Node:
     last, faulty = len(conversation.steps), {finding.round for finding in conversation.findings if not finding.muted}
     links = (
-        h.a(".button", class_={"primary": n == number, "bad": n in faulty}, href=address.here(round=n), data_stay=True)[
-            str(n), " !" * (n in faulty)
-        ]
+        h.a(
+            class_={"button": True, "primary": n == number, "bad": n in faulty},
+            href=address.here(round=n),
+            data_stay=True,
+        )[str(n), " !" * (n in faulty)]
         for n in range(max(1, number - _REACH), min(last, number + _REACH) + 1)
     )
     back, forth = (address.here(round=n) if 1 <= n <= last else None for n in (number - 1, number + 1))

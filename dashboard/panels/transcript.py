@@ -85,7 +85,7 @@ def message(
 ) -> Element:
     marks, instructs = _marks(findings), said.role in ("system", "developer")
     kind = {"user": said.role == "user" and not results, "aside": instructs or bool(results)}
-    return h.div(".message", class_=[kind, _flag(findings)])[
+    return h.div(class_=["message", kind, _flag(findings)])[
         h.div(".who")[markup.dotted(markup.marked(markup.line(said.role, 40) or "item", marks), place)],
         (_result(result, marks) for result in results[:_MOST]),
         said.text and markup.passage(said.text, marks, shown=240 if instructs else 1200),
@@ -120,7 +120,7 @@ def _call(called: Called, card: Card) -> Element:
         standing = "the function was not traced" if called.runs and not seen else "" if seen else "no run was seen"
         role = called.role if called.role in of_result else ""
         sent = _result(called.result, of_result, role) if called.result else h.span(".note")["nothing"]
-    return h.div(".call", class_=_flag(found))[
+    return h.div(class_=["call", _flag(found)])[
         h.header[
             h.code[markup.marked(markup.line(call.name) or "no name", _marks(found, *_OF_THE_NAME))],
             h.span(".note")[_id(call.id, _marks(found, "ignored_call"))],

@@ -1,10 +1,136 @@
-"""How to replay a conversation against today's code."""
+"""Replays a conversation against today's code, shows the verdict, and offers it as a pytest.
 
+What runs is chosen in the session and started by a press: no address can choose or start it.
+"""
+
+import time
+from dataclasses import dataclass
+
+import htpy as h
 import streamlit as st
+from htpy import Node
 
+from calltape.dashboard import actions, address, downloads, figures, markup
+from calltape.dashboard.markup import Tone
+from calltape.dashboard.panels import asking, diffs
 from calltape.dashboard.workspace import Workspace
-from calltape.tracer.model import Conversation
+from calltape.replay import regression, runner
+from calltape.replay.companions import companions_of
+from calltape.replay.job import Target
+from calltape.replay.result import Result, Verdict
+from calltape.replay.targets import target_of
+from calltape.tracer.errors import InputError
+from calltape.tracer.model import Conversation, Recording
+
+_TONES: dict[Verdict, Tone] = {
+    "passed": "good",
+    "fixed": "good",
+    "reproduced": "bad",
+    "regressed": "bad",
+    "undecided": "warn",
+}
+_SHOWN_OUTPUT = 4000  # characters, from the end
+
+
+@dataclass(frozen=True)
+class _Run:
+    result: Result
+    target: Target
+    at: int
+    companions: list[Recording]  # those that were served
 
 
 def draw(workspace: Workspace, conversation: Conversation) -> None:
-    st.code(f"calltape replay {conversation.id}", "bash")
+    asked = actions.pressed("replay", conversation.id)
+    if not workspace.may_run:
+        markup.show(markup.notice(asking.OFF))
+        return
+    top, report = st.container(horizontal=True, vertical_alignment="center"), st.container()
+    entry, allow = _choices(conversation)
+    try:
+        target = target_of(conversation.recording, entry)
+    except InputError as error:
+        with top:
+            markup.show(markup.notice(str(error), tone="warn"))
+        return
+    key = f"replay-{conversation.id}"
+    if asked == ["confirmed"] or (asked is not None and not target.needs_confirming):
+        st.session_state.pop(key, None)  # if this one fails, the last verdict must not pass for its answer
+        with report, st.spinner("Replaying"):
+            st.session_state[key] = _replay(workspace, conversation, target, allow)
+    last: _Run | None = st.session_state.get(key)
+    last = last if last and last.target == target else None
+    with top:
+        markup.show(_offer(conversation, target, allow, again=bool(last)))
+        no_test = _offer_test(conversation, entry, allow, last.companions if last else [])
+    with report:
+        markup.show(last and _report(conversation, last), markup.note(no_test))
+
+
+def _choices(conversation: Conversation) -> tuple[str, list[str]]:
+    names = list(dict.fromkeys(call.name for this in conversation.rounds for call in this.calls))
+    with st.container(horizontal=True):
+        hint = "module:function, if not what was recorded"
+        entry = st.text_input("Entry", key=f"entry-{conversation.id}", placeholder=hint, persist_state="session")
+        chosen = st.multiselect(
+            "Tools that may really run",
+            range(len(names)),
+            format_func=lambda index: markup.visible(names[index]),
+            key=f"allow-{conversation.id}",
+            placeholder="None: results come from the tape",
+        )
+    return entry.strip(), [names[index] for index in chosen]
+
+
+def _replay(workspace: Workspace, conversation: Conversation, target: Target, allow: list[str]) -> _Run:
+    others = companions_of(workspace.store, conversation.recording, target)
+    result = runner.replay(conversation, target, runner.Options.of(allow), workspace.diagnostician.rules, others)
+    return _Run(result, target, time.time_ns(), [other for other in others if other.id in result.companions])
+
+
+def _offer(conversation: Conversation, target: Target, allow: list[str], *, again: bool) -> Node:
+    tools = f"These tools really run: {markup.line(', '.join(allow))}." if allow else "No real tool runs."
+    if target.needs_confirming:
+        button = markup.action("Run the whole command", "replay", conversation.id, "confirmed", primary=True)
+        caution = h.b[" All else that the command does is real."]
+    else:
+        button, caution = (
+            markup.action("Replay again" if again else "Replay", "replay", conversation.id, primary=True),
+            None,
+        )
+    words = ["Runs ", h.code[markup.line(str(target), 400)], " as it is now. Replies come from the tape. ", tools]
+    return h.div(".offer")[button, h.span(".note")[words, caution]]
+
+
+def _offer_test(conversation: Conversation, entry: str, allow: list[str], companions: list[Recording]) -> str:
+    """Or says why there is none."""
+    stem = f"test_{conversation.id[: figures.SHORT_ID]}"
+    try:
+        test = regression.as_test(conversation, entry, name=f"tests/{stem}.py", allow=allow, companions=companions)
+    except InputError as error:
+        return str(error)
+    files = {f"tests/{name}": text for name, text in {f"{stem}.py": test.source, **test.tapes}.items()}
+    hint = "The test and its tape. Unpack it in the folder that your program runs in."
+    downloads.button("Pytest", f"{stem}.zip", lambda: downloads.zip_of(files), hint)
+    return ""
+
+
+def _report(conversation: Conversation, run: _Run) -> Node:
+    result = run.result
+    played = f"played {result.rounds_played} of {figures.plural(result.rounds_recorded, 'recorded round')}"
+    fork = h.a(href=address.to("replay", id=conversation.id, view="fork"))["A fork asks a live model"]
+    about = markup.dotted(figures.moment(run.at), played, result.verdict == "undecided" and fork)
+    crashed = not result.rounds_played or any(found.symptom == "host_crash" for found in result.came)
+    output = markup.passage(result.output[-_SHOWN_OUTPUT:], code=True, shown=_SHOWN_OUTPUT)
+    return [
+        markup.verdict(
+            result.verdict, _TONES[result.verdict], h.p[markup.line(result.reason, 1000)], markup.note(about)
+        ),
+        diffs.of_findings(result.findings),
+        result.difference
+        and h.section(".card")[
+            h.header[h.h3["First difference between the requests"], markup.note("− recorded, + now")],
+            diffs.of_requests([result.difference], f"Round {result.difference_round}: "),
+        ],
+        result.output.strip() and h.details(".fold", open=crashed)[h.summary["What your program printed"], output],
+    ]
