@@ -4,20 +4,34 @@ The environment's key goes only to the environment's address. For another addres
 lives in their session alone: never in the address, the store or a page.
 """
 
+from collections.abc import Sequence
+
 import streamlit as st
 
 from calltape.dashboard import address, markup
+from calltape.dashboard.panels import findings
 from calltape.replay.changes import Changes, system_prompt
 from calltape.replay.live import Endpoint
 from calltape.tracer.errors import InputError
-from calltape.tracer.model import Api, Round
+from calltape.tracer.model import Api, Finding, Round
 
 OFF = "Running code and calling a model are off on this address. Start calltape ui with --allow-run to turn them on."
+_MOST_ADVICE = 2  # findings
 
 
-def changes(step: Round, key: str, tool: str = "") -> Changes:
-    """Fields filled from the round. What is left as it was is no change. Edits to several tools add up."""
-    key = f"{key}-{step.number}"
+def advice(found: Sequence[Finding]) -> None:
+    """What the edit is meant to mend, where it can be read while typing."""
+    if found:
+        markup.show(map(findings.card, found[:_MOST_ADVICE]))
+
+
+def changes(conversation_id: str, step: Round, tool: str = "") -> Changes:
+    """Fields filled from the round. What is left as it was is no change.
+
+    Edits to several tools add up. They last for the session, so that one that worked in a fork is there to be tried in
+    an experiment.
+    """
+    key = f"edit-{conversation_id}-{step.number}"
     recorded = {each.name: each.description for each in step.tools if each.name and each.kind != "provider"}
     edits: dict[str, str] = st.session_state.setdefault(f"{key}-edits", {})
     left, right = st.columns(2)
@@ -33,10 +47,10 @@ def changes(step: Round, key: str, tool: str = "") -> Changes:
         else:
             markup.show(markup.note("This round offers no tool."))
     with right:
-        model = st.text_input("Model", markup.visible(step.model), key=f"{key}-model").strip()
+        model = st.text_input("Model", markup.visible(step.model), key=f"{key}-model", persist_state="session").strip()
         prompt = _edited("System prompt", system_prompt(step), f"{key}-system")
     return Changes(
-        model=model if model and model != step.model else None,
+        model=model if model and model != markup.visible(step.model) else None,
         system=None if prompt == system_prompt(step) else prompt,
         descriptions={name: text for name, text in edits.items() if text != recorded.get(name)},
     )
@@ -47,7 +61,7 @@ def _edited(label: str, recorded: str, key: str, draft: str | None = None) -> st
     shown = markup.visible(recorded).replace("\r\n", "\n").replace("\r", "\n")
     if key not in st.session_state:
         st.session_state[key] = shown if draft in (None, recorded) else draft
-    text = st.text_area(label, key=key, height=130)
+    text = st.text_area(label, key=key, height=130, persist_state="session")
     return recorded if text == shown else text
 
 
@@ -66,10 +80,12 @@ def endpoint(api: Api) -> Endpoint | None:
         type="password",
         autocomplete="off",
         placeholder=held,
-        disabled=not url,
+        persist_state="session",
         width=240,
     )
-    return Endpoint.given(api, url, key=key) if url else usual
+    if url:
+        return Endpoint.given(api, url, key=key)
+    return usual and Endpoint.given(api, key=key or None)
 
 
 def plan(calls: str, where: Endpoint | None, notes: list[str]) -> None:

@@ -60,7 +60,8 @@ def draw(workspace: Workspace, conversation: Conversation) -> None:
             {"" if f is askable[0] else name: name for name, f in faults.items()},
             alias=askable[0].symptom,
         )
-    changes = asking.changes(step, key, fault.tool)
+    asking.advice([fault])
+    changes = asking.changes(conversation.id, step, fault.tool)
     with st.container(horizontal=True):
         endpoint = asking.endpoint(step.exchange.api)
         repeats = st.number_input("Repeats", 1, 20, experiment_plan.REPEATS, key="repeats", width=130)
@@ -78,14 +79,15 @@ def draw(workspace: Workspace, conversation: Conversation) -> None:
             st.rerun()
     planned_for, plan = st.session_state.get("plan", (None, None))
     if planned_for == asked:
-        _offer(plan, endpoint, key)
-    ran_for, experiment = st.session_state.get("experiment", (None, None))
+        _offer(plan, endpoint, (key, changes))
+    (ran_for, tried), experiment = st.session_state.get("experiment", ((None, None), None))
     if ran_for == key and (report := experiment.report()).calls:
-        markup.show(_report(report))
+        earlier = tried != changes and markup.notice("These results are for an earlier edit.", tone="warn")
+        markup.show(earlier, _report(report))
         downloads.button("Report", "experiment.json", lambda: dumps(report.as_json(), indent=2))
 
 
-def _offer(plan: Plan, endpoint: Endpoint | None, key: str) -> None:
+def _offer(plan: Plan, endpoint: Endpoint | None, purpose: tuple[str, Changes]) -> None:
     calls = figures.plural(plan.calls, "call")
     sample = f"{len(plan.failing)} failing and {len(plan.healthy)} healthy conversations"
     sample += f", old and new, {figures.plural(plan.repeats, 'time')} each."
@@ -93,7 +95,7 @@ def _offer(plan: Plan, endpoint: Endpoint | None, key: str) -> None:
     if not (st.button(f"Make {calls}", type="primary", disabled=not endpoint) and endpoint):
         return
     experiment, done = Experiment(plan), count(1)
-    st.session_state["experiment"] = key, experiment  # first, so that a run that is stopped keeps its replies
+    st.session_state["experiment"] = purpose, experiment  # first, so that a run that is stopped keeps its replies
     place = st.empty()
     with place.container(horizontal=True, vertical_alignment="center"):
         bar = st.progress(0.0)

@@ -52,7 +52,9 @@ def _form(workspace: Workspace, conversation: Conversation) -> None:
             {"" if n == usual else str(n): f"From round {n}" for n in range(1, len(steps) + 1)},
             alias=str(usual),
         )
-    changes = asking.changes(step, f"fork-{conversation.id}", first.tool if first else "")
+    found = [f for f in conversation.findings if f.round == step.number and f.side == "model" and not f.muted]
+    asking.advice(found)
+    changes = asking.changes(conversation.id, step, found[0].tool if found else "")
     with st.container(horizontal=True):
         endpoint = asking.endpoint(step.exchange.api)
         cap = st.number_input("Most calls", 1, 200, MAX_CALLS, key="fork-cap", width=130)
@@ -65,10 +67,12 @@ def _form(workspace: Workspace, conversation: Conversation) -> None:
     )
     if st.button("Fork and compare", type="primary", disabled=not endpoint) and endpoint:
         bar = st.progress(0.0, "Asking the model")
+
+        def advance(this: Round) -> None:
+            bar.progress(max(0.0, min(1.0, (this.number - fork.round + 1) / cap)), "Asking the model")
+
         try:
-            outcome = fork.run(
-                workspace.store, endpoint, lambda this: _advance(bar, (this.number - fork.round + 1) / cap)
-            )
+            outcome = fork.run(workspace.store, endpoint, advance)
         finally:
             bar.empty()
         if outcome.id:
@@ -77,10 +81,6 @@ def _form(workspace: Workspace, conversation: Conversation) -> None:
             st.session_state.setdefault(f"unanswered-{conversation.id}", {}).update(dict.fromkeys(outcome.unanswered))
             address.change(**{"with": outcome.id})
             st.rerun()
-
-
-def _advance(bar: "st.delta_generator.DeltaGenerator", part: float) -> None:
-    bar.progress(max(0.0, min(1.0, part)), "Asking the model")
 
 
 def _results(conversation_id: str) -> dict[str, str]:

@@ -14,13 +14,12 @@ from calltape.dashboard import actions, address, downloads, figures, markup
 from calltape.dashboard.markup import Tone
 from calltape.dashboard.panels import asking, diffs
 from calltape.dashboard.workspace import Workspace
-from calltape.replay import regression, runner
-from calltape.replay.companions import companions_of
 from calltape.replay.job import Target
 from calltape.replay.result import Result, Verdict
-from calltape.replay.targets import target_of
+from calltape.replay.runner import Options
+from calltape.replay.stored import StoredReplay
 from calltape.tracer.errors import InputError
-from calltape.tracer.model import Conversation, Recording
+from calltape.tracer.model import Conversation
 
 _TONES: dict[Verdict, Tone] = {
     "passed": "good",
@@ -37,7 +36,6 @@ class _Run:
     result: Result
     target: Target
     at: int
-    companions: list[Recording]  # those that were served
 
 
 def draw(workspace: Workspace, conversation: Conversation) -> None:
@@ -48,21 +46,21 @@ def draw(workspace: Workspace, conversation: Conversation) -> None:
     top, report = st.container(horizontal=True, vertical_alignment="center"), st.container()
     entry, allow = _choices(conversation)
     try:
-        target = target_of(conversation.recording, entry)
+        stored = StoredReplay(workspace.diagnostician, conversation.id, entry)
     except InputError as error:
         with top:
-            markup.show(markup.notice(str(error), tone="warn"))
+            markup.show(markup.notice(str(error).replace("--entry", "an entry below, as"), tone="warn"))
         return
-    key = f"replay-{conversation.id}"
+    key, target = f"replay-{conversation.id}", stored.target
     if asked == ["confirmed"] or (asked is not None and not target.needs_confirming):
         st.session_state.pop(key, None)  # if this one fails, the last verdict must not pass for its answer
         with report, st.spinner("Replaying"):
-            st.session_state[key] = _replay(workspace, conversation, target, allow)
+            st.session_state[key] = _Run(stored.run(Options.of(allow)), target, time.time_ns())
     last: _Run | None = st.session_state.get(key)
     last = last if last and last.target == target else None
     with top:
         markup.show(_offer(conversation, target, allow, again=bool(last)))
-        no_test = _offer_test(conversation, entry, allow, last.companions if last else [])
+        no_test = _offer_test(stored, allow, last.result if last else None)
     with report:
         markup.show(last and _report(conversation, last), markup.note(no_test))
 
@@ -82,12 +80,6 @@ def _choices(conversation: Conversation) -> tuple[str, list[str]]:
     return entry.strip(), [names[index] for index in chosen]
 
 
-def _replay(workspace: Workspace, conversation: Conversation, target: Target, allow: list[str]) -> _Run:
-    others = companions_of(workspace.store, conversation.recording, target)
-    result = runner.replay(conversation, target, runner.Options.of(allow), workspace.diagnostician.rules, others)
-    return _Run(result, target, time.time_ns(), [other for other in others if other.id in result.companions])
-
-
 def _offer(conversation: Conversation, target: Target, allow: list[str], *, again: bool) -> Node:
     tools = f"These tools really run: {markup.line(', '.join(allow))}." if allow else "No real tool runs."
     if target.needs_confirming:
@@ -102,11 +94,11 @@ def _offer(conversation: Conversation, target: Target, allow: list[str], *, agai
     return h.div(".offer")[button, h.span(".note")[words, caution]]
 
 
-def _offer_test(conversation: Conversation, entry: str, allow: list[str], companions: list[Recording]) -> str:
+def _offer_test(stored: StoredReplay, allow: list[str], after: Result | None) -> str:
     """Or says why there is none."""
-    stem = f"test_{conversation.id[: figures.SHORT_ID]}"
+    stem = f"test_{stored.recorded.id[: figures.SHORT_ID]}"
     try:
-        test = regression.as_test(conversation, entry, name=f"tests/{stem}.py", allow=allow, companions=companions)
+        test = stored.as_test(f"tests/{stem}.py", after, allow=allow)
     except InputError as error:
         return str(error)
     files = {f"tests/{name}": text for name, text in {f"{stem}.py": test.source, **test.tapes}.items()}
