@@ -1,21 +1,18 @@
 """The options that choose conversations, and opening a store for a report."""
 
-import re
-import time
-from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from calltape.cli import console
 from calltape.tracer.errors import InputError
+from calltape.tracer.moments import moment
 
 if TYPE_CHECKING:
     from calltape.tracer.store.database import Store
     from calltape.tracer.store.queries import Filter
 
 _PANEL = "Filters"
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def _option(name: str, metavar: str, help: str) -> object:
@@ -28,22 +25,6 @@ Model = Annotated[str, _option("--model", "NAME", "With this model.")]
 Tool = Annotated[str, _option("--tool", "NAME", "About this tool.")]
 Tag = Annotated[str, _option("--tag", "TAG", "With this tag.")]
 SymptomName = Annotated[str, _option("--symptom", "NAME", "With this symptom.")]
-
-
-def moment(text: str, option: str) -> int | None:
-    """An age or an ISO 8601 time, as nanoseconds since the epoch."""
-    if not text:
-        return None
-    try:
-        if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
-            seconds = time.time() - float(age[1]) * _SECONDS[age[2]]
-        else:
-            seconds = datetime.fromisoformat(text.strip()).timestamp()
-    except (ValueError, OverflowError):
-        raise InputError(
-            f"{option} takes an age such as 30m, 12h or 7d, or a date such as 2026-03-01, not {text!r}."
-        ) from None
-    return min(max(0, round(seconds * 1e6) * 1000), 2**62)
 
 
 def filter_of(

@@ -10,6 +10,7 @@ from calltape.cli import console, filters, removal
 from calltape.cli.options import Db
 from calltape.cli.rendering import counted
 from calltape.tracer.errors import InputError
+from calltape.tracer.moments import moment
 from calltape.tracer.store import queries, upkeep
 from calltape.tracer.store.database import Store
 
@@ -22,7 +23,7 @@ def command(
     db: Db = None,
 ) -> None:
     """Delete the oldest conversations, by age or until the store fits a size. Safe beside running hosts."""
-    before, limit = filters.moment(older_than, "--older-than"), _bytes(max_size) if max_size else None
+    before, limit = moment(older_than, "--older-than"), _bytes(max_size) if max_size else None
     if before is None and limit is None:
         raise InputError("Give --older-than, --max-size or both.")
     with filters.diagnosed_store(db) as store:

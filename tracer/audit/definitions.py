@@ -24,6 +24,9 @@ def read_definitions(path: Path) -> tuple[list[ToolDefinition], dict[str, Json]]
     for number, raw in enumerate(listed, 1):
         if not as_dict(raw).keys() & _MARKS:
             raise InputError(f"{path}: item {number} is not a tool definition: {as_text(raw)[:60] or 'null'}")
+        # Any other type would pass for one of the provider's own tools, and go unchecked.
+        if raw.get("type", "function") != "function" and ("function" in raw or {"name", "parameters"} <= raw.keys()):
+            raise InputError(f'{path}: item {number} has the type {raw["type"]!r:.60}. A function needs "function".')
     return [tool for raw in listed for tool in _definitions(raw)], holder
 
 

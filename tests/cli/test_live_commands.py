@@ -1,0 +1,112 @@
+"""`fork`, `try` and `diff`."""
+
+import json
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+from tests import docs
+from tests.replay.dialects import log, stored
+from tests.support import COMMAND, EMAIL, WEATHER, asks, call, calltape, calltape_json, says, user
+
+BETTER = "get_weather=Use this whenever the user asks about the weather."
+DENIAL = says("I don't have access to real-time weather data.")
+
+
+def respond(request):
+    """A model that calls the tool once its description says when to."""
+    last = request["messages"][-1]
+    if last["role"] == "tool":
+        return says(f"It is {last['content']}.")
+    if "weather" not in last["content"]:
+        return says("Hello!")
+    return asks(call("w", "get_weather", {"city": "Paris"})) if "whenever" in json.dumps(request) else DENIAL
+
+
+@pytest.fixture
+def missed(model):
+    """The id of one of six missed calls. Two healthy conversations are beside them."""
+    model.respond = respond
+    Path("new.json").write_text(json.dumps([WEATHER, EMAIL]).replace("in a city.", "in a city, whenever asked."))
+    failing = [log("chat", user(f"What is the weather right now in district {n} of Paris?"), DENIAL) for n in range(6)]
+    return stored(*failing, *(log("chat", user(f"Hello, I am guest {n}."), says("Hello!")) for n in range(2))).id
+
+
+def test_a_fork_is_announced_stored_and_left_out_of_the_symptom_table(missed, model):
+    done = calltape("fork", missed[:8], "--describe", BETTER, "--result", "get_weather=21 度", "--json")
+    fork = json.loads(done.stdout)
+    assert f"at most 10 calls to scripted at {model.url}/v1/chat/completions" in done.stderr
+    assert " ".join(fork) == "id parent_id round calls stop message diff"
+    assert (fork["parent_id"], fork["round"], fork["calls"], fork["stop"]) == (missed, 1, 2, "answered")
+    assert [found["symptom"] for found in fork["diff"]["findings"]["gone"]] == ["no_trigger"]
+    assert calltape_json("diff", missed, fork["id"]) == fork["diff"]
+    assert " ".join(fork["diff"]) == "a b same rounds findings"
+    assert (len(calltape_json("list")), calltape_json("symptoms")["conversations"]) == (9, 8)
+
+
+def test_a_real_tool_runs_only_when_it_is_allowed_by_name(missed):
+    Path("app.py").write_text("def look(city):\n    open('ran', 'w').close()\n    print('noise')\n    return 'mild'\n")
+    assert "no recorded result fits" in calltape("fork", missed, "--describe", BETTER).stdout
+    assert not Path("ran").exists()
+    fork = calltape_json("fork", missed, "--describe", BETTER, "--allow", "get_weather=app:look")
+    assert (fork["diff"]["rounds"][-1]["b"]["text"], Path("ran").exists()) == ("It is mild.", True)
+
+
+def test_an_experiment_states_its_calls_and_counts_what_was_fixed(missed, model):
+    done = calltape("try", "--tools", "new.json", "--symptom", "no_trigger", "--repeats", 2)
+    assert done.stderr.startswith(f"32 calls to scripted at {model.url}")
+    assert [text in done.stdout for text in ("Fixed  6 of 6", "Broken 0 of 2", "Better")] == [True] * 3
+    assert len(model.seen) == 32
+
+
+def test_ctrl_c_keeps_the_replies_so_far(missed, model):
+    waiting, released = threading.Event(), threading.Event()
+
+    def stall(request):
+        if len(model.seen) > 4:
+            waiting.set()
+            released.wait(120)
+        return respond(request)
+
+    model.respond = stall
+    command = [COMMAND, "try", "--tools", "new.json", "--symptom", "no_trigger", "--jobs", "1", "--json"]
+    # A shell starts its background jobs with SIGINT ignored, and children inherit that.
+    heed = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
+    with subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=heed) as running:
+        assert waiting.wait(120)
+        running.send_signal(signal.SIGINT)
+        report = json.loads(running.communicate(timeout=120)[0])
+    released.set()
+    assert (running.returncode, report["calls"], report["stopped"]) == (130, 4, "Interrupted.")
+    assert " ".join(report) == "symptom conclusion planned_calls calls stopped fixed broken failing healthy cases"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("fork ID --round 9", "so not round 9"),
+        ("fork ID --describe get_wether=x", "No tool named get_wether"),
+        ("fork ID --tools missing.json", "missing.json cannot be read"),
+        ("fork ID --allow get_weather=nowhere:look", "cannot be imported"),
+        ("fork ID --base-url=", "There is no default"),
+        ("try --symptom no_trigger", "nothing to try"),
+        ("try --symptom loop --tools new.json", "No conversation has the symptom loop"),
+        ("try --symptom no_trigger --tools new.json --max-calls 3", "the cap is 3"),
+        ("diff ID nothing", "nothing"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_costs_no_call(missed, model, arguments, said):
+    [line] = calltape(*arguments.replace("ID", missed).split(), code=2).stderr.splitlines()
+    assert (said in line, model.seen) == (True, [])
+
+
+def test_the_manuals_commands_work(missed, model):
+    ids = {"ID": missed, "OTHER": calltape_json("list")[0]["id"]}
+    calls = []
+    for arguments in docs.commands("fork.md"):
+        calltape(*(ids.get(word, word) for word in arguments))
+        calls.append(len(model.seen) - sum(calls))
+    assert calls == [1, 1, 0, 0, 48]
