@@ -1,8 +1,9 @@
 """A store as pandas DataFrames, for notebooks.
 
 Each function takes the store (default: CALLTAPE_DB, else .calltape/calltape.db) and the same filters, which choose
-conversations. The frames join on `conversation_id` and `round`. Columns and their types are the same when a frame is
-empty. Columns are promised: add one, and never rename or remove one.
+conversations; `tool` and `symptom` also choose among rows that have such a column. The frames join on
+`conversation_id` and `round`. Columns and their types are the same when a frame is empty. Columns are promised: add
+one, and never rename or remove one.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +15,7 @@ import pandas as pd
 from calltape.tracer import documents
 from calltape.tracer.diagnosis import Diagnostician
 from calltape.tracer.model import Conversation, Usage
+from calltape.tracer.moments import moment
 from calltape.tracer.store import queries
 from calltape.tracer.store.location import Database
 from calltape.tracer.store.opening import open_store
@@ -21,13 +23,12 @@ from calltape.tracer.store.opening import open_store
 __all__ = ["conversations", "findings", "rounds", "tool_calls"]
 
 _TEXT, _COUNT, _NUMBER, _FLAG, _TIME, _ANY = "string", "Int64", "Float64", "boolean", "datetime64[ns, UTC]", "object"
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _Row = dict[str, Any]
 
 
 class _Filters(TypedDict, total=False):
-    since: datetime | timedelta | str  # a timedelta is an age; a time without a zone is local
+    since: datetime | timedelta | str  # a timedelta, or text such as "7d", is an age; a time without a zone is local
     until: datetime | timedelta | str
     model: str
     tool: str
@@ -35,7 +36,7 @@ class _Filters(TypedDict, total=False):
     symptom: str
     user: str
     session: str
-    limit: int  # the newest so many conversations
+    limit: int  # the newest so many conversations; 0 for all
 
 
 _CONVERSATIONS = {
@@ -107,14 +108,17 @@ def _frame(columns: dict[str, str], db: Database, filters: _Filters, rows_of: _R
     if unknown := sorted(filters.keys() - _Filters.__optional_keys__):
         raise TypeError(f"There is no filter {unknown[0]!r}. The filters are {', '.join(_Filters.__annotations__)}.")
     exact: dict[str, Any] = {name: value for name, value in filters.items() if name not in ("since", "until", "limit")}
-    where = queries.Filter(_nanoseconds(filters.get("since")), _nanoseconds(filters.get("until")), **exact)
+    since, until = _nanoseconds(filters.get("since"), "since"), _nanoseconds(filters.get("until"), "until")
+    where = queries.Filter(since, until, **exact)
+    narrowing = {name: exact[name] for name in ("tool", "symptom") if name in columns and exact.get(name)}
     values: dict[str, list[Any]] = {name: [] for name in columns}
     with open_store(db) as store:
         diagnostician = Diagnostician(store)
         diagnostician.refresh()
-        for row in rows_of(diagnostician, queries.ids(store, where, limit=filters.get("limit"))):
-            for name, column in values.items():
-                column.append(row[name])
+        for row in rows_of(diagnostician, queries.ids(store, where, limit=filters.get("limit") or None)):
+            if all(row[name] == wanted for name, wanted in narrowing.items()):
+                for name, column in values.items():
+                    column.append(row[name])
     return pd.DataFrame({name: _series(values[name], kind) for name, kind in columns.items()})
 
 
@@ -126,14 +130,10 @@ def _series(values: list[Any], kind: str) -> "pd.Series[Any]":
     return pd.Series(values, dtype=kind)
 
 
-def _nanoseconds(moment: datetime | timedelta | str | None) -> int | None:
-    if moment is None:
-        return None
-    if isinstance(moment, timedelta):
-        moment = datetime.now(UTC) - moment
-    time = datetime.fromisoformat(moment if isinstance(moment, str) else moment.isoformat())
-    since_epoch = (time if time.tzinfo else time.astimezone()) - _EPOCH
-    return min(max(0, since_epoch // timedelta(microseconds=1) * 1000), 2**63 - 1)
+def _nanoseconds(when: datetime | timedelta | str | None, name: str) -> int | None:
+    if isinstance(when, timedelta):
+        when = datetime.now(UTC) - when
+    return moment(str(when or ""), name)
 
 
 def _seconds(start: int | None, end: int | None) -> float | None:

@@ -12,11 +12,12 @@ from typing import IO, Literal, cast
 import msgspec
 
 from calltape.tracer.errors import DamageError, InputError
-from calltape.tracer.formats import chatlog, tape
+from calltape.tracer.formats import histories, jsonstream, tape
 from calltape.tracer.formats.jsontext import dumps
 from calltape.tracer.formats.reading import read
-from calltape.tracer.formats.records import NOTES, MutedProblems, Notes
+from calltape.tracer.formats.records import NOTES, Notes, StoreNotes
 from calltape.tracer.formats.spans import otlp, writing
+from calltape.tracer.formats.spans.span import Span
 from calltape.tracer.masking import masked, project_redactor
 from calltape.tracer.model import Json, Recording
 from calltape.tracer.store import loading, muting, queries, writer
@@ -24,6 +25,7 @@ from calltape.tracer.store.database import Store
 
 Format = Literal["tape", "chat", "otlp"]
 Named = tuple[str, list[Json]]  # a conversation's id, and what stands for it
+_REQUEST_CHARACTERS = 2**20  # an OTLP line is a request, and collectors refuse large ones
 
 
 def documents(
@@ -45,17 +47,30 @@ def documents(
 
 def _documents(recording: Recording, form: Format, started_at: int, muted: list[str]) -> list[Json]:
     if form == "chat":
-        return chatlog.logs_of(read(recording))
+        return histories.logs_of(read(recording))
     document = tape.document_of(recording)
     if notes := msgspec.to_builtins(Notes(None if recording.scope.started_at else started_at, muted)):
         document[NOTES] = notes
-    return [document if form == "tape" else otlp.to_json(writing.spans_of(recording, document, started_at))]
+    if form == "tape":
+        return [document]
+    return [otlp.to_json(batch) for batch in _batches(writing.spans_of(recording, document, started_at))]
 
 
-def muted_problems(store: Store) -> list[Named]:
-    """They belong to no conversation, and go with the tapes of a whole store."""
-    problems = sorted(muting.read(store, []).problems)
-    return [("mutes", [msgspec.to_builtins(MutedProblems(problems))])] if problems else []
+def _batches(spans: Iterable[Span]) -> Iterator[list[Span]]:
+    batch, size = list[Span](), 0
+    for span in spans:
+        if size > _REQUEST_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+        batch.append(span)
+        size += sum(len(value) for value in span.attributes.values() if isinstance(value, str))
+    yield batch
+
+
+def store_notes(store: Store) -> list[Named]:
+    """They go with the tapes of a whole store."""
+    notes = StoreNotes(sorted(muting.read(store, []).problems), queries.losses(store))
+    return [("store", [msgspec.to_builtins(notes)])] if notes != StoreNotes() else []
 
 
 def write_lines(file: IO[bytes], named: Iterable[Named]) -> None:
@@ -79,17 +94,27 @@ def write_file(path: Path, named: Iterable[Named], form: Format) -> None:
             if name.endswith(".gz"):
                 file = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 6, plain, mtime=0)))
             if name.removesuffix(".gz").endswith(".json"):
-                file.write(dumps(_one_value([v for _, values in named for v in values], form), indent=2) + b"\n")
+                file.write(_one_value(path, named, form))
             else:
                 write_lines(file, named)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from error
 
 
-def _one_value(values: list[Json], form: Format) -> Json:
+def _one_value(path: Path, named: Iterable[Named], form: Format) -> bytes:
+    """Raises InputError for one that an import would refuse."""
+    too_large = InputError(f"{path} would be too large to import as one JSON value. Export to a .jsonl file.")
+    values, size = [], 0
+    for value in (value for _, each in named for value in each):
+        values.append(value)
+        if (size := size + len(dumps(value))) > jsonstream.LARGEST_VALUE:
+            raise too_large
     if form == "otlp":
-        return {"resourceSpans": [resource for value in values for resource in value["resourceSpans"]]}
-    return values[0] if len(values) == 1 else values
+        values = [{"resourceSpans": [resource for value in values for resource in value["resourceSpans"]]}]
+    data = dumps(values[0] if len(values) == 1 else values, indent=2) + b"\n"
+    if len(data) > jsonstream.LARGEST_VALUE or data.count(b"\n") > jsonstream.MOST_LINES:
+        raise too_large
+    return data
 
 
 @contextlib.contextmanager

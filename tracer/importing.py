@@ -15,9 +15,8 @@ from typing import NamedTuple, Self, cast
 from calltape.tracer import intake
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats import jsonstream
-from calltape.tracer.formats.records import MutedProblems, Record, Whole, records
+from calltape.tracer.formats.records import Record, StoreNotes, Whole, records
 from calltape.tracer.formats.spans.span import Span
-from calltape.tracer.store import muting
 from calltape.tracer.store.location import Database, locate
 from calltape.tracer.store.opening import open_store
 
@@ -130,8 +129,8 @@ class Importer:
                 if (bad_in_a_row := bad_in_a_row + 1) == MOST_BAD_IN_A_ROW:
                     yield Unread(line, f"That makes {MOST_BAD_IN_A_ROW:,} in a row, so the rest of the file is left.")
                     break
-            if isinstance(record, MutedProblems):
-                self.tally.mutes += sum(muting.set_problem(self._intake.store, *p) for p in record.problems if p[0])
+            if isinstance(record, StoreNotes):
+                self.tally.mutes += self._intake.take_notes(record)
             if self._characters > _BATCH_CHARACTERS or self._parts > _BATCH_PARTS:
                 yield from self._store_spans()
                 self._store_wholes()

@@ -5,22 +5,26 @@ from outside can change or extend one that a host recorded and signed.
 """
 
 import itertools
+import uuid
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from calltape.tracer.errors import DamageError, InputError
 from calltape.tracer.formats import checking
 from calltape.tracer.formats import conventions as names
-from calltape.tracer.formats.records import Whole, whole_in
+from calltape.tracer.formats.records import StoreNotes, Whole, whole_in
 from calltape.tracer.formats.spans import traces
 from calltape.tracer.formats.spans.span import Span
 from calltape.tracer.masking import masked, masked_scope, project_redactor
 from calltape.tracer.model import Recording, Scope
-from calltape.tracer.store import loading, muting, writer
+from calltape.tracer.store import loading, muting, queries, writer
 from calltape.tracer.store.database import Store
+from calltape.tracer.store.packing import Packet, loss_packet, packets_of
+from calltape.tracer.store.tables import storable
 
 _MOST_WAITING = 10_000  # roots remembered of traces that have shown no model call yet
+_AHEAD = 24 * 3600 * 10**9  # nanoseconds: more than receivers' clocks differ
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +71,13 @@ class Intake:
                 muting.set_finding(self.store, name, key)
         return new
 
+    def take_notes(self, notes: StoreNotes) -> int:
+        """Counts the problems that were not muted before. A count of losses is raised, never added to."""
+        had = queries.losses(self.store)
+        lacking = {reason: count - had.get(storable(reason), 0) for reason, count in notes.losses.items()}
+        writer.write(self.store, [loss_packet(uuid.uuid4().hex, reason, n) for reason, n in lacking.items() if n > 0])
+        return sum(muting.set_problem(self.store, *problem) for problem in notes.muted_problems if problem[0])
+
     def take_spans(self, spans: Sequence[Span]) -> Outcome:
         """Once this returns, every model call and tool run that was not refused is in the store."""
         outcome = Outcome()
@@ -85,7 +96,7 @@ class Intake:
                     partials.append(partial)
             except InputError as error:
                 outcome.refusals.append(Refusal(trace.id, sizes[trace.id] or len(trace.calls), str(error)))
-        writer.merge(self.store, partials)
+        writer.write(self.store, [packet for partial in partials for packet in _packets(partial)])
         for partial in partials:
             self._waiting.pop(partial.id, None)
         for name in list(itertools.islice(self._waiting, max(0, len(self._waiting) - _MOST_WAITING))):
@@ -127,6 +138,14 @@ class Intake:
             raise InputError(checking.TOO_DEEP) from None
         (outcome.known if not partial else outcome.extended if stored else outcome.new).append(trace.id)
         return partial and masked(partial, self._redactor)
+
+
+def _packets(partial: Recording) -> Iterator[Packet]:
+    """Two receivers may each write a trace's scope before seeing the other's. One that has seen the root must win."""
+    for packet in packets_of(partial, whole=False):
+        if packet.kind == "scope" and partial.scope.started_at:
+            packet.version += _AHEAD * (1 + partial.scope.explicit)
+        yield packet
 
 
 def _gathered(spans: list[Span], outcome: Outcome) -> list[traces.Trace]:

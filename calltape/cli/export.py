@@ -52,15 +52,15 @@ def command(
             raise InputError(f"{out} is the store itself. Give --out another name.")
         chosen = list(dict.fromkeys(loading.resolve(store, prefix) for prefix in ids or ()))
         chosen = chosen or queries.ids(store, where, descending=False)
-        mutes = exporting.muted_problems(store) if form is Form.tape and not (ids or filtered) else []
+        notes = exporting.store_notes(store) if form is Form.tape and not (ids or filtered) else []
         with console.progress() as bar:
             named = exporting.documents(store, chosen, form.value, damaged.append)
             if out == "-":
                 bar.stop()
-                exporting.write_lines(sys.stdout.buffer, itertools.chain(mutes, named))
+                exporting.write_lines(sys.stdout.buffer, itertools.chain(notes, named))
             else:
                 folder = out.endswith(("/", "\\")) or Path(out).is_dir()
-                shown = itertools.chain(mutes, bar.track(named, len(chosen), description="Exporting"))
+                shown = itertools.chain(notes, bar.track(named, len(chosen), description="Exporting"))
                 (exporting.write_folder if folder else exporting.write_file)(Path(out), shown, form.value)
     for error in damaged:
         console.complain(str(error))

@@ -2,14 +2,12 @@
 
 import contextlib
 import os
-import socket
 from typing import Annotated
 
 import typer
 
 from calltape.cli import console
 from calltape.cli.options import Db
-from calltape.tracer.errors import InputError
 
 
 def command(
@@ -23,20 +21,15 @@ def command(
     import uvicorn
     from starlette.applications import Starlette
 
-    from calltape.dashboard import access, receiver
+    from calltape.dashboard import access, listening, receiver
     from calltape.tracer.intake import Intake
     from calltape.tracer.store.opening import open_store
 
-    token, ipv6 = access.token_for(host), ":" in host
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ipv6 else socket.AF_INET)
-    except (OSError, TypeError) as error:
-        reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        raise InputError(f"{host}:{port} cannot be listened on: {reason}. Give another --host or --port.") from error
-    with listener:
+    token = access.token_for(host)
+    with listening.listen(host, [port]) as listener:
         with open_store(db, create=True) as store:
             Intake(store)  # a wrong store or setting is told now, and not to the first exporter
-        url = f"http://{f'[{host}]' if ipv6 else host}:{listener.getsockname()[1]}{receiver.PATH}"
+        url = listening.url_of(host, listener) + receiver.PATH
         console.out.print(console.plain(f"Receiving spans at {url}, into {store.location}"), soft_wrap=True)
         if token:
             shown = f"${access.TOKEN_VARIABLE}" if os.environ.get(access.TOKEN_VARIABLE, "").strip() else token

@@ -1,21 +1,20 @@
-"""Turns a chat log, which is one list of messages, into the rounds that must have made it; and back again."""
+"""Turns a chat log, which is one list of messages, into the rounds that must have made it."""
 
 import hashlib
 from collections.abc import Iterator
 
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats.apis import WIRES, history_of
-from calltape.tracer.formats.jsontext import as_dict, as_dicts, as_list, as_text, dumps, loads
-from calltape.tracer.model import Api, Conversation, Exchange, Json, Recording, Round, Scope
+from calltape.tracer.formats.jsontext import as_dict, as_dicts, as_text, dumps, loads
+from calltape.tracer.model import Api, Exchange, Json, Recording, Scope
 
 MOST_MESSAGES = 10_000  # a log of n messages makes n/2 requests, each a list of the messages so far
 # What a log's object may hold of the request. The rest is the file's own, such as labels, and no model may be sent it.
-_REQUEST_MEMBERS = (
+REQUEST_MEMBERS = (
     *("model", "system", "instructions", "tools", "functions", "tool_choice", "function_call", "parallel_tool_calls"),
     *("temperature", "top_p", "seed", "max_tokens", "max_completion_tokens", "max_output_tokens", "response_format"),
 )
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "server_tool_use")
-_ORIGIN = "calltape"  # in an exported log: the conversation's id, and the hash that the log had when it was written
 
 
 def recording_of(name: str, request: dict[str, Json], api: Api = "chat") -> Recording:
@@ -90,19 +89,16 @@ def name_in(fields: dict[str, Json]) -> str:
 
 def recording_in(fields: dict[str, Json]) -> Recording:
     """Of a file's object with `messages` or `input`. Raises InputError."""
-    name, (api, request) = name_in(fields), _request_in(fields)
-    recording = recording_of(name, request, api)
-    if (origin := as_dict(fields.get(_ORIGIN))).get("hash") == recording.id:
-        recording.id = as_text(origin.get("id"))
-    return recording
+    api, request = request_in(fields)
+    return recording_of(name_in(fields), request, api)
 
 
 def request_members(fields: dict[str, Json]) -> dict[str, Json]:
-    request = {member: fields[member] for member in _REQUEST_MEMBERS if fields.get(member) is not None}
+    request = {member: fields[member] for member in REQUEST_MEMBERS if fields.get(member) is not None}
     return request | {key: fields[key] for key in ("messages" if "messages" in fields else "input",) if key in fields}
 
 
-def _request_in(fields: dict[str, Json]) -> tuple[Api, dict[str, Json]]:
+def request_in(fields: dict[str, Json]) -> tuple[Api, dict[str, Json]]:
     key, request = "messages" if "messages" in fields else "input", request_members(fields)
     for member in (key, "tools", "functions"):
         if member in request:
@@ -131,55 +127,3 @@ def _list_in(member: str, value: Json) -> list[Json]:
     if not isinstance(value, list):
         raise InputError(f'"{member}" is not a list.')
     return value
-
-
-def logs_of(conversation: Conversation) -> list[dict[str, Json]]:
-    """A log for each history in the conversation, in its own API's form. Times, tool runs and errors are not in it."""
-    steps = conversation.steps
-    if not steps:
-        return []
-    last = _history(steps[-1])
-    if all(last[: len(history := _history(step))] == history and not _held(step) for step in steps):
-        logs = [_log(conversation, steps[-1], last)]
-    else:
-        passed = {step.follows for step in steps} | {step.resends for step in steps}
-        logs = [_log(conversation, step, _thread(steps, step)) for step in steps if step.number not in passed]
-    logs = [log for log in logs if log.get("messages") or log.get("input")]
-    if len(logs) == 1:
-        try:
-            written = identity(conversation.scope.name, _request_in(logs[0])[1])
-        except InputError:
-            return logs
-        if written != conversation.id:
-            logs[0][_ORIGIN] = {"id": conversation.id, "hash": written}
-    return logs
-
-
-def _log(conversation: Conversation, last: Round, history: list[Json]) -> dict[str, Json]:
-    request = {member: last.request[member] for member in _REQUEST_MEMBERS if member in last.request}
-    return {"id": conversation.scope.name, **request, WIRES[last.exchange.api].HISTORY: history + _said(last)}
-
-
-def _thread(steps: list[Round], last: Round) -> list[Json]:
-    """All that led to a round, also where its own request was trimmed or the server held the history."""
-    parts = []
-    while last.follows:
-        before = steps[last.follows - 1]
-        parts.append(_said(before) + _history(last) if _held(last) else _history(last)[last.first_new :])
-        last = before
-    return [item for part in (_history(last), *reversed(parts)) for item in part]
-
-
-def _held(step: Round) -> bool:
-    return bool(step.request.get("previous_response_id") or step.request.get("conversation"))
-
-
-def _history(step: Round) -> list[Json]:
-    history = step.request.get(WIRES[step.exchange.api].HISTORY)
-    return [{"role": "user", "content": history}] if isinstance(history, str) else as_list(history)
-
-
-def _said(step: Round) -> list[Json]:
-    if not step.reply.message:
-        return []
-    return list(step.reply.message.raw) if step.exchange.api == "responses" else [step.reply.message.raw]

@@ -17,11 +17,17 @@ from calltape.tracer.model import Api, Exchange, Json, Recording, Scope
 
 MOST_OPEN = 500  # conversations of a log that may be under way at once
 _PATHS: dict[str, Api] = {"/chat/completions": "chat", "/responses": "responses", "/messages": "anthropic"}
+_RESPONSES_MEMBERS = {"input", "previous_response_id", "prompt"}
 _SHORTEST_UNIQUE_ID = 12  # some servers call every id `call_0`
 
 
 def is_pair(fields: dict[str, Json]) -> bool:
-    return "request" in fields or chatlog.api_of_response(as_dict(fields.get("response"))) is not None
+    return _has_request(fields) or chatlog.api_of_response(as_dict(fields.get("response"))) is not None
+
+
+def _has_request(fields: dict[str, Json]) -> bool:
+    """Beside a log's messages, `request` may be a label such as the user's words."""
+    return "request" in fields and ("messages" not in fields or isinstance(fields["request"], dict))
 
 
 def recording_in(fields: dict[str, Json]) -> Recording:
@@ -39,13 +45,9 @@ def recording_in(fields: dict[str, Json]) -> Recording:
 
 def exchange_in(pair: dict[str, Json]) -> Exchange:
     """Raises InputError."""
-    outer = as_dict(parsed(pair["request"])) if "request" in pair else chatlog.request_members(pair)
+    outer = as_dict(parsed(pair["request"])) if _has_request(pair) else chatlog.request_members(pair)
     request = dict(as_dict(parsed(outer.get("body"))) or outer)
-    if not isinstance(request.get("messages"), list) and not request.keys() & {
-        "input",
-        "previous_response_id",
-        "prompt",
-    }:
+    if not (isinstance(request.get("messages"), list) or request.keys() & _RESPONSES_MEMBERS):
         raise InputError('The request has neither "messages" nor "input".')
     exchange = Exchange("", request=request)
     response = parsed(pair.get("response", pair.get("reply")))

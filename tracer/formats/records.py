@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Annotated
 
 import msgspec
 
 from calltape.tracer.errors import InputError
-from calltape.tracer.formats import chatlog, pairs, tape
+from calltape.tracer.formats import chatlog, histories, pairs, tape
 from calltape.tracer.formats.checking import TOO_DEEP
 from calltape.tracer.formats.jsonstream import Located
 from calltape.tracer.formats.jsontext import as_dict, as_list
@@ -14,7 +15,7 @@ from calltape.tracer.formats.spans.exports import spans_in
 from calltape.tracer.formats.spans.span import Span
 from calltape.tracer.model import Json, Recording
 
-MUTES_FORMAT, NOTES = "calltape.mutes", "store"
+STORE_FORMAT, NOTES = "calltape.store", "store"
 _FORMS = "a chat log, a request with its reply, a tape or spans"
 
 
@@ -25,29 +26,58 @@ class Notes(msgspec.Struct, omit_defaults=True):
     muted: list[str] = []  # the keys of findings
 
 
-class MutedProblems(msgspec.Struct, tag_field="format", tag=MUTES_FORMAT):
-    problems: list[tuple[str, str, str]]  # symptom, tool and cause
+class StoreNotes(msgspec.Struct, tag_field="format", tag=STORE_FORMAT, omit_defaults=True):
+    """What a store knows that belongs to no conversation."""
+
+    muted_problems: list[tuple[str, str, str]] = []  # symptom, tool and cause
+    losses: dict[str, Annotated[int, msgspec.Meta(ge=0, lt=2**40)]] = {}  # by reason
 
 
 @dataclass(slots=True)
 class Whole:
     recording: Recording
     notes: Notes | None = None
+    origin: histories.Origin | None = None  # of a chat log that calltape wrote
 
 
-Record = Whole | list[Span] | MutedProblems | InputError
+Record = Whole | list[Span] | StoreNotes | InputError
 
 
 def records(values: Iterable[Located]) -> Iterator[tuple[int, Record]]:
     """Each with the line on which it starts. Messages that stand on lines of their own are one log."""
+    held: list[tuple[int, Whole]] = []  # the first logs of a conversation that had several histories
+    for line, record in _records(values):
+        origin = record.origin if isinstance(record, Whole) else None
+        if held and not (origin and origin.part == len(held) + 1 and _same_conversation(origin, held[0][1])):
+            yield from held
+            held = []
+        if not (isinstance(record, Whole) and origin and origin.part == len(held) + 1):
+            yield line, record
+            continue
+        held.append((line, record))
+        if origin.part == origin.parts:
+            yield held[0][0], Whole(histories.rejoined(origin.id, [whole.recording for _, whole in held]))
+            held = []
+    yield from held
+
+
+def _same_conversation(origin: histories.Origin, other: Whole) -> bool:
+    return other.origin is not None and other.origin.id == origin.id
+
+
+def _records(values: Iterable[Located]) -> Iterator[tuple[int, Record]]:
     joiner, loose, loose_line = pairs.Joiner(), list[Json](), 0
     for line, value in values:
         if isinstance(value, InputError):
             yield line, value
         elif chatlog.is_message(value) and "messages" not in value:
             loose_line = loose_line or line
-            if len(loose) <= chatlog.MOST_MESSAGES:
-                loose.append(value)
+            loose.append(value)
+            if len(loose) > chatlog.MOST_MESSAGES:
+                limit = f"The log passes the limit of {chatlog.MOST_MESSAGES:,} messages"
+                yield line, InputError(f"{limit}, so it and the rest of the file are left. Split it.")
+                loose = []
+                break
         elif _is_log(value) or not isinstance(value, list):
             yield from _read(line, value, joiner)
         else:
@@ -78,12 +108,13 @@ def _read(line: int, value: Json, joiner: pairs.Joiner, place: str = "") -> Iter
 def _record(fields: dict[str, Json]) -> Record:
     if tape.is_tape(fields):
         return whole_in(fields)
-    if fields.get("format") == MUTES_FORMAT:
-        return msgspec.convert(fields, MutedProblems)
+    if fields.get("format") == STORE_FORMAT:
+        return msgspec.convert(fields, StoreNotes)
     if "exchanges" in fields:
         return Whole(pairs.recording_in(fields))
     if "messages" in fields or isinstance(fields.get("input"), list):
-        return Whole(chatlog.recording_in(fields))
+        log = chatlog.recording_in(fields)
+        return Whole(log, origin=histories.origin_in(fields, log))
     if (spans := spans_in(fields)) is not None:
         return spans
     keys = ", ".join(repr(key[:30]) for key in list(fields)[:6])

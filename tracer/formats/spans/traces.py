@@ -123,7 +123,7 @@ def _loop_id(exchange: Exchange, scope: Scope) -> str | None:
 
 
 def news(trace: Trace, stored: Recording | None) -> Recording | None:
-    """A partial recording for `writer.merge`; None where the store has it all."""
+    """A partial recording, with an empty scope if that has not changed; None where the store has it all."""
     before = stored or Recording(trace.id, _UNKNOWN)
     scope = joined_scope(before.scope, trace.scope)
     known = {run.id for run in before.runs}
