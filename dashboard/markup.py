@@ -18,7 +18,7 @@ from calltape.tracer.model import Json
 _INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SHOWN, _SHOWN_LINES = 600, 10  # of a text, until it is unfolded
 _UNFOLDED = 8000
-_MOST_MARKS = 20
+_MOST_MARKS, _SHORT_MARK = 20, 60
 
 Tone = Literal["plain", "good", "warn", "bad"]
 SIGNS: dict[Tone, str] = {"plain": "", "good": "✓ ", "warn": "! ", "bad": "✕ "}  # colour is never the only signal
@@ -79,7 +79,7 @@ def _pattern(text: str, marks: Sequence[str]) -> re.Pattern[str] | None:
 
 def _marked(text: str, pattern: re.Pattern[str] | None) -> Iterator[Node]:
     for index, piece in enumerate(pattern.split(text, _MOST_MARKS) if pattern else [text]):
-        yield h.mark[piece] if index % 2 else piece
+        yield h.mark(class_=len(piece) > _SHORT_MARK and "lengthy")[piece] if index % 2 else piece
 
 
 def pretty(value: Json) -> str:

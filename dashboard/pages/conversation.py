@@ -13,8 +13,8 @@ from calltape.tracer.model import Conversation, Finding
 from calltape.tracer.store import loading, muting
 
 PAGE = 200  # rounds
-_LISTED = 30  # findings beside the transcript
-_SURVIVABLE = ("bad_args", "bad_json", "loop", "unknown_tool")
+_LISTED, _LISTED_ROUNDS = 20, 10  # kinds of finding beside the transcript, and rounds of each
+_SURVIVABLE = ("bad_args", "bad_json", "loop", "tool_error", "unknown_tool")
 
 
 def draw(workspace: Workspace) -> None:
@@ -93,11 +93,12 @@ class _View:
     def _ways_on(self, finding: Finding, *, leads: bool) -> Iterator[Node]:
         """The model's fault takes a new request; the host's, or one that it could survive, a replay."""
         conversation = self._conversation
-        if finding.side == "model":
+        of_the_host = finding.side == "host" and finding.symptom != "tool_error"  # a replay serves that from the tape
+        if finding.side != "provider" and not of_the_host:
             fork = address.to("replay", id=conversation.id, view="fork", round=finding.round, tool=finding.tool)
             yield h.a(class_=["button", leads and "primary"], href=fork)["Try a change from here"]
-        if finding.side == "host" or (conversation.scope.entry and finding.symptom in _SURVIVABLE):
-            primary = leads and finding.side == "host"
+        if of_the_host or (conversation.scope.entry and finding.symptom in _SURVIVABLE):
+            primary = leads and of_the_host
             page = address.to("replay", id=conversation.id, view="code")
             yield markup.action("Replay against current code", "replay", conversation.id, primary=primary, to=page)
 
@@ -105,20 +106,26 @@ class _View:
         muted = len(self._conversation.findings) - len(self._heard)
         if not self._heard:
             return markup.notice("No finding", f"; {muted:,} muted." if muted else ".", tone="good")
-        lines = (
-            h.li[
-                h.a(href=self._link(finding))[
-                    findings.chip(finding.symptom, finding.confidence == "certain"),
-                    h.span(".note")[" ", markup.dotted(f"round {finding.round}", markup.line(finding.tool, 24))],
-                ]
-            ]
-            for finding in self._heard[:_LISTED]
-        )
-        more = len(self._heard) > _LISTED and h.li(".note")[f"and {len(self._heard) - _LISTED:,} more"]
+        kinds: dict[tuple[str, str], list[Finding]] = {}
+        for finding in self._heard:
+            kinds.setdefault((finding.symptom, finding.tool), []).append(finding)
+        lines = map(self._index_line, list(kinds.values())[:_LISTED])
+        more = len(kinds) > _LISTED and h.li(".note")[f"and {len(kinds) - _LISTED:,} more kinds"]
         head = h.header[
             h.h3[figures.plural(len(self._heard), "finding")], markup.note(f"{muted:,} muted" * bool(muted))
         ]
         return h.section(".card")[head, h.ul(".lines")[lines, more]]
+
+    def _index_line(self, alike: Sequence[Finding]) -> Node:
+        first, by_round = alike[0], {finding.round: finding for finding in reversed(alike)}
+        chip = findings.chip(first.symptom, any(finding.confidence == "certain" for finding in alike), len(alike))
+        numbers = sorted(by_round)
+        links = [[" ", h.a(href=self._link(by_round[number]))[str(number)]] for number in numbers[:_LISTED_ROUNDS]]
+        return h.li[
+            h.a(href=self._link(first))[chip, " ", h.code[markup.line(first.tool, 28)]],
+            " ",
+            h.span(".note.rounds")["rounds" if numbers[1:] else "round", links, " …" * (len(numbers) > len(links))],
+        ]
 
     def _link(self, finding: Finding) -> str:
         page = min(self._page_of(finding.round), self._pages)

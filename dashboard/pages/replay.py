@@ -5,7 +5,7 @@ from dataclasses import replace
 import htpy as h
 import streamlit as st
 
-from calltape.dashboard import address, filters, markup
+from calltape.dashboard import address, filters, following, markup
 from calltape.dashboard.panels import experiment, fork, listing, masthead, playback, verdict
 from calltape.dashboard.workspace import Workspace
 from calltape.tracer.store import queries
@@ -29,6 +29,7 @@ def draw(workspace: Workspace) -> None:
 
 def _choose(workspace: Workspace) -> None:
     store = workspace.store
+    following.follow(workspace)
     with st.container(horizontal=True, vertical_alignment="center"):
         markup.show(h.h1["Replay"])
         where = filters.draw(store)

@@ -8,7 +8,7 @@ import htpy as h
 import streamlit as st
 from htpy import Node
 
-from calltape.dashboard import address, charts, downloads, figures, filters, markup
+from calltape.dashboard import address, charts, downloads, figures, filters, following, markup
 from calltape.dashboard.markup import Tone
 from calltape.dashboard.panels import diffs, findings, problems
 from calltape.dashboard.workspace import Workspace
@@ -31,6 +31,7 @@ _COLUMNS = [
 
 
 def draw(workspace: Workspace) -> None:
+    following.follow(workspace)
     name = address.value("name")
     with st.container(horizontal=True, vertical_alignment="center"):
         back = h.a(href=address.to("tools", **filters.carried()))["Tools"]

@@ -52,7 +52,11 @@ def _form(workspace: Workspace, conversation: Conversation) -> None:
             {"" if n == usual else str(n): f"From round {n}" for n in range(1, len(steps) + 1)},
             alias=str(usual),
         )
-    found = [f for f in conversation.findings if f.round == step.number and f.side == "model" and not f.muted]
+    found = [
+        f
+        for f in conversation.findings
+        if f.round == step.number and (f.side == "model" or f.symptom == "tool_error") and not f.muted
+    ]
     asking.advice(found)
     changes = asking.changes(conversation.id, step, found[0].tool if found else "")
     with st.container(horizontal=True):

@@ -17,8 +17,8 @@ VIEWS = {"steps": "Step through", "code": "Replay against code", "fork": "Fork",
 def draw(workspace: Workspace, conversation: Conversation, view: str = "") -> None:
     short = conversation.id[: figures.SHORT_ID]
     title = markup.line(conversation.question or conversation.scope.name, 140) or f"Conversation {short}"
-    with st.container(horizontal=True, vertical_alignment="center"):
-        markup.show(h.div[h.h1(dir="auto")[title], markup.note(_about(workspace, conversation))])
+    with st.container(horizontal=True, vertical_alignment="center", key="masthead"):
+        markup.show(h.div[h.h1(".one-line", dir="auto")[title], markup.note(_about(workspace, conversation))])
         downloads.button("Tape", f"{short}.json", lambda: tape.dumps(conversation.recording))
     links = {"": ("Conversation", address.to("conversation", id=conversation.id))}
     links |= {name: (words, address.to("replay", id=conversation.id, view=name)) for name, words in VIEWS.items()}

@@ -31,7 +31,7 @@ def _draw(step: Round) -> None:
 
 
 def _code(text: str) -> None:
-    small = len(text) < _LONGEST // 10  # highlighting is what is slow
+    small = len(text) < _LONGEST // 25  # highlighting is what is slow
     st.code(markup.visible(text[:_LONGEST]), "json" if small else None, wrap_lines=True, height=560)
     if len(text) > _LONGEST:
         markup.show(markup.note(f"{len(text) - _LONGEST:,} more characters are in the tape."))
