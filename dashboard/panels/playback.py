@@ -44,18 +44,20 @@ def draw(workspace: Workspace, conversation: Conversation) -> None:
 
 
 def _stepper(conversation: Conversation, number: int) -> Node:
-    last, faulty = len(conversation.steps), {finding.round for finding in conversation.findings if not finding.muted}
-    links = (
-        h.a(
-            class_={"button": True, "primary": n == number, "bad": n in faulty},
-            href=address.here(round=n),
-            data_stay=True,
-        )[str(n), " !" * (n in faulty)]
-        for n in range(max(1, number - _REACH), min(last, number + _REACH) + 1)
-    )
+    rounds, last = len(conversation.rounds), len(conversation.steps)
+    faulty = {finding.round for finding in conversation.findings if not finding.muted}
+
+    def link(n: int) -> Node:
+        kinds = {"button": True, "primary": n == number, "bad": n in faulty}
+        words = [str(n) if n <= rounds else "end", " !" * (n in faulty)]
+        return h.a(class_=kinds, href=address.here(round=n), data_stay=True, aria_current=n == number and "step")[words]
+
     back, forth = (address.here(round=n) if 1 <= n <= last else None for n in (number - 1, number + 1))
-    pager = markup.pager(f"Round {number:,} of {last:,}", back, forth, stay=True)
-    return h.div(".stepper")[pager, h.nav(".steps", aria_label="Rounds")[links]]
+    place = f"Round {number:,} of {rounds:,}" if number <= rounds else "After the last reply"
+    near = range(max(1, number - _REACH), min(last, number + _REACH) + 1)
+    return h.div(".stepper")[
+        markup.pager(place, back, forth, stay=True), h.nav(".steps", aria_label="Rounds")[map(link, near)]
+    ]
 
 
 def _seen(step: Round, before: Round | None, found: list[Finding]) -> Iterator[Node]:
