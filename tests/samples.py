@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from calltape.tracer.diagnosis import Diagnostician
 from calltape.tracer.model import ToolRun
 from calltape.tracer.store import writer
+from calltape.tracer.store.packing import packets_of
 from tests.support import EMAIL, WEATHER, asks, call, chat_log, completion, result, says, user
 
 SECOND = 10**9
@@ -38,3 +39,8 @@ def fill(store, *recordings):
     writer.add(store, recordings)
     Diagnostician(store).refresh()
     return [recording.id for recording in recordings]
+
+
+def add_part(store, recording):
+    """As when a conversation's spans arrive over time."""
+    writer.write(store, list(packets_of(recording, whole=False)))

@@ -1,6 +1,7 @@
 """What the scripted model says to each question, round by round, and the symptom that should come of it."""
 
 import json
+import zlib
 from dataclasses import dataclass
 
 Call = tuple[str, str]  # a tool's name and the raw arguments
@@ -101,4 +102,6 @@ _FAULTY = [
     ),
 ]
 
-SCENES = {scene.question: scene for scene in (*_HEALTHY, *_FAULTY)}
+# Mixed, as real traffic is, and the same way each time.
+_MIXED = sorted((*_HEALTHY, *_FAULTY), key=lambda scene: zlib.crc32(scene.question.encode()))
+SCENES = {scene.question: scene for scene in _MIXED}

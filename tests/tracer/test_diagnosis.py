@@ -7,7 +7,7 @@ from calltape.tracer.diagnosis import Diagnostician
 from calltape.tracer.model import Recording
 from calltape.tracer.store import indexing, muting, queries, tables, writer
 from calltape.tracer.store.queries import Filter
-from tests.samples import MIDNIGHT, fill, weather
+from tests.samples import MIDNIGHT, add_part, fill, weather
 
 
 def symptoms(store):
@@ -16,11 +16,11 @@ def symptoms(store):
 
 def test_only_new_or_changed_conversations_are_diagnosed_again(store):
     growing = weather("growing", "id_mismatch")
-    writer.merge(store, [Recording(growing.id, growing.scope, growing.exchanges[:1])])
+    add_part(store, Recording(growing.id, growing.scope, growing.exchanges[:1]))
     fill(store, weather("a"), weather("b"))
     diagnostician = Diagnostician(store)
     assert (diagnostician.refresh(), symptoms(store)) == (0, {})
-    writer.merge(store, [Recording(growing.id, exchanges=growing.exchanges[1:])])
+    add_part(store, Recording(growing.id, exchanges=growing.exchanges[1:]))
     assert (diagnostician.refresh(), symptoms(store)) == (1, {"id_mismatch": 1})
     assert reports.symptom_table(store, Filter()).conversations == 3
 
@@ -46,7 +46,7 @@ def test_a_conversation_that_changes_during_its_diagnosis_stays_in_the_backlog(s
     diagnostician = Diagnostician(store)
     [stale] = indexing.stale(store, diagnostician.version, 1)
     conversation = diagnostician.conversation(recording.id)
-    writer.merge(store, [Recording(recording.id, runs=recording.runs)])
+    add_part(store, Recording(recording.id, runs=recording.runs))
     indexing.save(store, diagnostician.version, [indexing.Diagnosed(stale, conversation)])
     assert diagnostician.backlog() == 1
 

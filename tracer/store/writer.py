@@ -39,11 +39,6 @@ def add(store: Store, recordings: Sequence[Recording], stored_at: Mapping[str, i
     return len(by_id)
 
 
-def merge(store: Store, recordings: Sequence[Recording]) -> None:
-    """Adds the spans of recordings that arrive in parts. A span replaces its namesake, and a scope the scope."""
-    write(store, [packet for recording in recordings for packet in packets_of(recording, whole=False)])
-
-
 def take_in_journals(store: Store) -> None:
     """Once this returns, all that any process had journalled before it is in the store."""
     if store.empty:

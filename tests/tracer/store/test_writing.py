@@ -8,7 +8,7 @@ from calltape.tracer.errors import DamageError, UnknownIdError
 from calltape.tracer.model import Action, Entry, Exchange, Failure, Recording, Scope, ToolRun
 from calltape.tracer.store import loading, queries, tables, writer
 from calltape.tracer.store.packing import Packer, loss_packet
-from tests.samples import MIDNIGHT, weather
+from tests.samples import MIDNIGHT, add_part, weather
 from tests.support import asks, call, chat_log, result, says, user
 
 ODD = "NUL \0, a lone \ud800, 中文, 🙂, '; DROP TABLE spans; --"
@@ -74,8 +74,8 @@ def test_packets_may_arrive_in_any_order_and_again(store):
 
 def test_spans_of_one_trace_merge_and_leave_its_scope(store):
     whole = weather("a")
-    writer.merge(store, [Recording(whole.id, whole.scope, whole.exchanges[1:])])
-    writer.merge(store, [Recording(whole.id, exchanges=whole.exchanges[:1], runs=whole.runs)])
+    add_part(store, Recording(whole.id, whole.scope, whole.exchanges[1:]))
+    add_part(store, Recording(whole.id, exchanges=whole.exchanges[:1], runs=whole.runs))
     assert loading.recording(store, whole.id) == whole
 
 
