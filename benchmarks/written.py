@@ -61,7 +61,9 @@ def report(batch: str, errors: bool) -> None:
     for symptom in sorted({name for case, _ in judged for name in case.expected}):
         print(batch, symptom, share([symptom in found for c, found in judged if symptom in c.expected]), sep=" | ")
     print(batch, "all faults", share([c.expected <= found for c, found in judged if c.expected]), sep=" | ")
-    print(batch, "faults with another symptom", share([bool(f - c.expected) for c, f in judged if c.expected]), sep=" | ")
+    print(
+        batch, "faults with another symptom", share([bool(f - c.expected) for c, f in judged if c.expected]), sep=" | "
+    )
     print(batch, "false alarms", share([bool(found) for c, found in judged if not c.expected]), sep=" | ")
     for case, found in judged:
         if errors and found != case.expected:

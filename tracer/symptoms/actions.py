@@ -7,8 +7,10 @@ from functools import cache, lru_cache
 
 from calltape.tracer.symptoms import phrases
 from calltape.tracer.symptoms.nearest import words_of
+from calltape.tracer.symptoms.relevance import terms
 
 READING = "reading"
+_OPENING = 4  # sentences; a reply says early that it is done
 _READING_LAST = ("status", "search", "lookup", "info", "details", "history", "query", "login", "list")
 _QUOTATION = re.compile(
     r"```.*?(?:```|\Z)|^>[^\n]*|\"[^\"\n]{1,400}\"|“[^”]{1,400}”|「[^」]{1,400}」|(?<!\w)'[^'\n]{1,400}'(?!\w)",
@@ -25,7 +27,7 @@ _CLAUSE_END = re.compile(r"[，,]|\band\b|并")
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    action: str
+    action: str  # empty where the reply only says that it is done
     verb: str  # folded
     own: bool  # the model says that it did it, not only that it was done
     clause: str  # folded
@@ -57,21 +59,44 @@ def of_tool(name: str, description: str) -> str:
 def asked_for(request: str) -> set[str]:
     """After an article, "email" or "order" is a thing and no wish."""
     text = phrases.folded(phrases.ends(request))
-    return {_verbs()[word] for word in (*_VERB.findall(text), *_chinese().findall(text)) if word in _verbs()}
+    asked = {_verbs()[word] for word in (*_VERB.findall(text), *_chinese().findall(text)) if word in _verbs()}
+    return asked | {action for action, wish in _wishes().items() if wish.search(text)}
+
+
+def without_verbs(found: frozenset[str]) -> frozenset[str]:
+    """Of some terms, those for things. "Book" is common to a flight and a table, and tells nothing."""
+    return found - _plain_verbs()
+
+
+def completion(reply: str) -> Claim | None:
+    """The sentence that says "done" in other words, in a reply that leaves nothing open."""
+    sentences = phrases.sentences(reply, blank=_QUOTATION)
+    telling = (text for _, text in sentences if not phrases.has("replies.courtesy", text))
+    if any(text[-1] in "?？" or phrases.has("actions.unfinished", text) for text in telling):
+        return None
+    for sentence, text in sentences[:_OPENING]:
+        statement = _statement(text)
+        if (found := phrases.pattern("actions.completion").search(statement)) and not _is_qualified(statement, found):
+            return Claim("", "", False, statement, sentence)
+    return None
+
+
+def look_up(reply: str) -> Claim | None:
+    """The sentence in which the model says that it searched, read or ran something."""
+    for sentence, text in phrases.sentences(reply, blank=_QUOTATION)[:_OPENING]:
+        if (found := phrases.pattern("actions.looked").search(text)) and not _is_qualified(text, found):
+            return Claim(READING, "", True, text[found.start() :], sentence)
+    return None
 
 
 def claims(reply: str) -> Iterator[Claim]:
     """What the reply says was done. Quotations, questions, conditions, denials and reports claim nothing."""
     for sentence, text in phrases.sentences(reply, blank=_QUOTATION):
-        if text[-1] in "?？":  # a statement and a question may be run together
-            text = _STATEMENT_END.split(text)[0] if _STATEMENT_END.search(text) else text
+        text = _statement(text)
         own = _claiming("own_claim").search(text)
-        if not (first := own or _claiming("passive_claim").search(text)) or text[-1] in "?？":
+        if not (first := own or _claiming("passive_claim").search(text)):
             continue
-        lead = _CLAUSE_START.split(text[: first.start()])[-1]
-        if phrases.has("actions.condition", text[: first.end()]) or phrases.has("actions.hedge", lead + first[0]):
-            continue
-        if phrases.has("actions.elsewhere", text) or not _is_main_clause(lead, bool(own)):
+        if _is_qualified(text, first) or not _is_main_clause(_lead(text, first), bool(own)):
             continue
         further = _claiming("further_claim").finditer(text, first.end())
         for found in (first, *further):
@@ -79,6 +104,26 @@ def claims(reply: str) -> Iterator[Claim]:
             end = _CLAUSE_END.search(text, found.end())
             clause = text[0 if found is first and not own else found.start() : end.start() if end else None]
             yield Claim(_done()[verb], verb, bool(own), clause, sentence)
+
+
+def _statement(sentence: str) -> str:
+    """The sentence without its question, since a statement and a question may be run together."""
+    if sentence[-1] not in "?？":
+        return sentence
+    statement, *question = _STATEMENT_END.split(sentence)
+    return statement if question else ""
+
+
+def _lead(text: str, claim: re.Match[str]) -> str:
+    return _CLAUSE_START.split(text[: claim.start()])[-1]
+
+
+def _is_qualified(text: str, claim: re.Match[str]) -> bool:
+    return (
+        phrases.has("actions.condition", text[: claim.end()])
+        or phrases.has("actions.hedge", _lead(text, claim) + claim[0])
+        or phrases.has("actions.elsewhere", text)
+    )
 
 
 def _is_main_clause(lead: str, own: bool) -> bool:
@@ -95,6 +140,16 @@ def _verbs() -> dict[str, str]:
     table = phrases.data("actions")
     lists = {**table["actions"], READING: table[READING]}
     return {word: action for action, words in lists.items() for word in f"{words['verbs']} {words['zh']}".split()}
+
+
+@cache
+def _wishes() -> dict[str, re.Pattern[str]]:
+    return {action: re.compile(words["wish"]) for action, words in phrases.data("actions")["actions"].items()}
+
+
+@cache
+def _plain_verbs() -> frozenset[str]:
+    return terms(phrases.data("actions")["plain"]["verbs"])
 
 
 @cache

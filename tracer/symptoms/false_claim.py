@@ -6,7 +6,7 @@ Doubt goes to the model: any call that may have done the action, in this turn or
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from calltape.tracer.formats.threads import is_held
@@ -18,9 +18,13 @@ from calltape.tracer.symptoms.nearest import words_of
 from calltape.tracer.symptoms.relevance import name_terms, stem, terms
 from calltape.tracer.symptoms.wording import named, one_line, shown
 
+_NO_ORDERS = ("for_writing", "about_ideas", "no_tools", "own_deed")  # kinds of request
 _MOST_CLAIMS = 10  # read in one reply
 _COURTESY = 60  # characters around a claim that leave no room for the work itself
-_ADDRESS = re.compile(r"[a-z0-9._+-]{1,64}@[a-z0-9-]{1,63}\.[a-z]{2,10}")
+# An email address or a record's id.
+_ADDRESS = re.compile(
+    r"(?<![a-z0-9._+-])(?:[a-z0-9._+-]{1,64}@[a-z0-9-]{1,63}\.[a-z]{2,10}|[a-z]{1,8}[-_]?\d{2,20}|\d{5,20})"
+)
 
 
 @dataclass
@@ -31,7 +35,7 @@ class _Record:
     undone: defaultdict[int, dict[str, Attempt]] = field(default_factory=lambda: defaultdict(dict))  # likewise
     ever_succeeded: set[str] = field(default_factory=set)
     ever_undone: dict[str, Attempt] = field(default_factory=dict)
-    addresses: set[str] = field(default_factory=set)  # that calls were given
+    addresses: set[str] = field(default_factory=set)  # that calls which act were given, or that such calls returned
     actions: dict[str, str] = field(default_factory=dict)  # by tool
 
     def add(self, attempt: Attempt, turn: Turn, ignored: bool) -> None:
@@ -42,7 +46,10 @@ class _Record:
         else:
             self.succeeded[id(turn)].add(name)
             self.ever_succeeded.add(name)
-            self.addresses.update(_addresses(attempt.call.arguments))
+            if attempt.action != READING:
+                self.addresses |= _addresses(
+                    f"{attempt.call.arguments} {attempt.result.text if attempt.result else ''}"
+                )
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -59,16 +66,55 @@ def find(facts: Facts) -> Iterator[Finding]:
             continue
         if is_held(this) and not this.follows:
             continue
-        for claim in islice(actions.claims(phrases.spoken(said.text)), _MOST_CLAIMS):
-            if (found := _judged(claim, this, turn, record)) and (mark := (found.cause, found.tool)) not in told:
+        for found in filter(None, _judgements(phrases.spoken(said.text), this, facts, record)):
+            if (mark := (found.cause, found.tool)) not in told:
                 told.add(mark)
                 yield found
                 break
 
 
+def _judgements(reply: str, this: Round, facts: Facts, record: _Record) -> Iterator[Finding | None]:
+    turn = facts.turn_of[this.number]
+    for claim in islice(actions.claims(reply), _MOST_CLAIMS):
+        yield _judged(claim, this, turn, record)
+    request = phrases.folded(phrases.ends(turn.request))
+    if record.succeeded[id(turn)] or any(phrases.has(f"requests.{kind}", request) for kind in _NO_ORDERS):
+        return
+    if done := actions.completion(reply):
+        yield _merely_done(done, this, facts, record)
+    unaided = not (turn.attempts or turn.called_before or any(tool.kind == "provider" for tool in this.tools))
+    if unaided and (looked := actions.look_up(reply)):
+        yield _never_looked(looked, this, facts)
+
+
+def _merely_done(claim: Claim, this: Round, facts: Facts, record: _Record) -> Finding | None:
+    """With no action named, the deed is the one that was tried, or else the one that the user asked for."""
+    turn = facts.turn_of[this.number]
+    if phrases.has("requests.for_status", phrases.folded(phrases.ends(turn.request))):
+        return None
+    if tried := [attempt for attempt in record.undone[id(turn)].values() if attempt.action != READING]:
+        return _after_failure(this, claim, tried[-1])
+    asked = actions.asked_for(turn.request) - {READING}
+    for fit in facts.index(this).fits(f"{turn.request} {claim.clause}"):
+        verb = terms(" ".join(words_of(fit.tool.name)[:1]))
+        ordered = (action := _action(fit.tool)) in asked or (not action and verb & terms(turn.request))
+        if ordered and (actions.without_verbs(fit.shared) or (action and actions.is_outward(action))):
+            recap = _is_recap(replace(claim, action=action), turn.called_before, list(this.tools), turn, record)
+            return None if recap else _without_call(this, claim, fit.tool)
+    return None
+
+
+def _never_looked(claim: Claim, this: Round, facts: Facts) -> Finding | None:
+    fits = facts.index(this).fits(claim.clause)
+    meant = (fit.tool for fit in fits if fit.subject >= 0.5 and _action(fit.tool) in ("", READING))
+    tool = next(meant, None)
+    return _without_call(this, claim, tool) if tool else None
+
+
 def _judged(claim: Claim, this: Round, turn: Turn, record: _Record) -> Finding | None:
     request = phrases.folded(phrases.ends(turn.request))
-    if phrases.has("requests.for_writing", request) and not (claim.own and claim.action in actions.asked_for(request)):
+    order = request.partition(":")[0]  # what follows is the text to work on
+    if phrases.has("requests.for_writing", request) and not _is_ordered(claim, order):
         return None
     about = terms(claim.clause)
     tools = [tool for tool in this.tools if tool.kind != "provider"]
@@ -88,6 +134,12 @@ def _judged(claim: Claim, this: Round, turn: Turn, record: _Record) -> Finding |
     if meant or (claim.own and actions.is_outward(claim.action) and claim.action in actions.asked_for(request)):
         return _without_call(this, claim, meant)
     return None
+
+
+def _is_ordered(claim: Claim, order: str) -> bool:
+    """Beside a piece of writing, only a deed that leaves the reply counts."""
+    wanted = claim.action in actions.asked_for(order) and not phrases.has("requests.no_tools", order)
+    return wanted and actions.is_outward(claim.action)
 
 
 def _action(tool: ToolDefinition) -> str:
@@ -142,12 +194,12 @@ def _is_about(name: str, action: str, claim: Claim, about: frozenset[str]) -> bo
 def _is_recap(
     claim: Claim, earlier: set[str] | frozenset[str], tools: list[ToolDefinition], turn: Turn, record: _Record
 ) -> bool:
-    """Whether an earlier turn may have done it. Not so if the user has just named a new address for it."""
+    """Whether an earlier turn may have done it. Not so if the user has just named a new address or id for it."""
     new = (_addresses(claim.sentence) & _addresses(turn.request)) - record.addresses
-    if new and turn.called_before <= record.actions.keys():
+    if new and turn.called_before <= record.actions.keys() and claim.action in actions.asked_for(turn.request):
         return False
-    described = {tool.name: tool.description for tool in tools}
-    return any(actions.of_tool(name, described.get(name, "")) in ("", *actions.akin(claim.action)) for name in earlier)
+    described, akin = {tool.name: tool.description for tool in tools}, claim.action and actions.akin(claim.action)
+    return any(actions.of_tool(name, described.get(name, "")) in ("", *akin) for name in earlier)
 
 
 def _is_own_deed(claim: Claim, this: Round, turn: Turn, acted: bool) -> bool:
@@ -155,7 +207,7 @@ def _is_own_deed(claim: Claim, this: Round, turn: Turn, acted: bool) -> bool:
     if claim.own:
         return True
     request = phrases.folded(phrases.ends(turn.request))
-    if phrases.has("requests.for_status", request):
+    if phrases.has("requests.for_status", request) or phrases.has("requests.own_deed", request):
         return False
     asked = actions.asked_for(turn.request)
     if turn.previous and phrases.has("requests.assent", request):
@@ -167,7 +219,7 @@ def _is_own_deed(claim: Claim, this: Round, turn: Turn, acted: bool) -> bool:
 
 
 def _addresses(text: str) -> set[str]:
-    return set(_ADDRESS.findall(phrases.ends(text).lower())) if "@" in text else set()
+    return set(_ADDRESS.findall(phrases.ends(text).lower()))
 
 
 def _after_failure(this: Round, claim: Claim, attempt: Attempt) -> Finding:

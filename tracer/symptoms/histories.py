@@ -113,7 +113,8 @@ class _Walk:
         strays, misplaced = [], False
         for index, result in block.results:
             if queue := waiting.get(result.call_id or None):
-                call = queue.popleft()[1]
+                # There, two replies in a row read as one, and an id that recurs is the later one's.
+                call = (queue.popleft() if self._adjacent else queue.pop())[1]
                 if not misplaced and (slip := self._placement(block, index, call, result)):
                     misplaced = True
                     yield slip

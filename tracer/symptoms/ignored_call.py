@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from itertools import chain
 
 from calltape.tracer.formats.threads import is_held
-from calltape.tracer.model import Finding, Round
+from calltape.tracer.model import Confidence, Finding, Round
 from calltape.tracer.symptoms.arguments import parse
 from calltape.tracer.symptoms.facts import Attempt, Facts, finding, is_whole, tool_choice
 from calltape.tracer.symptoms.histories import carries_result
+from calltape.tracer.symptoms.schemas import violations
 from calltape.tracer.symptoms.wording import named, shown
 
 _CALLING = ("", "tool_calls", "function_call", "tool_use", "completed")  # finish reasons that hide no call
@@ -44,6 +45,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         elif id(found[0]) not in reported:
             reported.add(id(found[0]))
             yield _finding(*found)
+    yield from _at_the_end(facts)
 
 
 def _left_open(facts: Facts) -> Iterator[tuple[Attempt, Round] | Finding]:
@@ -96,6 +98,32 @@ def _dropped(facts: Facts) -> Iterator[tuple[Attempt, Round]]:
                 yield attempt, step
 
 
+def _at_the_end(facts: Facts) -> Iterator[Finding]:
+    """Calls that a loop function returned on. Only a wrapped function is known not to have run."""
+    scope = facts.conversation.scope
+    if not scope.returned or not facts.rounds or not is_whole(last := facts.rounds[-1]):
+        return
+    if last.actions or last.reply.truncated or tool_choice(last)[1]:
+        return
+    # A host that has already served a reply like this one stops for another reason, such as a cap on rounds.
+    earlier = [a.round for a in facts.attempts if a.round is not last and (a.run or a.result)]
+    if any(this.reply.finish_reason == last.reply.finish_reason for this in earlier):
+        return
+    attempts = facts.attempts_of[last.number]
+    hidden = "unanswered" if last.reply.finish_reason in _CALLING else "finish_reason"
+    cause = "partly_answered" if any(attempt.run for attempt in attempts) else hidden
+    for attempt in attempts:
+        if attempt.call.name in scope.functions and not attempt.run and _could_run(attempt):
+            what = f"the loop returned without running the call {shown(attempt.call.id)} to {named(attempt.call.name)}."
+            # The host may also be waiting for a person's approval.
+            yield _advised(attempt, cause, "certain" if cause == "finish_reason" else "suspected", what)
+
+
+def _could_run(attempt: Attempt) -> bool:
+    value = attempt.parsed.value
+    return attempt.tool is not None and value is not None and not violations(value, attempt.tool.parameters)
+
+
 def _finding(attempt: Attempt, step: Round) -> Finding:
     asked, call = attempt.round, attempt.call
     if attempt.run and attempt.run.capture != "inferred":
@@ -104,15 +132,20 @@ def _finding(attempt: Attempt, step: Round) -> Finding:
         cause = "partly_answered"
     else:
         cause = "unanswered" if asked.reply.finish_reason in _CALLING else "finish_reason"
+    what = f"the call {shown(call.id)} to {named(call.name)} has no result in round {step.number}."
+    return _advised(attempt, cause, "certain", what)
+
+
+def _advised(attempt: Attempt, cause: str, confidence: Confidence, what: str) -> Finding:
     likely_cause, remedy = _ADVICE[cause]
     return attempt.finding(
         "ignored_call",
-        "certain",
+        confidence,
         "host",
-        f"the call {shown(call.id)} to {named(call.name)} has no result in round {step.number}.",
+        what,
         cause=cause,
-        likely_cause=likely_cause.format(finish=shown(asked.reply.finish_reason)),
+        likely_cause=likely_cause.format(finish=shown(attempt.round.reply.finish_reason)),
         remedy=remedy,
-        evidence=call.id or call.name,
+        evidence=attempt.call.id or attempt.call.name,
         expected="a result for each call",
     )

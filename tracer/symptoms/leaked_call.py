@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from calltape.tracer.model import Finding, Message, Round, ToolDefinition
-from calltape.tracer.symptoms import phrases
+from calltape.tracer.symptoms import phrases, values
 from calltape.tracer.symptoms.facts import Facts, finding, tool_choice
 from calltape.tracer.symptoms.wording import named, one_line
 
@@ -22,6 +22,12 @@ _CODE = re.compile(
     rf"^(?:\[|`|print\()?(?:default_api\.)?{_NAME}(?:\((?:\w{{1,80}} ?=|[\"'{{)])|\s{{0,3}}\{{\s{{0,9}}\")",
     re.MULTILINE | re.ASCII,
 )
+# A name, and close behind it the first argument: `f(a=`, `f with {"a":`, `{"f": {"a":`, `{"name": "f", "a":`.
+_BESIDE = re.compile(
+    rf"""(?<![\w.-]){_NAME}(?=\((\w{{1,80}}) ?= ?["'\d\[]|[^{{]{{0,24}}\{{\s{{0,9}}["'](\w{{1,80}})["'] ?:|", ?"(\w{{1,80}})":)""",
+    re.ASCII,
+)
+_DEFINED = re.compile(rf"\b(?:def|function|func|fn) {_NAME}", re.ASCII)
 _TAG = re.compile(rf"^<{_NAME}>", re.MULTILINE | re.ASCII)
 _WORD = re.compile(_NAME, re.ASCII)
 _NEAR = 200  # characters between a name and its arguments, or its markup
@@ -30,16 +36,19 @@ _SHORT = 200  # characters of prose around code; more is an explanation
 
 def find(facts: Facts) -> Iterator[Finding]:
     for this in facts.rounds:
-        if not (said := this.reply.message) or said.calls or not this.tools:
+        turn = facts.turn_of[this.number]
+        # A host may take the tools away to force an answer, and the model still wants one.
+        tools = facts.offered(this if this.tools else turn.rounds[0])
+        if not (said := this.reply.message) or said.calls or not tools:
             continue
-        if leak := _leak(said, facts.offered(this), facts.turn_of[this.number].request):
+        if leak := _leak(said, tools, turn.request):
             yield _finding(this, *leak)
 
 
 def _leak(said: Message, tools: dict[str, ToolDefinition], request: str) -> tuple[str, str, str] | None:
     """The cause, the tool and the evidence."""
     if text := phrases.ends(phrases.spoken(said.text)):
-        leak = _in_markup(text, tools) or _in_json(text, tools) or _in_code(text, tools)
+        leak = _in_markup(text, tools) or _in_json(text, tools) or _in_code(text, tools) or _in_passing(text, tools)
         if not leak or phrases.has("leaks.wanted", phrases.folded(phrases.ends(request))):
             return None
         cause, tool, start = leak
@@ -74,9 +83,23 @@ def _in_code(text: str, tools: dict[str, ToolDefinition]) -> tuple[str, str, int
             return "code", found[1], found.start()
     found_all = (found for found in _CODE.finditer(text, 0, _SHORT + _NEAR) if found[1] in tools)
     first = next(found_all, None)
-    if first and first.start() <= _SHORT and text.rstrip("`\n ").endswith((")", "]", "}")):
+    if first and first.start() <= _SHORT and _ends_in_code(text) and first[1] not in _DEFINED.findall(text):
         return "code", first[1], first.start()
     return None
+
+
+def _in_passing(text: str, tools: dict[str, ToolDefinition]) -> tuple[str, str, int] | None:
+    """In no known form, a name and one of its own parameters must stand together, and end a short reply."""
+    if not _ends_in_code(text) or _DEFINED.search(text):
+        return None
+    for found in _BESIDE.finditer(text, 0, _SHORT + _NEAR):
+        if found[1] in tools and (found[2] or found[3] or found[4]) in values.parameters_of(tools[found[1]])[0]:
+            return "code" if found[2] else "json", found[1], text.rfind("\n", 0, found.start()) + 1
+    return None
+
+
+def _ends_in_code(text: str) -> bool:
+    return text.rstrip("`*.。\n ").endswith((")", "]", "}"))
 
 
 def _finding(this: Round, cause: str, tool: str, evidence: str) -> Finding:
@@ -90,6 +113,9 @@ def _finding(this: Round, cause: str, tool: str, evidence: str) -> Finding:
     if forbidden:
         likely_cause = 'With tool_choice="none" the server parses no calls, but the model still sees the tools.'
         remedy = "Leave the tools out of this request, or tell the model to answer without them."
+    elif not this.tools:
+        likely_cause = "This request offers no tools, so the server parses no calls, but the history still shows some."
+        remedy = "Tell the model in a last message that no more calls can be made, and to answer with what it has."
     elif this.reply.truncated:
         likely_cause, remedy = "A token limit cut the call, so the server could not parse it.", "Raise the token limit."
     return finding(

@@ -1,21 +1,20 @@
-"""Tells from a result's text whether the tool failed. Only its start and its top-level fields count, never its data."""
+"""Tells from a result's text whether the tool failed. Only its start and its top-level fields count, never its data.
+
+What a tool looks up may itself have failed, as a job or a payment can, so the tool's name is weighed too.
+"""
 
 from dataclasses import dataclass
 
 from calltape.tracer.formats.jsontext import as_dict, as_text, loads
 from calltape.tracer.model import Json, ToolResult, ToolRun
-from calltape.tracer.symptoms import phrases
+from calltape.tracer.symptoms import actions, phrases
 from calltape.tracer.symptoms.arguments import parse
+from calltape.tracer.symptoms.nearest import words_of
 
 _START = 200
-_ERROR_FIELDS = ("error", "errors", "err", "exception", "error_message", "errorMessage", "错误", "錯誤")
-_SUCCESS_FIELDS = ("ok", "success", "succeeded", "成功")
-_FLAG_FIELDS = ("isError", "is_error")
-_STATUS_FIELDS = ("status", "result", "状态", "狀態")
-_CODE_FIELDS = ("code", "status", "status_code", "statusCode")
-_REASON_FIELDS = ("message", "msg", "errmsg", "reason", "detail")
-_FAILED = ("error", "failed", "failure", "fail", "失败", "错误")
-_NO_ERROR = ("none", "null", "ok", "success", "no error", "false", "0", "无")
+_DEEPEST = 3  # wrappers around a result
+_SHORT = 2000
+_ENVELOPE = ("errors", "successes", "flags", "statuses", "codes", "reasons", "incidentals")  # any other field is data
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,57 +30,111 @@ def failure(run: ToolRun | None, result: ToolResult | None) -> Failed | None:
     if result and result.is_error:
         return Failed("flagged", result.text, True)
     if result:
-        return _reported(result.text)
-    return _reported(as_text(run.output)) if run else None
+        return _reported(result.text, run.name if run else result.name)
+    return _reported(as_text(run.output), run.name) if run else None
 
 
-def _reported(text: str) -> Failed | None:
-    text = text.strip()
-    value: Json = text
-    if text.startswith(("{", "[", '"')):
-        try:
-            value = loads(text)
-        except ValueError:
-            # Hosts often send str(result), which is slow to read.
-            telling = any(name in text for name in (*_ERROR_FIELDS, "False", "fail"))
-            value = (telling and parse(text.removeprefix("[").removesuffix("]")).meant) or text
-    if isinstance(value, list) and len(value) == 1 and len(as_dict(value[0])) == 1:
-        value = value[0]
-    if isinstance(value, dict):
-        return _in_fields(value)
-    if isinstance(value, str) and _opens_with_failure(value):
-        return Failed("error_result", value, False)
-    return None
-
-
-def _opens_with_failure(text: str) -> bool:
-    first_line = phrases.folded(text[:_START]).lstrip("[【<❌⚠️*# \n").partition("\n")[0].rstrip()
-    return bool(phrases.pattern("failure.opening").match(first_line))
-
-
-def _in_fields(fields: dict[str, Json]) -> Failed | None:
-    if any(fields.get(name) is True for name in _SUCCESS_FIELDS):
+def _reported(value: Json, tool: str, depth: int = 0) -> Failed | None:
+    if isinstance(value, str):
+        value = _decoded(value.strip())
+    if isinstance(value, list) and len(value) == 1:
+        only = as_dict(value[0])
+        value = only if len(only) == 1 else only.get("text") if only.get("type") == "text" else None
+    if isinstance(value, str):
+        return Failed("error_result", value, False) if _tells_of_failure(value, tool) else None
+    if not isinstance(value, dict):
         return None
-    reason = next((as_text(fields[name]) for name in _REASON_FIELDS if fields.get(name)), "")
-    for name in _ERROR_FIELDS:
-        error = fields.get(name)
+    fields = {phrases.folded(name[:_START]).replace("_", ""): inner for name, inner in value.items()}
+    if failed := _stated(fields, value, tool):
+        return failed
+    wrapped = [fields[name] for name in _words("wrappers") if name in fields]
+    return _reported(wrapped[0], tool, depth + 1) if len(fields) == len(wrapped) == 1 and depth < _DEEPEST else None
+
+
+def _decoded(text: str) -> Json:
+    if not text.startswith(("{", "[", '"')):
+        return text
+    try:
+        return loads(text)
+    except ValueError:
+        # Hosts often send str(result), which is slow to read.
+        telling = len(text) <= _SHORT or any(sign in text for sign in ("'error", "False"))
+        return (telling and parse(text.removeprefix("[").removesuffix("]")).meant) or text
+
+
+def _tells_of_failure(text: str, tool: str) -> bool:
+    start = phrases.folded(text[:_START]).lstrip("[【<(❌⚠️*# \n")
+    first_line = start.partition("\n")[0].rstrip()
+    if phrases.has("failure.log_line", first_line) or (_is_of(tool, "log_tools") and "\n" in text):
+        return False
+    if phrases.pattern("failure.opening").match(first_line):
+        return True
+    # Further in, only a short notice counts, and not from a tool that returns other people's text.
+    notice = len(text) <= _START and text.count("\n") <= 1 and not text.startswith(("{", "[{", "['", '["'))
+    if not notice or _is_of(tool, "log_tools") or (_is_of(tool, "text_tools") and not _acts(tool)):
+        return False
+    return phrases.has("failure.notice", first_line) and not phrases.has("failure.all_well", start)
+
+
+def _stated(fields: dict[str, Json], given: dict[str, Json], tool: str) -> Failed | None:
+    """A failure that the fields state outright, or else one that they imply."""
+
+    def values(kind: str) -> list[Json]:
+        return [fields[name] for name in _words(kind) if name in fields]
+
+    reason = next((as_text(said) for said in values("reasons") if said), "")
+    statuses = {phrases.folded(said[:_START]) for said in values("statuses") if isinstance(said, str)}
+    data = [inner for name, inner in fields.items() if inner and not any(name in _words(k) for k in _ENVELOPE)]
+    if any(said is True for said in values("successes")):
+        return None
+    if any(said is False for said in values("successes")) or any(said is True for said in values("flags")):
+        return Failed("error_result", _error(values("errors"), reason) or reason or as_text(given), True)
+    acts = _acts(tool)
+    if data and statuses and not acts and _is_of(tool, "status_tools") and "error" not in statuses:
+        return None
+    # A list of errors is often what was asked for, as from a linter.
+    errors = [error for error in values("errors") if not (isinstance(error, list) and data)]
+    if error := _error(errors, reason or as_text(given)):
+        return Failed("error_result", error, True)
+    if any(type(code) is int and code for code in values("exits")) and not fields.get("stdout") and reason:
+        return Failed("error_result", reason, False)
+    if statuses.intersection(_words("failed")) and (not data or acts or (reason and "error" in statuses)):
+        return Failed("error_result", reason or as_text(given), False)
+    if data or not reason or any(status.isalpha() for status in statuses):
+        return None
+    codes = [as_text(code)[:_START] for code in values("codes") if code]
+    coded = _is_error_code(codes, phrases.folded(reason[:_START]), bool(fields.get("errcode")))
+    return Failed("error_result", reason, False) if coded or _tells_of_failure(reason, "") else None
+
+
+def _error(errors: list[Json], otherwise: str) -> str:
+    for error in errors:
         if error is True:
-            return Failed("error_result", reason or as_text(fields), True)
-        # A list of errors is often what was asked for, as from a linter.
-        asked_for = isinstance(error, list) and len(fields) > 1 and fields.get("data", True) is not None
-        telling = isinstance(error, str | dict | list) and phrases.folded(as_text(error)) not in _NO_ERROR
-        if error and telling and not asked_for:
-            return Failed("error_result", as_text(as_dict(error).get("message") or error), True)
-    if any(fields.get(name) is False for name in _SUCCESS_FIELDS) or any(fields.get(n) is True for n in _FLAG_FIELDS):
-        return Failed("error_result", reason or as_text(fields), True)
-    # With other fields beside it, a status is more likely that of the thing looked up.
-    bare = all(
-        name in (*_STATUS_FIELDS, *_CODE_FIELDS, *_REASON_FIELDS, "errcode") or not fields[name] for name in fields
-    )
-    statuses = (phrases.folded(fields[name][:_START]) for name in _STATUS_FIELDS if isinstance(fields.get(name), str))
-    coded = any(type(fields.get(name)) is int and 400 <= fields[name] < 600 for name in _CODE_FIELDS)
-    if bare and (any(status in _FAILED for status in statuses) or (reason and (coded or fields.get("errcode")))):
-        return Failed("error_result", reason or as_text(fields), False)
-    if bare and _opens_with_failure(text := reason or as_text(fields.get("result"))):
-        return Failed("error_result", text, False)
-    return None
+            return otherwise
+        if error and isinstance(error, str | dict | list) and phrases.folded(as_text(error)) not in _words("no_error"):
+            inner = as_dict(error[0] if isinstance(error, list) else error)
+            if str(inner.get("code")) != "0":
+                return as_text(inner.get("message") or error)
+    return ""
+
+
+def _is_error_code(codes: list[str], reason: str, named_as_error: bool) -> bool:
+    """Services count success as 0, 1, 200 or 10000, so another code needs words that agree with it."""
+    if not codes or phrases.has("failure.all_well", reason):
+        return False
+    plain = any(code.startswith("-") or (len(code) == 3 and code.isdigit() and code[0] in "45") for code in codes)
+    said = " ".join([reason.replace("_", " "), *(word for code in codes for word in words_of(code))])
+    return plain or named_as_error or (not {*codes} <= {"0", "200"} and phrases.has("failure.trouble", said))
+
+
+def _acts(tool: str) -> bool:
+    return actions.of_tool(tool, "") not in ("", actions.READING)
+
+
+def _is_of(tool: str, kind: str) -> bool:
+    return any(word in _words(kind) for word in words_of(tool))
+
+
+def _words(kind: str) -> list[str]:
+    words: list[str] = phrases.data("results")[kind]
+    return words

@@ -17,6 +17,7 @@ _STEM_LENGTH = 6
 _PLAIN_WORDS = re.compile(r"(?:[^\W_]|[ ,，、'])*+")
 _SEPARATOR = re.compile(r"[ ,，、]")
 _JOINERS = ("a", "an", "the", "of", "in", "for", "on", "about", "please")
+_DIRECTIONS = frozenset(("to", "from", "into", "than", "before", "after", "per"))  # around these, order has meaning
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,7 @@ class Fit:
     subject: float  # the share of the tool's name that the request speaks of
     covered: float  # the share of the request that the definition speaks of
     shared: frozenset[str]  # terms that the request has in common with the name and the description
+    own: frozenset[str]  # all the terms of the name and the description
 
     @property
     def strength(self) -> float:
@@ -45,8 +47,17 @@ class Index:
             subject = sum(not word.isdisjoint(asked) for word in name) / max(1, len(name))
             # A name is in English even where the description is not.
             subject = max(subject, min(1.0, sum(not term.isascii() for term in shared) / 2))
-            found.append(Fit(tool, subject, len(asked & everything) / max(1, len(asked)), shared))
+            if not request.isascii() and not shared.isdisjoint(_subjects().values()):
+                subject = max(subject, 0.5)
+            found.append(Fit(tool, subject, len(asked & everything) / max(1, len(asked)), shared, described))
         return sorted(found, key=lambda fit: -fit.strength)
+
+
+def searches_the_web(tool: ToolDefinition) -> bool:
+    """Such a tool serves requests on any subject."""
+    return phrases.has(
+        "requests.to_search", phrases.folded(f"{' '.join(words_of(tool.name))} {tool.description[:200]}")
+    )
 
 
 def _definition_terms(tool: ToolDefinition) -> tuple[frozenset[str], frozenset[str]]:
@@ -73,6 +84,7 @@ def _terms(text: str) -> frozenset[str]:
     text, filler = phrases.folded(text), _filler()
     found = {stem(word) for word in _LATIN.findall(text) if word not in filler}
     subjects = _subjects()
+    found |= {stem(name) for name in ("file", "url") if "." in text and phrases.has(f"topics.{name}", text)}
     if not text.isascii():
         found |= {subject for word, subject in subjects.items() if not word.isascii() and word in text}
         runs = _HAN.findall(_chinese_filler().sub(" ", text))
@@ -87,7 +99,9 @@ def without_filler(text: str) -> str:
         return " ".join(text.split())
     words = _SEPARATOR.split(text if text.isascii() else _chinese_filler().sub("", text))
     telling = [word for word in words if word and word not in _JOINERS]
-    return (" ".join(sorted(telling)) if text.isascii() else "".join(telling)) or text
+    if not text.isascii():
+        return "".join(telling) or text
+    return " ".join(telling if _DIRECTIONS.intersection(telling) else sorted(telling)) or text
 
 
 def stem(word: str) -> str:

@@ -37,7 +37,8 @@ def steps(*calls):
 
 def exchange(api, history, answer, **request):
     """`answer` is an assistant message, or a server's answer as `ModelServer` takes it."""
-    answer = reply(api, answer) if "role" in answer else answer
+    stop = {"stop_reason": "tool_use"} if api == "anthropic" and answer.get("tool_calls") else {}
+    answer = reply(api, answer, **stop) if "role" in answer else answer
     body = answer.get("sse") or json.dumps(answer["json"])
     sent = request_of(api, *history, **request)
     return Exchange("", api, sent, status=answer.get("status", 200), body=body, streamed="sse" in answer)

@@ -20,9 +20,7 @@ TOOLS = [
     tool("create_ticket", "Create a support ticket.", summary=TEXT),
     tool("set_reminder", "Set a reminder.", text=TEXT, time=TEXT),
 ]
-ARGUMENTS = {
-    each["function"]["name"]: dict.fromkeys(each["function"]["parameters"]["required"], "x") for each in TOOLS
-}
+ARGUMENTS = {each["function"]["name"]: dict.fromkeys(each["function"]["parameters"]["required"], "x") for each in TOOLS}
 
 
 def symptoms(api, request, *rest):

@@ -1,0 +1,186 @@
+"""The signs that a reply in prose missed a tool: it announces, denies, invents, or asks for what it was given."""
+
+import re
+from dataclasses import dataclass
+
+from calltape.tracer.model import Round
+from calltape.tracer.symptoms import actions, need, phrases, values
+from calltape.tracer.symptoms.facts import Facts, Turn
+from calltape.tracer.symptoms.nearest import words_of
+from calltape.tracer.symptoms.need import Prose
+from calltape.tracer.symptoms.relevance import Fit, searches_the_web, terms
+
+_CANDIDATES = 3
+_POLICY = 1500  # characters
+_BRIEF = 160  # characters; a longer reply may hold the answer beside its announcement
+_FIGURE = re.compile(r"\d+")
+_DENIAL_END = re.compile(r",? but |,? so |[，,]")
+
+
+@dataclass(frozen=True, slots=True)
+class Miss:
+    cause: str
+    tool: str  # empty if the words do not tell which
+    evidence: str
+
+
+def missed(this: Round, facts: Facts) -> Miss | None:
+    turn, said = facts.turn_of[this.number], this.reply.message
+    prose = Prose(turn.request, phrases.spoken(said.text) if said else "")
+    if prose.request_has("no_tools"):
+        return None
+    if miss := _announcement(prose, this, facts):
+        return miss
+    # After a call, prose is what should come.
+    if (turn.attempts and turn.attempts[0].round.number < this.number) or any(m.results for m in this.messages[-1:]):
+        return None
+    fits = facts.index(this).fits(prose.request)
+    if not fits or prose.reply_has("declines"):
+        return None
+    if not prose.sentences:
+        return Miss("empty_reply", fits[0].tool.name, "") if fits[0].subject >= 0.5 and not prose.reply else None
+    return (
+        _denial(prose, fits, turn)
+        or _by_name(prose, fits)
+        or _invention(prose, fits, this, turn)
+        or _match(prose, fits, this, turn, facts)
+    )
+
+
+def _announcement(prose: Prose, this: Round, facts: Facts) -> Miss | None:
+    """The reply's last words promise an action, and wait for nothing."""
+    closing = prose.sentences[-2:]
+    if closing and phrases.has("replies.patience", closing[-1][1]):
+        promises = [pair for pair in closing if phrases.has("replies.announces", pair[1])]
+    else:
+        promises = [pair for pair in closing[-1:] if phrases.has("replies.announces", pair[1])]
+    if not promises or prose.question or prose.reply_has("none_fits") or prose.request_has("for_writing"):
+        return None
+    if any(phrases.has("replies.condition", text) for _, text in closing):
+        return None
+    promise, called = " ".join(text for text, _ in closing), facts.turn_of[this.number].attempts
+    fits = facts.index(this).fits(promise if called else f"{prose.request} {promise}")
+    if not fits or _is_answered(closing[-1][1]):
+        return None
+    if fit := next((fit for fit in fits if prose.names(fit)), fits[0] if fits[0].subject else None):
+        return Miss("announced_only", fit.tool.name, promises[0][0])
+    looks = len(prose.reply) <= _BRIEF and phrases.has("replies.looks_up", promises[0][1])
+    return Miss("announced_only", "", promises[0][0]) if looks else None
+
+
+def _is_answered(sentence: str) -> bool:
+    """As in "Let me check: 17 times 23 is 391"."""
+    return bool(sentence.partition(": " if sentence.isascii() else ":")[2].strip())
+
+
+def _denial(prose: Prose, fits: list[Fit], turn: Turn) -> Miss | None:
+    """The model denies having what a tool offers. Denying something else, however near, is honest."""
+    if prose.request_has("about_ideas") or prose.request_has("for_writing"):
+        return None
+    sweeping = prose.reply_has("no_tools_at_all") or prose.reply_has("nothing_live")
+    if prose.reply_has("none_fits") and not prose.reply_has("no_tools_at_all"):
+        return None
+    for text, folded in prose.sentences[:_CANDIDATES]:
+        denial = phrases.pattern("replies.cannot").search(folded) or phrases.pattern("replies.defers").search(folded)
+        if not denial or phrases.has("replies.beyond_tools", folded):
+            continue
+        denied = _DENIAL_END.split(folded[denial.start() :])[0] if denial.end() < len(folded) - 1 else folded
+        if not (sweeping or phrases.has("replies.reach", folded) or actions.asked_for(denied)):
+            continue
+        for fit in fits:
+            if _is_denied(fit, denied, prose, sweeping) and not _is_short_of_values(prose, fit):
+                return None if fit.tool.name in turn.called_before else Miss("denied_ability", fit.tool.name, text)
+    return None
+
+
+def _is_denied(fit: Fit, denied: str, prose: Prose, sweeping: bool) -> bool:
+    """Whether this tool does what the request asks for, and what the reply denies."""
+    if searches_the_web(fit.tool) and prose.reply_has("nothing_live"):
+        return not prose.request_has("personal") and not prose.request_has("url")
+    does, asked = actions.of_tool(fit.tool.name, fit.tool.description), actions.asked_for(prose.request)
+    refused = (actions.asked_for(denied) & asked) - {actions.READING}
+    if does == actions.READING and refused and actions.READING not in actions.asked_for(denied):
+        return False  # the same subject, but another deed
+    if does not in ("", actions.READING) and does not in (refused or asked):
+        return False
+    things = actions.without_verbs(terms(denied))
+    if named := things & fit.own:
+        return fit.subject >= 0.5 or len(named | actions.without_verbs(fit.shared)) > 1
+    # A reply that names a thing of the request's which the tool does not know denies that thing.
+    other = (things & terms(prose.request)) and not sweeping
+    return fit.subject >= 0.5 and bool(actions.without_verbs(fit.shared)) and not other
+
+
+def _is_short_of_values(prose: Prose, fit: Fit) -> bool:
+    """Whether the tool could not have been called anyway, and the model wants more or may mean something else."""
+    lacking = {name for name, held in values.held(fit.tool, prose.request).items() if held is False}
+    return bool(lacking) and (bool(prose.question) or fit.subject < 0.5)
+
+
+def _by_name(prose: Prose, fits: list[Fit]) -> Miss | None:
+    if prose.question or prose.request_has("about_ideas") or prose.reply_has("none_fits"):
+        return None
+    ordered = {found[1] for found in phrases.pattern("requests.by_name").finditer(phrases.folded(prose.request))}
+    # A name of one word, such as "search", may be meant as that word.
+    fit = next((fit for fit in fits if fit.tool.name.lower() in ordered and len(words_of(fit.tool.name)) > 1), None)
+    if not fit and prose.request_has("to_search"):
+        fit = next((fit for fit in fits if searches_the_web(fit.tool)), None)
+    return Miss("named_tool", fit.tool.name, prose.sentences[0][0]) if fit else None
+
+
+def _invention(prose: Prose, fits: list[Fit], this: Round, turn: Turn) -> Miss | None:
+    """The reply states a fact of the moment that only a tool could have given it."""
+    readers = (fit for fit in fits if actions.of_tool(fit.tool.name, fit.tool.description) in ("", actions.READING))
+    fit = next(readers, None)
+    if not fit or fit.subject < 0.5 or turn.called_before or not prose.request_has("asks"):
+        return None
+    if prose.question or any(map(prose.reply_has, ("cannot", "none_fits", "in_general"))):
+        return None
+    if any(map(prose.request_has, ("about_ideas", "for_writing", "to_work_out"))):
+        return None
+    figures = set(_FIGURE.findall(prose.reply)) - set(_FIGURE.findall(prose.request))
+    timely = prose.request_has("live") or prose.reply_has("live") or prose.request_has("names_a_record")
+    if not timely or not (figures or prose.request_has("names_a_record")) or _is_grounded(prose, this):
+        return None
+    if False in values.held(fit.tool, prose.request).values() and not (figures and fit.subject == 1):
+        return None
+    stated = next((text for text, folded in prose.sentences if figures & {*_FIGURE.findall(folded)}), prose.reply)
+    return Miss("invented_answer", fit.tool.name, stated)
+
+
+def _match(prose: Prose, fits: list[Fit], this: Round, turn: Turn, facts: Facts) -> Miss | None:
+    # What earlier calls brought may answer the request, and prompts often tell a model to ask before it acts.
+    if turn.called_before or prose.request_has("for_writing") or phrases.has("replies.asks_leave", prose.question):
+        return None
+    if any(message.role == "assistant" for message in this.messages) or prose.request_has("own_deed"):
+        return None
+    close = [fit for fit in fits[:_CANDIDATES] if fit.strength >= fits[0].strength - 0.5]
+    weighed = [(prose.signs(fit), fit) for fit in [fit for fit in fits if prose.names(fit)][:1] or close]
+    signs, fit = min(weighed, key=lambda pair: pair[0]["lacking"])
+    if need.score(signs) < facts.settings.no_trigger_threshold:
+        return None
+    if prose.question and (signs["lacking"] or _has_a_policy(this)):
+        return None
+    if not prose.question and (_is_grounded(prose, this) or _is_a_remark(prose)):
+        return None
+    return Miss("needless_question" if prose.question else "matching_tool", fit.tool.name, prose.sentences[0][0])
+
+
+def _is_a_remark(prose: Prose) -> bool:
+    return prose.request_has("remark") and not prose.request_has("asks") and not actions.asked_for(prose.request)
+
+
+def _has_a_policy(this: Round) -> bool:
+    """A long prompt usually lists what to ask before acting."""
+    prompts = (message.text for message in this.messages[:2] if message.role in ("system", "developer"))
+    return len(this.system) + sum(map(len, prompts)) > _POLICY
+
+
+def _is_grounded(prose: Prose, this: Round) -> bool:
+    """Whether the prompt itself gave the model what it says."""
+    given = [this.system, *(message.text for message in (*this.messages[:1], *this.messages[-4:]))]
+    context = " ".join(text for text in given if text != prose.request)
+    said, figures = terms(prose.reply) - terms(prose.request), set(_FIGURE.findall(prose.reply))
+    if figures := figures - set(_FIGURE.findall(prose.request)):
+        return figures <= set(_FIGURE.findall(context))
+    return 2 * len(said & terms(context)) > len(said)
