@@ -93,4 +93,4 @@ def _in_history(step: Round, written: set[str]) -> Iterator[Finding]:
 def _what(tool: str, raw: str, parsed: Parsed) -> str:
     detail = f" ({parsed.detail})" if parsed.flaw == "malformed" else ""
     ending = "…" + raw[-60:] if parsed.flaw == "cut_off" and len(raw) > 80 else raw
-    return f"the arguments of {named(tool)} {FLAWS[parsed.flaw]}{detail}: {one_line(ending, 80)}"
+    return f"the arguments of {named(tool)} {FLAWS[parsed.flaw]}{detail}: {one_line(ending, 80) or 'they are empty'}"

@@ -39,7 +39,12 @@ class Attempt:
 
     @cached_property
     def parsed(self) -> Parsed:
-        return parse(self.call.arguments) if self.call.kind == "function" else Parsed(None)
+        if self.call.kind != "function":
+            return Parsed(None)
+        last = self.index == len(self.round.calls) - 1
+        if last and self.round.reply.truncated and not self.call.arguments.strip():
+            return Parsed(None, "cut_off")  # before the first character
+        return parse(self.call.arguments)
 
     @cached_property
     def failed(self) -> Failed | None:

@@ -174,7 +174,7 @@ def _by_action(tools: list[ToolDefinition], claim: Claim, this: Round, turn: Tur
 
 
 def _may_do(name: str, action: str, claim: Claim, about: frozenset[str], meant: ToolDefinition | None) -> bool:
-    """Whether a call that succeeded can account for the claim. Only a plain claim of another tool's job is left over."""
+    """Whether a call that succeeded can account for the claim: for all but a plain claim of another tool's job."""
     if not action or action == claim.action or not meant or meant.name == name or _overlap(name, about):
         return True
     plain = _action(meant) == claim.action and (_overlap(meant.name, about) or actions.is_outward(claim.action))

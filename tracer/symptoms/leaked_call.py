@@ -24,7 +24,8 @@ _CODE = re.compile(
 )
 # A name, and close behind it the first argument: `f(a=`, `f with {"a":`, `{"f": {"a":`, `{"name": "f", "a":`.
 _BESIDE = re.compile(
-    rf"""(?<![\w.-]){_NAME}(?=\((\w{{1,80}}) ?= ?["'\d\[]|[^{{]{{0,24}}\{{\s{{0,9}}["'](\w{{1,80}})["'] ?:|", ?"(\w{{1,80}})":)""",
+    rf"""(?<![\w.-]){_NAME}(?=\((\w{{1,80}}) ?= ?["'\d\[]"""
+    r"""|[^{]{0,24}\{\s{0,9}["'](\w{1,80})["'] ?:|", ?"(\w{1,80})":)""",
     re.ASCII,
 )
 _DEFINED = re.compile(rf"\b(?:def|function|func|fn) {_NAME}", re.ASCII)

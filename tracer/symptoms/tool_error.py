@@ -8,12 +8,13 @@ from calltape.tracer.symptoms.facts import Facts, finding
 from calltape.tracer.symptoms.outcomes import Failed, failure
 from calltape.tracer.symptoms.wording import named, one_line
 
+_NOT_RUN = ("refused", "bad_json", "bad_args", "unknown_tool")  # kinds of a guard's action
 _LIKELY = "The tool or a service behind it failed, or it refused these values."
 
 
 def find(facts: Facts) -> Iterator[Finding]:
     for this in facts.rounds:
-        refused = {action.call_id for action in this.actions if action.kind == "refused"}
+        refused = {action.call_id for action in this.actions if action.kind in _NOT_RUN}
         for attempt in facts.attempts_of[this.number]:
             # A call that a guard refused is the host working as meant.
             if (failed := attempt.failed) and attempt.call.id not in refused:
