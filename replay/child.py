@@ -4,7 +4,6 @@ and they stay in place until the process is gone.
 
 import atexit
 import faulthandler
-import io
 import os
 import signal
 import sys
@@ -12,9 +11,10 @@ import traceback
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from calltape.replay import hosting
+from calltape.replay import hosting, keys
 from calltape.replay.backstop import Backstop
 from calltape.replay.job import Folder, Job, Note
+from calltape.replay.keyboard import Keyboard
 from calltape.replay.player import Player
 from calltape.tracer.capture import crashes, launching, lifecycle, rounds
 from calltape.tracer.capture.containment import Contained, Halt
@@ -24,7 +24,6 @@ from calltape.tracer.errors import CalltapeError
 from calltape.tracer.model import Failure
 
 _FOLDER = "CALLTAPE_REPLAY"
-_DUMMY_KEY = "calltape-replay-needs-no-key"
 
 
 def main() -> None:
@@ -42,11 +41,12 @@ def main() -> None:
     if seconds:
         faulthandler.dump_traceback_later(seconds, file=stacks, exit=True)
     os.environ.update(launching.environment_for(f"{__name__}:start_below"), **{_FOLDER: str(folder.path)})
-    _supply_keys(player)
-    sys.stdin = _typed(job.turns)
+    keys.supply(player.track.conversation)
+    keyboard = Keyboard(job.turns, player)
+    keyboard.install()
     ending = _Ending(folder, player)
     atexit.register(ending.at_exit)
-    ending.run(job)
+    ending.run(job, keyboard)
 
 
 def _start(job: Job, folder: Folder) -> Player:
@@ -101,19 +101,22 @@ class _Ending:
     def __init__(self, folder: Folder, player: Player) -> None:
         self._folder, self._player, self._process = folder, player, os.getpid()
         self._error: Failure | None = None
+        self._broke_off = False
 
-    def run(self, job: Job) -> None:
+    def run(self, job: Job, keyboard: Keyboard) -> None:
         try:
-            hosting.run(job, self._player)
+            hosting.run(job, self._player, keyboard)
         except hosting.Unusable as error:
             self._folder.note(Note("unusable", reason=str(error)))
         except SystemExit as error:
+            self._broke_off = bool(error.code)
             if isinstance(error.code, str):
                 print(error.code, file=sys.stderr)
         except BaseException as error:
             if not self._player.stopped:
                 traceback.print_exc()
                 crashes.record(error)
+                self._broke_off = not isinstance(error, Exception)
                 self._error = recorder.redactor.failure(failure_of(error))
         if self._error or self._player.track.is_over:  # otherwise a thread may still be at it
             self._note()
@@ -131,36 +134,5 @@ class _Ending:
     def _note(self) -> None:
         rounds.catch_up(None)
         if os.getpid() == self._process:
-            self._folder.note(Note("end", error=self._error))
+            self._folder.note(Note("end", error=self._error, broke_off=self._broke_off))
             self._folder.over.touch()
-
-
-def _typed(turns: list[str]) -> io.TextIOWrapper:
-    """For a host that reads the user's turns with `input()`."""
-    lines = "".join(f"{' '.join(text.splitlines())}\n" for text in turns)
-    return io.TextIOWrapper(io.BytesIO(lines.encode("utf-8", "replace")), "utf-8")
-
-
-def _supply_keys(player: Player) -> None:
-    """An SDK refuses to start without a key. Hosts also choose a provider by its key, so few are made up."""
-    if not any(name.endswith("API_KEY") for name in os.environ):
-        os.environ.__class__ = _AnyKey
-    for this in player.track.conversation.steps:
-        os.environ.setdefault("ANTHROPIC_API_KEY" if this.exchange.api == "anthropic" else "OPENAI_API_KEY", _DUMMY_KEY)
-
-
-class _AnyKey(os._Environ):  # type: ignore[type-arg]
-    """An environment that gives a key under whatever name the host keeps its own."""
-
-    def __getitem__(self, name: str) -> str:
-        try:
-            return str(super().__getitem__(name))
-        except KeyError:
-            asker = sys._getframe(1)
-            while asker.f_back and asker.f_globals.get("__name__") in ("os", "collections.abc"):
-                if asker.f_code.co_name == "__contains__":  # a .env file may still bring the real one
-                    raise
-                asker = asker.f_back
-            if not name.endswith("API_KEY") or "site-packages" in asker.f_code.co_filename:
-                raise
-            return _DUMMY_KEY

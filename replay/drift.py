@@ -37,6 +37,7 @@ _NAMES |= dict.fromkeys(("system", "instructions", "prompt"), "the prompt")
 _RESHAPED = ("orphan_result", "result_lost", "history_not_growing")  # mending these changes what a history holds
 _MISCAST = ("wrong_role", "message_between", "text_before_result")  # and these, what one message is
 _WORD = re.compile(r"[0-9A-Za-z_]+(?:[.-][0-9]+)*|-[0-9]+(?:\.[0-9]+)?|[^\W0-9A-Za-z_]")
+_LONGEST_LABEL = 2  # words
 _LONGEST_LITERAL = 100_000
 
 
@@ -122,7 +123,7 @@ class Drift:
         return ""
 
     def _is_among(self, text: str, texts: list[str]) -> bool:
-        return text in texts or any(self._values(text) <= self._values(other) for other in texts)
+        return text in texts or any(_tells_the_same(self._values(text), self._values(other)) for other in texts)
 
     def _added(self, messages: list[Message], known: list[Message]) -> str:
         words = {mark for message in known for mark in self._marks(message)} if messages else set()
@@ -148,6 +149,12 @@ class Drift:
         for part in as_dicts(raw.get("content")) if message.role == "user" else ():
             if "text" not in part and part.get("type") != "tool_result":  # a picture or a file
                 yield "attachment", as_text(part)
+
+
+def _tells_the_same(old: frozenset[tuple[str, str]], new: frozenset[tuple[str, str]]) -> bool:
+    """An envelope may add flags and names. A sentence is one more thing that the model is told."""
+    said = {words for _, words in old}
+    return old <= new and all(words in said or words.count(" ") < _LONGEST_LABEL for _, words in new)
 
 
 def _values(text: str, ignore: Ignore) -> frozenset[tuple[str, str]]:

@@ -8,9 +8,10 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from calltape.replay.conduct import is_deliberate, is_left_open, says_nothing
 from calltape.replay.playing import Take
-from calltape.tracer.model import Conversation, Finding, Round
-from calltape.tracer.symptoms import phrases
+from calltape.tracer.model import Conversation, Finding, Round, ToolResult
+from calltape.tracer.symptoms.arguments import parse
 from calltape.tracer.symptoms.outcomes import failure
 
 OF_A_CALL = ("bad_json", "bad_args", "unknown_tool")
@@ -76,23 +77,41 @@ class _Judge:
             return found.symptom, found.side, found.tool
         return found.symptom, number, found.call_index, found.side if found.symptom in OF_A_CALL else ""
 
-    def _answer(self, found: Finding) -> bool:
-        """Whether the replay sent a result for the finding's call."""
+    def _result(self, found: Finding) -> ToolResult | None:
+        """What the replay sent back for the finding's call."""
         now, index = self._now.get(found.round), found.call_index
-        return bool(now and index is not None and index < len(now.results) and now.results[index])
+        return now.results[index] if now and index is not None and index < len(now.results) else None
+
+    def _answer(self, found: Finding) -> bool:
+        return self._result(found) is not None
+
+    def _is_hushed_up(self, found: Finding) -> bool:
+        """A call that failed, or could not be run, is answered as if all were well."""
+        if found.symptom not in (*OF_A_CALL, "tool_error") or not (result := self._result(found)):
+            return False
+        run = self._now[found.round].run_of(found.call_index or 0)
+        ran = found.tool in self._allowed or (run and run.capture != "inferred")
+        return not (ran and run and not run.error) and says_nothing(result)
+
+    def _was_run(self, found: Finding) -> bool:
+        """A result that no function gave is made up, or comes from one that was not stood in for."""
+        place = (found.round, found.call_index)
+        return found.tool in self._allowed or any((note.round, note.call_index) == place for note in self._take.runs)
 
     def _was_answered_with_error(self, found: Finding) -> bool:
-        return self._answer(found) and bool(failure(None, self._now[found.round].results[found.call_index or 0]))
+        return bool(failure(None, self._result(found)))
 
     def _hides(self, found: Finding) -> bool:
         """The fault is still there, and only its wording has changed."""
         if found.symptom == "tool_error" and found.tool not in self._allowed and not found.caused_by:
-            return any(note.round == found.round and note.call_index == found.call_index for note in self._take.runs)
+            return self._was_run(found)
         return found.cause == "no_function" and self._answer(found) and found.tool not in self._allowed
 
     def _is_gone(self, found: Finding, gone: set[str | None], loop: Finding | None) -> bool:
         if found.symptom == "host_crash":
             return found.caused_by in gone or self._got_past_crash(found)
+        if found.symptom == "api_error" and self._keeps_broken_json_back(found):
+            return True
         if found.caused_by in gone and found.symptom not in ("id_mismatch", "ignored_call"):
             return True
         if loop and found.round > self._last:  # the calls that the loop would have repeated, with their faults
@@ -106,16 +125,31 @@ class _Judge:
         if found.side != "host" or found.symptom in ("api_error", "rule_error"):
             return False
         if found.symptom == "ignored_call" and found.call_index is not None:
-            return self._answer(found) or self._now_runs(found)
+            return self._is_answered_truly(found) or self._now_runs(found)
         return self._answer(found) if found.call_index is not None else found.round in self._now
 
-    def _now_runs(self, ignored: Finding) -> bool:
-        """The replay ended as the host ran a call of this reply that it used to ignore, and had skipped none."""
-        stop = self._take.stop
-        if not stop or stop.ending != "no_result" or stop.round != ignored.round or stop.call_index is None:
+    def _is_answered_truly(self, ignored: Finding) -> bool:
+        if not (result := self._result(ignored)):
             return False
-        findings = self._recorded.findings
-        unanswered = {f.call_index for f in findings if f.symptom == "ignored_call" and f.round == stop.round}
+        refused = ignored.caused_by is not None and not says_nothing(result)
+        return self._was_run(ignored) or self._was_answered_with_error(ignored) or refused
+
+    def _keeps_broken_json_back(self, refusal: Finding) -> bool:
+        """The provider refused the model's own broken arguments, and the host no longer sends them back."""
+        cause = next((found for found in self._recorded.findings if found.key == refusal.caused_by), None)
+        now = self._now.get(refusal.round)
+        if not (cause and cause.symptom == "bad_json" and now) or refusal.round in self._take.served:
+            return False
+        flawed = any(parse(call.arguments).flaw for message in now.messages for call in message.calls)
+        return not flawed and self._answer(cause) and not self._is_hushed_up(cause)
+
+    def _now_runs(self, ignored: Finding) -> bool:
+        """The replay ended as the host ran a call that it used to ignore for this reason, and had skipped none."""
+        stop = self._take.stop
+        if not stop or stop.ending != "no_result" or stop.round > ignored.round or stop.call_index is None:
+            return False
+        alike = (f for f in self._recorded.findings if (f.symptom, f.cause) == (ignored.symptom, ignored.cause))
+        unanswered = {found.call_index for found in alike if found.round == stop.round}
         ran = {note.call_index for note in self._take.runs if note.round == stop.round}
         this = self._recorded.rounds[stop.round - 1]
         before = {index for index in range(stop.call_index) if this.calls[index].kind != "provider"}
@@ -127,8 +161,14 @@ class _Judge:
             return self._ending in (None, "past_end") and not self._take.replayed.scope.error
         if crash.round not in self._take.served or self._take.replayed.scope.error:
             return False
-        now = self._now[crash.round]
-        return self._ending in (None, "past_end") and not _is_left_open(now)
+        findings = self._recorded.findings
+        if any(found.round == crash.round and self._is_hushed_up(found) for found in findings):
+            return False
+        if self._ending == "past_end":  # unless the crash was all that ended a loop
+            turn = {this.number for this in _turn_around(rounds, crash.round)}
+            broke = any(f.round == crash.round and f.symptom in (*OF_A_CALL, "tool_error") for f in findings)
+            return broke or not any(found.symptom == "loop" and found.round in turn for found in findings)
+        return self._ending is None and not is_left_open(self._now[crash.round])
 
     def _survives(self, found: Finding) -> bool:
         then = self._recorded.steps[found.round - 1] if 0 < found.round <= len(self._recorded.steps) else None
@@ -137,10 +177,13 @@ class _Judge:
         if found.symptom == "api_error" and found.side != "host" and then is self._recorded.steps[-1]:
             retried = self._ending == "past_end" and self._take.replayed.rounds[-1].resends is not None
             return retried or (self._ending is None and self._recorded.scope.error is not None)
-        if found.symptom not in (*OF_A_CALL, "tool_error") or found.call_index is None or not self._answer(found):
+        if found.symptom not in (*OF_A_CALL, "tool_error") or found.call_index is None:
             return False
+        if not self._answer(found):  # asking again is also a way, where the recording ended on the call
+            again = self._ending == "past_end" and self._take.replayed.rounds[-1].resends is not None
+            return again and then is self._recorded.steps[-1] and not self._recorded.scope.returned
         if not then.results[found.call_index]:
-            return True
+            return not self._is_hushed_up(found)
         # The tool used to run with the broken arguments, and the host now sends them back.
         before, run = then.run_of(found.call_index), self._now[found.round].run_of(found.call_index)
         refuses = bool(run and run.capture == "inferred") and self._was_answered_with_error(found)
@@ -151,7 +194,7 @@ class _Judge:
         rounds, error = self._recorded.rounds, self._take.replayed.scope.error
         if self._ending or not self._last or self._take.served >= {this.number for this in rounds}:
             return None
-        if error and not (error.module.startswith("calltape.") or _speaks_of_a_limit(f"{error.type} {error.message}")):
+        if error and not is_deliberate(error):
             return None
         for loop in (found for found in self._recorded.findings if found.symptom == "loop" and not found.muted):
             turn = _turn_around(rounds, loop.round)
@@ -167,6 +210,9 @@ class _Judge:
             place = (number, found.call_index)
             faults = (*OF_A_CALL, "ignored_call", "tool_error")
             return any((f.round, f.call_index) == place and f.symptom in faults for f in self._recorded.findings)
+        if found.symptom == "id_mismatch":  # one wrong id can show as several findings
+            sent_in = number + (found.call_index is not None)
+            return any((f.symptom, f.round) == (found.symptom, sent_in) for f in self._fates.stayed)
         at_the_cut = number == self._last and found.symptom in ("ignored_call", "host_crash")
         return self._fates.cut_short and (at_the_cut or found.symptom == "loop")
 
@@ -178,22 +224,6 @@ def fates_of(recorded: Conversation, take: Take, allowed: Collection[str]) -> Fa
 
 def _alike(one: Finding, other: Finding) -> bool:
     return (one.symptom, one.tool, one.cause) == (other.symptom, other.tool, other.cause)
-
-
-def _is_left_open(this: Round) -> bool:
-    """Whether a call of the reply was neither answered nor run to a result."""
-    return any(
-        call.kind != "provider" and not result and not ((run := this.run_of(index)) and not run.error)
-        for index, (call, result) in enumerate(zip(this.calls, this.results, strict=True))
-    )
-
-
-def _speaks_of_a_limit(said: str) -> bool:
-    """An exception may be how a host ends a loop, but these are never raised on purpose."""
-    slips = ("NameError", "TypeError", "AttributeError", "KeyError", "UnboundLocalError", "RecursionError")
-    return not said.startswith(slips) and (
-        phrases.has("failure.limit", phrases.folded(said)) or "repeat" in said.lower()
-    )
 
 
 def _turn_around(rounds: list[Round], number: int) -> list[Round]:

@@ -5,6 +5,7 @@ import importlib.util
 import inspect
 import runpy
 import sys
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 
 from calltape.replay import commands
 from calltape.replay.job import Job, Target
+from calltape.replay.keyboard import Keyboard
 from calltape.replay.player import OtherQuestion, Player
 from calltape.tracer.capture.arguments import Parameters
 from calltape.tracer.capture.values import RebuildError, decode
@@ -25,11 +27,11 @@ class Unusable(BaseException):
     """The entry is wrong, which says nothing about the host."""
 
 
-def run(job: Job, player: Player) -> None:
+def run(job: Job, player: Player, keyboard: Keyboard) -> None:
     """Raises whatever the host does."""
     sys.path += [folder for folder in job.path if folder not in sys.path]
     if job.target.function:
-        _run_function(job, player)
+        _run_function(job, player, keyboard.turns)
     else:
         _run_command(commands.parse(job.target.command))
 
@@ -48,7 +50,7 @@ def _run_command(command: commands.Command) -> None:
         runpy.run_path(str(script), run_name="__main__")
 
 
-def _run_function(job: Job, player: Player) -> None:
+def _run_function(job: Job, player: Player, turns: deque[str]) -> None:
     target, entry = job.target, player.track.conversation.scope.entry
     sys.argv[:] = [target.file or target.module, *(commands.parse(target.command).arguments if target.command else ())]
     player.importing = True
@@ -64,17 +66,15 @@ def _run_function(job: Job, player: Player) -> None:
     player.called = True
     player.intercept()
     recorded = entry.arguments if entry else None
-    _finish(function, _first_call(function, target, recorded, job.turns, player.main))
-    # A function that takes one thing that the user says is called for each. What is left on stdin, it has not read.
-    for text in job.turns[1:] if recorded is None else ():
-        if (
-            player.track.is_over
-            or player.stopped
-            or not _binds(function, ([text], {}))
-            or not player.track.awaits(text)
-        ):
+    args, kwargs = _first_call(function, target, recorded, job.turns, player.main)
+    if turns and any(type(value) is str and value == turns[0] for value in (*args, *kwargs.values())):
+        turns.popleft()
+    _finish(function, (args, kwargs))
+    # A function that takes one thing that the user says is called for each that it has not read by itself.
+    while recorded is None and turns and not player.stopped and player.track.awaits(turns[0]):
+        if not _binds(function, call := ([turns.popleft()], dict[str, Any]())):
             break
-        _finish(function, ([text], {}))
+        _finish(function, call)
 
 
 def _imported(target: Target, player: Player) -> ModuleType:

@@ -6,6 +6,7 @@ they outlive a process that is killed. This is no stored format: both sides are 
 
 import json
 import os
+import shlex
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -46,8 +47,6 @@ class Target:
         return not self.function
 
     def __str__(self) -> str:
-        import shlex
-
         if self.function:
             return f"{Path(self.file).name or self.module}:{self.function} in {self.cwd}"
         return f"{shlex.join(['python', *self.command])} in {self.cwd}"
@@ -92,6 +91,7 @@ class Note:
     ending: Ending | None = None
     reason: str = ""
     error: Failure | None = None  # at the end, the exception that left the host
+    broke_off: bool = False  # at the end: it exited with a failure, or was cancelled
 
 
 class Folder:

@@ -15,12 +15,14 @@ from typing import NoReturn
 from calltape.replay.cues import explanation
 from calltape.replay.diff import Ignore, first_difference
 from calltape.replay.job import Cue, Ending, Folder, Job, Need, Note
+from calltape.replay.leftovers import is_leftover
 from calltape.replay.tracks import Track, is_answered, messages_of, misfit
 from calltape.tracer.capture import discovery, registry
 from calltape.tracer.capture.containment import Halt
 from calltape.tracer.capture.conversations import Live, place
 from calltape.tracer.model import Exchange, Failure, Round, ToolRun
 
+_ONLY_THIS = " To run only this conversation, give --entry module:function."
 _PATIENCE = 50  # halts that a host may swallow before its process is ended
 
 
@@ -41,8 +43,10 @@ class Player:
         self._tracks: dict[Live, Track] = {}
         self._caller: object = None  # the thread or task that made the conversation's latest request
         self._halts = 0
+        self._in_use: set[str] = set()  # tools whose functions are no leftovers
         self._tool_may_run = False
-        os.register_at_fork(after_in_child=self._in_fork) if hasattr(os, "register_at_fork") else None
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._in_fork)
 
     @property
     def started(self) -> bool:
@@ -98,7 +102,7 @@ class Player:
             if self.importing and not self.started:
                 raise OtherQuestion
             said = next((m.text for m in reversed(messages_of(asked)) if m.role == "user" and m.text), "")
-            hint = "" if self.called else " To run only this conversation, give --entry module:function."
+            hint = "" if self.called else _ONLY_THIS
             self.refuse(f"The host asks the model something that is not on the tape: {said[:80]!r}.{hint}")
         if track is not self.track:
             if self.started and self._caller == _caller() and _comes_after(track, self.track):
@@ -144,6 +148,12 @@ class Player:
                 continue
             if not self._stands_in(name, need, this, live):
                 return "blocked", explanation(name, need, this.number)
+            if name not in self._in_use and is_leftover(name):
+                return "blocked", (
+                    f"The reply of round {this.number} calls {name}, and nothing uses the function of that name, so "
+                    f'the host would run another. Name that one with @tracer.tool(name="{name}").'
+                )
+            self._in_use.add(name)
             if name in track.due and name not in track.seen_to_run and name not in registry.named:
                 return "blocked", (
                     f"The host answered an earlier call to {name} without the function that was recorded, so it may "
@@ -218,7 +228,8 @@ class Player:
 
     def _stop_on(self, track: Track, ending: Ending, reason: str, number: int = 0, call: int | None = None) -> NoReturn:
         if track is not self.track:
-            self.refuse(f"In conversation {track.conversation.id[:8]}, which the host holds on the way: {reason}")
+            hint = "" if self.called else _ONLY_THIS
+            self.refuse(f"In conversation {track.conversation.id[:8]}, which the host holds on the way: {reason}{hint}")
         self.stop(ending, reason, number, call)
 
     def stop(self, ending: Ending, reason: str, number: int = 0, call_index: int | None = None) -> NoReturn:

@@ -22,6 +22,8 @@ from calltape.tracer.store.unpacking import recordings_of
 _GRACE_SECONDS = 3.0  # for the host's own clean-up, once nothing can change the verdict
 _POLL_SECONDS = 0.1
 _OUTPUT_BYTES = 20_000
+_MOST_OUTPUT_BYTES = 256 * 2**20
+_UNATTENDED = {"PYTHONIOENCODING": "utf-8:backslashreplace", "PYTHONBREAKPOINT": "0"}
 _START = "from calltape.replay.child import main; main()"
 _LIBRARY_FRAME = re.compile(r"site-packages|[/\\]lib[/\\]python|<frozen|<string>|[/\\](?:tracer|replay)[/\\]")
 
@@ -37,6 +39,7 @@ class Take:
     stop: Note | None = None  # None where the host ended by itself
     companions: list[str] = field(default_factory=list)
     output: str = ""
+    broke_off: bool = False  # the host exited with a failure, or was cancelled
 
 
 def play(job: Job, recorded: Scope, timeout: float, cancel: threading.Event | None = None) -> Take:
@@ -55,7 +58,7 @@ def _run(job: Job, folder: Folder, timeout: float, cancel: threading.Event) -> s
     last_resort = 0 if attended else timeout + 10 * _GRACE_SECONDS
     command = [sys.executable, *options, "-P", "-u", "-c", _START, str(folder.path), str(last_resort)]
     environment = {name: value for name, value in os.environ.items() if name != "CALLTAPE_STARTUP"}
-    environment |= {"OTEL_SDK_DISABLED": "true"} | ({} if attended else {"PYTHONIOENCODING": "utf-8:backslashreplace"})
+    environment |= {"OTEL_SDK_DISABLED": "true"} | ({} if attended else _UNATTENDED)
     with folder.output.open("wb") as output:
         child = subprocess.Popen(
             command,
@@ -70,6 +73,8 @@ def _run(job: Job, folder: Folder, timeout: float, cancel: threading.Event) -> s
         if attended:
             _attend(child)
         elif not _ends(child, folder, timeout, cancel):
+            if _floods(folder):
+                return f"The host printed more than {_MOST_OUTPUT_BYTES // 2**20} MB{_whereabouts(child, folder)}."
             return f"The host was still running after {timeout:g} s{_whereabouts(child, folder)}. See --timeout."
         return f"The host's process ended abruptly, with code {child.returncode}."
     finally:
@@ -86,13 +91,17 @@ def _attend(child: "subprocess.Popen[bytes]") -> None:
 
 def _ends(child: "subprocess.Popen[bytes]", folder: Folder, timeout: float, cancel: threading.Event) -> bool:
     deadline = time.monotonic() + timeout
-    while (now := time.monotonic()) < deadline and not cancel.is_set():
+    while (now := time.monotonic()) < deadline and not cancel.is_set() and not _floods(folder):
         with suppress(subprocess.TimeoutExpired):
             child.wait(_POLL_SECONDS)
             return True
         if folder.over.exists():
             deadline = min(deadline, now + _GRACE_SECONDS)
     return False
+
+
+def _floods(folder: Folder) -> bool:
+    return folder.output.stat().st_size > _MOST_OUTPUT_BYTES
 
 
 def _whereabouts(child: "subprocess.Popen[bytes]", folder: Folder) -> str:
@@ -138,6 +147,7 @@ def _take(folder: Folder, recorded: Scope, mishap: str) -> Take:
         None if stop and stop.ending == "moved_on" else stop,
         [note.id for note in notes if note.kind == "companion"],
         _end_of(folder),
+        bool(end and end.broke_off),
     )
 
 

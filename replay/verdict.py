@@ -14,6 +14,7 @@ from calltape.replay.tracks import is_answered, issued_ids
 from calltape.tracer.formats.jsontext import dumps
 from calltape.tracer.model import Conversation, Finding, Round, ToolRun
 
+_CUT_OFF = ("past_end", "after_answer")
 _FORK = "The tape cannot tell what the model would say now; `calltape fork` can."
 
 
@@ -79,7 +80,13 @@ class _Case:
             return "reproduced", reason
         if self._is_unfinished() and not self.fates.cut_short:
             return "undecided", f"The faults are gone, but the host ends before round {self._unplayed[0].number}."
-        return ("fixed", self._mends()) if self._faults else ("passed", "No fault then, and none now.")
+        if self._breaks_off():
+            return "undecided", "The host does not return: it exits with a failure, or is cancelled."
+        stop = self._take.stop
+        unseen = f" {stop.reason} The replay ends there." if stop and stop.ending in _CUT_OFF else ""
+        return (
+            ("fixed", self._mends() + unseen) if self._faults else ("passed", f"No fault then, and none now.{unseen}")
+        )
 
     def _take_out_old_crash(self) -> Finding | None:
         """Without a scope, a crash that the host's caller caught left no trace but a recording that stops."""
@@ -98,14 +105,18 @@ class _Case:
     def _is_unfinished(self) -> bool:
         return not self._take.stop and bool(self._unplayed)
 
-    def _ran_out_of_input(self) -> bool:
-        return bool(self._error and self._error.type == "EOFError")
+    def _breaks_off(self) -> bool:
+        """An exit or a cancellation is no crash, and no answer either."""
+        then, now = self._recorded.scope, self._take.replayed.scope
+        if self._take.stop or self._error or self.fates.cut_short or now.returned:
+            return False
+        return self._take.broke_off or (then.returned and bool(now.entry and now.entry.arguments is not None))
 
     def _regressions(self) -> Iterator[str]:
         for found in self.fates.came:
             if found.side == "host" and found.symptom != "rule_error":
                 yield f"The host has a fault that the recording had not: {found.symptom}."
-        if self._faults or self._take.stop or self._ran_out_of_input():
+        if self._faults or self._take.stop:
             return
         if self._unplayed and (self._take.served or not self._take.companions):
             yield f"The host ends after {len(self._take.served)} of the {len(self._recorded.rounds)} recorded rounds."
@@ -125,14 +136,13 @@ class _Case:
             yield stop.reason
         if stop and stop.ending == "changed_request" and not self._is_gone("api_error", stop.round, None):
             yield f"{stop.reason} Nothing shows that the refusal's cause is gone. {_FORK}"
-        if self._ran_out_of_input() and self._unplayed:
-            yield "The host reads more input than the user's turns. Give --entry module:function."
         if not self._take.numbers and self._recorded.rounds:
             yield "The host never starts this conversation."
         for found in fates.unsettled:
-            if found.symptom != "host_crash" or stop or found.round not in self._take.served:
-                ending = stop.reason if stop else ""
-                yield f"The replay does not show what became of the {found.symptom} in round {found.round}. {ending}".strip()
+            stopped = stop and stop.ending != "past_end"
+            if found.symptom != "host_crash" or stopped or found.round not in self._take.served:
+                what = f"The replay does not show what became of the {found.symptom} in round {found.round}."
+                yield f"{what} {stop.reason}" if stop else what
         for found in (*fates.came, *fates.stayed):
             if found.symptom == "rule_error":
                 yield f"The replay could not be diagnosed: {found.message}"
@@ -157,7 +167,9 @@ class _Case:
             if found.side == "host" and not served:
                 yield f"The {found.symptom} of round {found.round} happens again."
         for found in fates.unsettled:
-            yield f"The host no longer crashes, but leaves a call of round {found.round} without an answer."
+            if any(other.symptom == "loop" for other in fates.stayed) and self._take.stop:
+                yield "The loop now goes on past the end of the tape."
+            yield f"The host no longer crashes, but does not tell the model what went wrong in round {found.round}."
         if fates.stayed and not self._is_mended():
             found = fates.stayed[0]
             hint = {

@@ -1,0 +1,44 @@
+"""Gives a replayed host a dummy for each key that it lacks: an SDK refuses to start without one.
+
+Hosts also choose a provider by which key is set, so one is made up only where the host would otherwise have none.
+"""
+
+import os
+import sys
+
+from calltape.tracer.model import Conversation, Exchange
+
+_DUMMY = "calltape-replay-needs-no-key"
+
+
+def supply(conversation: Conversation) -> None:
+    _Environment.keyless = not any(name.endswith("API_KEY") for name in os.environ)
+    for this in conversation.steps:
+        os.environ.setdefault(_variable(this.exchange), _DUMMY)
+    os.environ.__class__ = _Environment
+
+
+def _variable(exchange: Exchange) -> str:
+    if exchange.api == "anthropic":
+        return "ANTHROPIC_API_KEY"
+    return "AZURE_OPENAI_API_KEY" if "/openai/deployments/" in exchange.url else "OPENAI_API_KEY"
+
+
+class _Environment(os._Environ):  # type: ignore[type-arg]
+    """Has a key under whatever name the host keeps its own."""
+
+    keyless = False
+
+    def __getitem__(self, name: str) -> str:
+        try:
+            return str(super().__getitem__(name))
+        except KeyError:
+            asker, optional = sys._getframe(1), False
+            while asker.f_back and asker.f_globals.get("__name__") in ("os", "collections.abc"):
+                if asker.f_code.co_name not in ("get", "getenv"):  # a .env file may still bring the real one
+                    raise
+                asker, optional = asker.f_back, True
+            wanted = self.keyless and name.endswith("API_KEY") if optional else name.endswith(("_KEY", "_TOKEN"))
+            if not wanted or "-packages" in asker.f_code.co_filename:
+                raise
+            return _DUMMY

@@ -1,0 +1,63 @@
+"""Notices a function that has a tool's name and that no code uses, as after a refactoring.
+
+Standing in for it would protect nothing: the host runs something else, and would run it for real.
+"""
+
+import ast
+import inspect
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from types import FunctionType, ModuleType
+
+from calltape.tracer.capture import search
+
+# With these a host can reach a function without spelling its name.
+_LOOKUPS = frozenset({"globals", "locals", "vars", "eval", "exec", "getmembers", "__dict__", "attrgetter"})
+_NOT_THE_HOSTS = (
+    "-packages",
+    str(Path(__file__).parent),
+    str(Path(search.__file__).parents[1]),
+    sys.base_prefix + "/lib",
+)
+_MARKERS = ("tracer.tool", "calltape.tracer.tool")  # a decorator that hands the function to no one
+
+
+def is_leftover(name: str) -> bool:
+    """Whether all that was found under a tool's name is a plain `def` that nothing refers to. Call it below the host."""
+    functions = {found.function and inspect.unwrap(found.function) for found in search.from_frames([name])}
+    if not functions or not all(type(each) is FunctionType and each.__qualname__ == name for each in functions):
+        return False
+    files = {frame.f_code.co_filename for frame in search.host_frames()}
+    modules = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
+    files |= {file for module in modules if type(file := module.get("__file__")) is str and file.endswith(".py")}
+    trees = list(_trees(files, name))
+    defined = any(_defines(node, name) for tree in trees for node in tree.body)
+    return defined and not any(_may_use(node, name) for tree in trees for node in ast.walk(tree))
+
+
+def _trees(files: set[str], name: str) -> Iterator[ast.Module]:
+    clues = [word.encode() for word in (name, "getattr", *_LOOKUPS)]
+    for file in files:
+        if not any(part in file for part in _NOT_THE_HOSTS):
+            with suppress(OSError, SyntaxError, ValueError):
+                if any(map((source := Path(file).read_bytes()).__contains__, clues)):
+                    yield ast.parse(source)
+
+
+def _defines(node: ast.AST, name: str) -> bool:
+    return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name
+
+
+def _may_use(node: ast.AST, name: str) -> bool:
+    match node:
+        case ast.Call(func=ast.Name(id="getattr"), args=[_, wanted, *_]):
+            return not isinstance(wanted, ast.Constant) or wanted.value == name
+        case ast.Name(id=word) | ast.Attribute(attr=word):
+            return word == name or word in _LOOKUPS
+        case ast.alias(name=word, asname=str()):
+            return word == name
+        case ast.FunctionDef() | ast.AsyncFunctionDef() if node.name == name:
+            return any(ast.unparse(each).partition("(")[0] not in _MARKERS for each in node.decorator_list)
+    return False
