@@ -25,10 +25,13 @@ class Changes:
     descriptions: Mapping[str, str] = field(default_factory=dict)  # by tool name
     temperature: float | None = None
     tool_choice: str | None = None  # auto, none, required, or a tool's name
+    max_tokens: int | None = None
 
     def __post_init__(self) -> None:
         if self.temperature is not None and not (math.isfinite(self.temperature) and self.temperature >= 0):
             raise InputError(f"The temperature must be 0 or more, not {self.temperature}.")
+        if self.max_tokens is not None and self.max_tokens < 1:
+            raise InputError(f"The token limit must be at least 1, not {self.max_tokens}.")
         if self.model is not None and not self.model.strip():
             raise InputError("The model's name is empty.")
 
@@ -38,6 +41,8 @@ class Changes:
             request["model"] = self.model
         if self.temperature is not None:
             request["temperature"] = self.temperature
+        if self.max_tokens is not None:
+            request |= dict.fromkeys(_limit_keys(api, request), self.max_tokens)
         if self.system is not None:
             request |= _with_system(api, request, self.system)
             request = {key: value for key, value in request.items() if value != "" or key not in _SYSTEM_KEYS.values()}
@@ -65,6 +70,13 @@ def opening_length(api: Api, request: dict[str, Json]) -> int:
     history = history_of(api, request)
     roles = (WIRES[api].message(item).role for item in history)
     return next((index for index, role in enumerate(roles) if role not in ("system", "developer")), len(history))
+
+
+def _limit_keys(api: Api, request: dict[str, Json]) -> list[str]:
+    """Chat Completions has two names for it, and some models take only one: the recorded one is known to work."""
+    if api == "responses":
+        return ["max_output_tokens"]
+    return [key for key in ("max_tokens", "max_completion_tokens") if request.get(key)] or ["max_tokens"]
 
 
 def _with_system(api: Api, request: dict[str, Json], text: str) -> dict[str, Json]:

@@ -93,7 +93,7 @@ def plan(
     if repeats < 1 or (healthy or 0) < 0:
         raise InputError("--repeats must be at least 1, and --healthy at least 0.")
     if changes == Changes():
-        raise InputError("There is nothing to try. Give --tools, --describe, --system, --tool-choice or --new-model.")
+        raise InputError("There is nothing to try. Give a change, such as --tools, --describe or --system.")
     room, least = max_calls // (2 * repeats), 1 if healthy == 0 else 2
     if room < least:
         raise InputError(f"The smallest experiment makes {2 * repeats * least} calls, and the cap is {max_calls}.")

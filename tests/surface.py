@@ -15,7 +15,7 @@ PINNED = ROOT / "tests" / "released" / "surface.txt"
 _SHARED = ("--db", "--json")
 _HEAD = """# Command reference
 
-This page is written from the commands' own help by `python -m tests.surface`. A command takes any unique start of an id.
+`python -m tests.surface` writes this page from the commands' own help. A command takes any unique start of an id.
 `--db PATH|URL` names the [store](store.md), and `--json` prints JSON in place of tables.
 [Exit codes](browsing.md#in-ci-and-scripts) are the same throughout.
 """
@@ -47,7 +47,7 @@ def reference():
         rows = [f"| `{one.metavar or one.name.upper()}` | {one.help} |" for one in arguments if one.help]
         rows += [_row(one) for one in _options(command) if one.opts[0] not in _SHARED]
         parts.append(f"## {name}\n\n`{usage}`\n\n{inspect.cleandoc(command.help)}\n")
-        parts += ["\n".join(["| | |", "|---|---|", *rows, ""])] if rows else []
+        parts += ["\n".join(["| Argument | Meaning |", "|---|---|", *rows, ""])] if rows else []
     return "\n".join(parts)
 
 

@@ -33,6 +33,7 @@ def command(
     describe: live.Describe = None,
     temperature: Annotated[float | None, live.change("--temperature", "T", "Another temperature.")] = None,
     tool_choice: live.ToolChoice = None,
+    max_tokens: live.MaxTokens = None,
     result: Annotated[list[str] | None, typer.Option("--result", metavar="NAME=TEXT", help=_RESULT)] = None,
     allow: Annotated[list[str] | None, typer.Option("--allow", metavar="NAME=MODULE:FUNCTION", help=_ALLOW)] = None,
     one_turn: Annotated[bool, typer.Option("--one-turn", help="Leave out the user's later turns.")] = False,
@@ -46,7 +47,7 @@ def command(
 ) -> None:
     """Keep a conversation's past, and ask a live model from one round on."""
     changes = live.changes_of(tools, describe, system, system_file, tool_choice)
-    changes = replace(changes, model=model, temperature=temperature)
+    changes = replace(changes, model=model, temperature=temperature, max_tokens=max_tokens)
     results, references = (
         live.pairs(result, "--result", "NAME=TEXT"),
         live.pairs(allow, "--allow", "NAME=module:function"),

@@ -32,6 +32,7 @@ Describe = Annotated[list[str] | None, change("--describe", "NAME=TEXT", "Give o
 System = Annotated[str | None, change("--system", "TEXT", "Another system prompt.")]
 SystemFile = Annotated[Path | None, change("--system-file", "FILE", "The same, from a UTF-8 file.")]
 ToolChoice = Annotated[str | None, change("--tool-choice", "CHOICE", "auto, none, required, or a tool's name.")]
+MaxTokens = Annotated[int | None, change("--max-tokens", "N", "Another limit on a reply's tokens.")]
 BaseUrl = Annotated[
     str | None, _endpoint("--base-url", "URL", "Where the model is. Else OPENAI_BASE_URL, or ANTHROPIC_BASE_URL.")
 ]

@@ -44,6 +44,7 @@ def command(
     system: live.System = None,
     system_file: live.SystemFile = None,
     tool_choice: live.ToolChoice = None,
+    max_tokens: live.MaxTokens = None,
     new_model: Annotated[
         str | None, live.change("--new-model", "NAME", "Another model, for the new side only.")
     ] = None,
@@ -67,7 +68,8 @@ def command(
     db: Db = None,
 ) -> None:
     """Try a change on a live model: ask failing and healthy rounds again, the old way beside the new."""
-    changes = replace(live.changes_of(tools, describe, system, system_file, tool_choice), model=new_model)
+    changes = live.changes_of(tools, describe, system, system_file, tool_choice)
+    changes = replace(changes, model=new_model, max_tokens=max_tokens)
     where = filters.filter_of(since, until, tool=tool, tag=tag)
     with filters.diagnosed_store(db) as store:
         if filters.symptom_names([symptom], "--symptom", store) - {"any"} != {symptom}:

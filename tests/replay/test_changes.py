@@ -146,3 +146,16 @@ def test_a_tool_that_the_history_brings_in_is_changed_where_it_stands(tmp_path):
 
     changes = Changes(tools=from_file(tmp_path, [BETTER, EMAIL]))
     assert changes.applied("responses", request(WEATHER)) == request(BETTER)
+
+
+@pytest.mark.parametrize(
+    ("api", "recorded", "key"),
+    [
+        ("chat", {}, "max_tokens"),
+        ("chat", {"max_completion_tokens": 9}, "max_completion_tokens"),
+        ("responses", {}, "max_output_tokens"),
+        ("anthropic", {"max_tokens": 9}, "max_tokens"),
+    ],
+)
+def test_a_token_limit_goes_under_the_name_that_the_server_takes(api, recorded, key):
+    assert Changes(max_tokens=80).applied(api, recorded) == {key: 80}
