@@ -61,7 +61,7 @@ def init(
 
 
 def flush() -> bool:
-    """Waits until all that was recorded is in the store. False if the store refused: it then waits in the journal."""
+    """Waits until all that was recorded is in the store. False if the store or the disk refused some of it."""
     return lifecycle.flush()
 
 

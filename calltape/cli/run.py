@@ -1,8 +1,11 @@
 """`calltape run`: records a Python program that has not been edited, and reports on what that run recorded."""
 
+import re
+import shlex
 import sys
 import tempfile
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,12 +20,13 @@ from calltape.tracer.capture import launching, lifecycle, settings
 from calltape.tracer.capture.redaction import Redactor
 from calltape.tracer.errors import CalltapeError, InputError
 from calltape.tracer.formats.jsontext import loads
-from calltape.tracer.store.location import locate
+from calltape.tracer.store.location import Location, locate
 
 if TYPE_CHECKING:
     from calltape.tracer.store.queries import Summary
 
 OPTIONS = {"context_settings": {"allow_interspersed_args": False}}
+_SQLITE_HEADER = b"SQLite format 3"
 _LISTED = 5  # faulty conversations
 
 
@@ -37,15 +41,16 @@ def command(
 ) -> None:
     """Record a Python program without editing it."""
     gate = symptom_names(fail_on or [], "--fail-on")
-    if not (module or Path(program[0]).exists()):
-        raise InputError(f"There is no file {program[0]}. For a module, use: calltape run -m {program[0]}")
+    if not module:
+        _check_script(program)
     # The program itself could only log a wrong setting, and would then run unrecorded.
     settings.switched_on()
     Redactor(settings.load().redact)
+    _check_store(location := locate(db))
     with tempfile.TemporaryDirectory(prefix="calltape-") as folder:
         (roster := Path(folder, "roster")).touch(0o600)
         environment = launching.environment_for(f"{lifecycle.__name__}:start_under_run")
-        environment |= {"CALLTAPE_DB": locate(db).target, lifecycle.ROSTER: str(roster)}
+        environment |= {"CALLTAPE_DB": location.target, lifecycle.ROSTER: str(roster)}
         code = launching.run([sys.executable, *["-m"] * module, *program], environment)
         enrolled = roster.read_bytes().splitlines()
     try:
@@ -56,13 +61,36 @@ def command(
     launching.end_as(code or verdict)
 
 
+def _check_script(program: list[str]) -> None:
+    script = Path(program[0])
+    if re.fullmatch(r"python[\d.]*(\.exe)?", script.name):
+        raise InputError(
+            f"Leave out {script}, as calltape's own Python runs it: calltape run {shlex.join(program[1:])}"
+        )
+    if not script.exists():
+        hint = "" if script.suffix == ".py" else f" For a module, use: calltape run -m {shlex.join(program)}"
+        raise InputError(f"There is no file {script}.{hint}")
+
+
+def _check_store(location: Location) -> None:
+    """A store that is only busy or out of reach must not stop the program, so only a doubtful file is opened."""
+    if location.path and location.path.exists():
+        with suppress(OSError), location.path.open("rb") as file:
+            if _SQLITE_HEADER.startswith(file.read(len(_SQLITE_HEADER))):
+                return
+        from calltape.tracer.store.opening import open_store
+
+        open_store(location.target).close()
+
+
 def _report(enrolled: list[bytes]) -> list["Summary"]:
     """A program may name a store of its own."""
     stores: defaultdict[str, list[str]] = defaultdict(list)
     for target, conversation_id in map(loads, enrolled):
         stores[target].append(conversation_id)
     if not stores:
-        err.print(Text("calltape: no model call was recorded."))
+        why = "" if settings.switched_on() else ", as CALLTAPE_RECORD switches recording off"
+        err.print(Text(f"calltape: no model call was recorded{why}."))
     return [summary for target, ids in stores.items() for summary in _report_store(target, ids)]
 
 

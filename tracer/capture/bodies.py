@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from os.path import commonprefix
 
+from calltape.tracer.capture.credentials import mask_mcp_servers
 from calltape.tracer.capture.redaction import Redactor
 from calltape.tracer.capture.settings import SIZE_LIMIT
 from calltape.tracer.formats.jsontext import as_dicts, as_text, dumps, loads
@@ -55,7 +56,7 @@ def masked_request(request: Request, redactor: Redactor) -> dict[str, Json]:
 def masked_body(body: str, redactor: Redactor) -> str:
     if not body.lstrip().startswith(("{", "[")):
         return redactor.text(body)
-    masked = redactor.json_text(body)
+    masked = redactor.document(body)
     if masked != body and '"logprobs"' in masked:
         with suppress(ValueError):
             if _drop_logprobs(value := loads(masked)):
@@ -66,22 +67,36 @@ def masked_body(body: str, redactor: Redactor) -> str:
 def masked_stream(body: str, assembled: Json, redactor: Redactor) -> str:
     """A model sends a secret a few characters an event, so each text is masked whole and dealt out again."""
     whole = as_text(assembled)
-    if redactor.json_text(whole) == whole and not redactor.suspects(body):
+    if redactor.document(whole) == whole and not redactor.suspects(body):
         return body
     lines = _LINE_END.split(body)
     events: dict[int, Json] = {}
     texts: defaultdict[Hashable, list[Slot]] = defaultdict(list)
-    for number, line in enumerate(lines):
-        if line.removeprefix("\ufeff").startswith("data:"):
-            with suppress(ValueError):
-                events[number] = loads(line.partition(":")[2])
-                for place, holder, key in _pieces(events[number], ()):
-                    texts[place].append((number, holder, key))
+    for number, event in _events(lines):
+        events[number] = event
+        for place, holder, key in _pieces(event, ()):
+            texts[place].append((number, holder, key))
     changed = {number for slots in texts.values() for number in _deal_out(slots, redactor)}
     for number, event in events.items():
-        if changed and (_drop_logprobs(event) or number in changed):
+        if mask_mcp_servers(event) | bool(changed and (_drop_logprobs(event) or number in changed)):
             lines[number] = f"data: {dumps(event).decode()}"
     return "".join(redactor.json_text(line) if n in events else redactor.text(line) for n, line in enumerate(lines))
+
+
+def _events(lines: list[str]) -> Iterator[tuple[int, Json]]:
+    """Each event, by its line. One that spans several is moved onto the first. Every other item is a line's end."""
+    data: list[int] = []
+    for number in range(0, len(lines) + 2, 2):
+        line = lines[number] if number < len(lines) else ""
+        if line.removeprefix("\ufeff").startswith("data:"):
+            data.append(number)
+        elif data and not line:
+            with suppress(ValueError):
+                text = "".join(lines[each].partition(":")[2] for each in data)
+                yield data[0], loads(text)
+                for each in data[1:]:
+                    lines[data[0]], lines[each - 1], lines[each] = f"data:{text}", "", ""
+            data = []
 
 
 def _pieces(value: Json, path: tuple[str, ...]) -> Iterator[tuple[Hashable, dict[str, Json], str]]:

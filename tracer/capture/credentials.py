@@ -83,6 +83,14 @@ def key_in_header(value: bytes) -> str:
 
 
 @functools.lru_cache(maxsize=32)
+def keys_in_url(url: str) -> list[str]:
+    """An HTTP library quotes the URL in its errors."""
+    parts = urlsplit(url)
+    values = [value for name, value in parse_qsl(parts.query) if name != "api-version"]
+    return list(filter(_KEY_LIKE.fullmatch, [*values, parts.password or ""]))
+
+
+@functools.lru_cache(maxsize=32)
 def without_credentials(url: str) -> str:
     """No user, password or query, except the version that Azure needs."""
     parts = urlsplit(url)
@@ -90,15 +98,23 @@ def without_credentials(url: str) -> str:
     return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, query, ""))
 
 
-def mask_mcp_server(server: Json) -> bool:
-    """An MCP server's credentials travel in the request's body. Masks them in place, and tells if there were any."""
-    if not isinstance(server, dict) or not ("server_label" in server or "server_url" in server or "url" in server):
+def may_name_mcp_server(text: str) -> bool:
+    return '"server_' in text or '"authorization_token"' in text
+
+
+def mask_mcp_servers(value: Json) -> bool:
+    """An MCP server's credentials travel in bodies. Masks them in place, and tells if there were any."""
+    if isinstance(value, list):
+        return bool(sum(map(mask_mcp_servers, value)))
+    if not isinstance(value, dict):
         return False
-    before = dict(server)
-    if isinstance(server.get("headers"), dict):
-        server["headers"] = dict.fromkeys(server["headers"], MASK)
-    server.update((name, MASK) for name in ("authorization", "authorization_token") if server.get(name))
-    return server != before
+    if value.keys().isdisjoint(("server_label", "server_url", "authorization_token")):
+        return mask_mcp_servers(list(value.values()))
+    before = dict(value)
+    if isinstance(value.get("headers"), dict):
+        value["headers"] = dict.fromkeys(value["headers"], MASK)
+    value.update((name, MASK) for name in ("authorization", "authorization_token") if value.get(name))
+    return value != before
 
 
 def mask_command(command: list[str]) -> list[str]:

@@ -23,7 +23,7 @@ from calltape.tracer.capture.containment import warn_once
 from calltape.tracer.capture.redaction import Redactor
 from calltape.tracer.capture.values import Encoder
 from calltape.tracer.formats.jsontext import dumps
-from calltape.tracer.model import Entry
+from calltape.tracer.model import Entry, Json
 
 _ALGORITHM = "hmac-sha256:"
 _SECRET_BYTES = 32
@@ -37,8 +37,7 @@ def of_process(redactor: Redactor) -> Entry:
 
 def of_call(process: Entry, function: Callable[..., Any], passed: Mapping[str, Any], redactor: Redactor) -> Entry:
     """A function that cannot be imported by its name, such as a closure, leaves only the command."""
-    given = {name: _masked(name, value) for name, value in passed.items()}
-    entry = replace(process, arguments=redactor.value(Encoder().encode(given)))
+    entry = replace(process, arguments=redactor.value(_masked(Encoder().encode(passed))))
     function = inspect.unwrap(function)
     name, module = getattr(function, "__qualname__", "<"), getattr(function, "__globals__", {})
     if "<" not in name and module.get("__file__"):
@@ -47,7 +46,12 @@ def of_call(process: Entry, function: Callable[..., Any], passed: Mapping[str, A
     return entry
 
 
-def _masked(name: str, value: object) -> object:
+def _masked(value: Json, name: str = "") -> Json:
+    """A loop is often handed its settings, and a key among them may have no shape to know it by."""
+    if isinstance(value, dict):
+        return {key: _masked(item, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item) for item in value]
     return credentials.MASK if type(value) is str and credentials.names_a_secret(name) else value
 
 

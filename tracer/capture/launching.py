@@ -12,6 +12,7 @@ from typing import NoReturn
 _STARTUP = str(Path(__file__).with_name("startup"))
 _PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
+_SENT_BY_KERNEL = 0x80
 
 
 def environment_for(hook: str, base: Mapping[str, str] = os.environ) -> dict[str, str]:
@@ -38,10 +39,23 @@ def run(command: Sequence[str], environment: Mapping[str, str]) -> int:
         child = subprocess.Popen(command, env=environment, close_fds=False)
         for number in early:
             child.send_signal(number)
-        return child.wait()
+        return _wait(child, [number for number in before if number.name in _FROM_THE_KEYBOARD])
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def _wait(child: "subprocess.Popen[bytes]", keys: list[signal.Signals]) -> int:
+    """Linux names a signal's sender, so there one that a process sent is not taken for a key press."""
+    if sys.platform == "linux":
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited := [*keys, signal.SIGCHLD])
+        try:
+            while child.poll() is None:
+                if (got := signal.sigtimedwait(awaited, 1)) and got.si_signo in keys and got.si_code != _SENT_BY_KERNEL:
+                    child.send_signal(got.si_signo)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return child.wait()
 
 
 def _in_foreground() -> bool:

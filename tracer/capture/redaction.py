@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from calltape.tracer.capture import credentials
@@ -17,9 +18,7 @@ from calltape.tracer.model import Failure, Json
 Rule = str | re.Pattern[str] | Callable[[str], str]
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
-_STRINGS = re.compile(rf'{_STRING}|".*', re.DOTALL)  # the last one may have been cut off
-_SCALARS = re.compile(rf"{_STRING}|-?[0-9][0-9.eE+-]*", re.DOTALL)
-_MCP_CLUES = ('"headers"', '"authorization')
+_SCALARS = re.compile(rf'{_STRING}|".*|-?[0-9][0-9.eE+-]*', re.DOTALL)  # the last string may have been cut off
 _REMEMBERED_KEYS = 32
 
 
@@ -50,22 +49,27 @@ class Redactor:
             return masked
         # Arguments and results are JSON in a string. There an escape can hide a secret, and a mask can break a number.
         if _is_json(masked):
-            return _STRINGS.sub(self._scalar, masked) if self.suspects(masked) else masked
+            return self.json_text(masked)
         by_scalar = _SCALARS.sub(self._scalar, text)
         return by_scalar if by_scalar != text and self._masked(by_scalar) == by_scalar else masked
 
     def json_text(self, text: str) -> str:
-        """Masks within each string of a JSON text, whole or cut off."""
-        return _STRINGS.sub(self._scalar, text) if self.suspects(text) else text
+        """Masks within each string and number of a JSON text, whole or cut off. A masked number becomes a string."""
+        return _SCALARS.sub(self._scalar, text) if self.suspects(text) else text
 
     def piece(self, data: bytes) -> bytes:
         """One message, or one other member, of a request."""
         text = data.decode("utf-8", "surrogatepass")
-        if data.startswith(b"[") and any(map(text.__contains__, _MCP_CLUES)):
-            servers = loads(text)
-            if sum(map(credentials.mask_mcp_server, servers)):
-                text = (data := dumps(servers)).decode()
-        return self.json_text(text).encode("utf-8", "surrogatepass") if self.suspects(text) else data
+        masked = self.document(text)
+        return data if masked is text else masked.encode("utf-8", "surrogatepass")
+
+    def document(self, text: str) -> str:
+        """As `json_text`, for what a host and a provider send each other."""
+        if credentials.may_name_mcp_server(text):
+            with suppress(ValueError):
+                if credentials.mask_mcp_servers(value := loads(text)):
+                    text = dumps(value).decode()
+        return self.json_text(text)
 
     def value(self, value: Json) -> Json:
         text = json.dumps(value, ensure_ascii=False)

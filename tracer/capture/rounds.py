@@ -5,6 +5,7 @@ stands and stays open, and so does a stream that the host stops reading without 
 """
 
 import os
+import re
 import threading
 import time
 import weakref
@@ -26,6 +27,7 @@ from calltape.tracer.store.packing import Request
 
 Decode = Callable[[list[bytes]], bytes]
 _UNDER_WAY = ("", "queued", "in_progress")
+_STOP_REASON = re.compile(rb'_reason": ?"\w')
 
 _stitcher = Stitcher()
 _open: "dict[str, weakref.ref[LiveRound]]" = {}  # by their ids
@@ -181,6 +183,7 @@ class LiveRound:
     def _attempt(self) -> None:
         self._chunks: list[bytes] = []
         self._size = self._read = 0
+        self._kept_early = False
         self._decode: Decode = b"".join
         self.exchange.cut = self._request_cut
 
@@ -206,6 +209,10 @@ class LiveRound:
         if self._size <= SIZE_LIMIT:
             self._chunks.append(chunk)
         self._size += len(chunk)
+        # Many hosts stop at the finish reason and never close the stream, so it is kept before they see that.
+        if self.exchange.streamed and not self._kept_early and _is_last(chunk):
+            self._kept_early = True
+            self.checkpoint()
 
     def checkpoint(self) -> None:
         """Keeps what has come so far."""
@@ -228,7 +235,8 @@ class LiveRound:
             self.exchange.ended_at = self.conversation.active_at = time.time_ns()
             if isinstance(error, Exception):
                 self.exchange.error = recorder.redactor.failure(failure_of(error, whole=False))
-            self._take_stock(exhausted=exhausted)
+            if not (self.exchange.finished and self._read == self._size):
+                self._take_stock(exhausted=exhausted)
             if not self.failed:
                 self._finish(changed=True)
                 return
@@ -258,7 +266,9 @@ class LiveRound:
         body = data[:SIZE_LIMIT].decode("utf-8", "replace")
         if start := body.lstrip():  # some servers label a stream as JSON, and some an error as a stream
             exchange.streamed = start[0] not in "{[" and (exchange.streamed or _is_stream(body))
-        self._unread = Exchange("", exchange.api, {}, "", exchange.status, body, exchange.streamed, False, exchange.error)
+        self._unread = Exchange(
+            "", exchange.api, {}, "", exchange.status, body, exchange.streamed, False, exchange.error
+        )
         if exhausted and not (exchange.streamed or self._trail or registry.named or recorder.discovers):
             exchange.finished, assembled = True, None  # nothing waits for its calls
         else:
@@ -281,6 +291,10 @@ class LiveRound:
                     _stitcher.answered(self._trail, reply)
                 matching.offer(self.conversation, self.exchange.id, reply.message.calls if reply.message else ())
         return self._reply or Reply()
+
+
+def _is_last(chunk: bytes) -> bool:
+    return b'"response.completed"' in chunk or _STOP_REASON.search(chunk) is not None
 
 
 def _is_stream(body: str) -> bool:

@@ -117,45 +117,47 @@ def _begin(library: Any, request: Any) -> LiveRound | None:
     with Contained("a model request"):
         if api := endpoints.api_at(request.method, request.url.path):
             headers = {name.lower(): value for name, value in request.headers.raw}
-            if parts := _model_request(library, request, api, headers):
+            # Only a body in memory can be read without using it up. After a redirect, `content` is not set.
+            body = b"".join(request.stream) if isinstance(request.stream, library.ByteStream) else b""
+            from_an_sdk = b"x-stainless-lang" in headers and api != "anthropic"  # Assistants has a /messages too
+            if (parts := _split(body)) and (from_an_sdk or endpoints.fits(api, parts.members)):
                 # A custom transport may hand the request on to another client.
-                return None if request.content == _sending.get() else _round(request, api, headers, parts)
-            if recorder.player:
+                return None if body == _sending.get() else _round(request, api, headers, body, parts)
+            if recorder.player or from_an_sdk:
                 raise ValueError(f"the request to {request.url.path} is not one that calltape can read")
         elif recorder.player:
             recorder.player.other_request(request.method, credentials.without_credentials(str(request.url)))
     return None
 
 
-def _model_request(library: Any, request: Any, api: Api, headers: dict[bytes, bytes]) -> Request | None:
+def _split(body: bytes) -> Request | None:
     try:
-        parts = split(request.content)
-    except (library.RequestNotRead, ValueError):
+        return split(body)
+    except ValueError:
         return None
-    from_an_sdk = b"x-stainless-lang" in headers and api != "anthropic"  # the Assistants API has a /messages too
-    return parts if from_an_sdk or endpoints.fits(api, parts.members) else None
 
 
-def _round(request: Any, api: Api, headers: dict[bytes, bytes], parts: Request) -> LiveRound:
+def _round(request: Any, api: Api, headers: dict[bytes, bytes], body: bytes, parts: Request) -> LiveRound:
     for name in credentials.KEY_HEADERS:
         if name in headers and (key := credentials.key_in_header(headers[name])):
             recorder.redactor.learn(key)
-    body = request.content
+    for key in credentials.keys_in_url(address := str(request.url)):
+        recorder.redactor.learn(key)
     if this := rounds.retried(body, by_sdk=headers.get(b"x-stainless-retry-count", b"0") != b"0"):
-        _ask_watch(this.conversation, request, api, retry=True)
+        _ask_watch(this.conversation, request, api, body, retry=True)
         this.retry()
         return this
     history = History(api, parts)
     conversation = rounds.conversation_for(history, body)
-    _ask_watch(conversation, request, api, retry=False)
-    url = recorder.redactor.label(credentials.without_credentials(str(request.url)))
+    _ask_watch(conversation, request, api, body, retry=False)
+    url = recorder.redactor.label(credentials.without_credentials(address))
     return LiveRound(conversation, api, url, body, parts, history)
 
 
-def _ask_watch(conversation: Live, request: Any, api: Api, *, retry: bool) -> None:
+def _ask_watch(conversation: Live, request: Any, api: Api, body: bytes, *, retry: bool) -> None:
     if conversation.watch:
         rounds.catch_up(conversation)
-        if (seconds := conversation.watch.before_request(conversation, retry, api, request.content)) is not None:
+        if (seconds := conversation.watch.before_request(conversation, retry, api, body)) is not None:
             waits = request.extensions.get("timeout") or {}
             limited = {name: seconds if waits.get(name) is None else min(waits[name], seconds) for name in _WAITS}
             request.extensions = {**request.extensions, "timeout": limited}

@@ -154,6 +154,8 @@ class Stitcher:
             marks += [(("id", r.call_id), len(r.call_id or "") >= _UNIQUE_ID) for r in history[first_result].results]
         start = start if said else first_result
         last, fitting = history.last(start), dict[Trail, int]()
+        if echo.calls and first_result < len(history):
+            marks.append((_all_calls(echo), True))  # it answers just the calls that a round still has open
         for mark, unique in marks:
             for trail in self._under(mark):
                 awaited = not trail.continued and (last is None or trail.conversation is own)
@@ -187,5 +189,11 @@ def _marks(reply: Message) -> Iterator[tuple[tuple[str | None, ...], bool]]:
         yield ("call", call.name, call.arguments), False
         if call.id:
             yield ("id", call.id), len(call.id) >= _UNIQUE_ID
-    if not reply.calls and (text := reply.text.strip()):
+    if reply.calls:
+        yield _all_calls(reply), False
+    elif text := reply.text.strip():
         yield ("text", text), len(text) >= _UNIQUE_TEXT
+
+
+def _all_calls(reply: Message) -> tuple[str | None, ...]:
+    return "calls", *(fact for call in reply.calls for fact in (call.id, call.name, call.arguments))

@@ -139,8 +139,10 @@ class Encoder:
 
 
 def _printed(value: object) -> dict[str, str]:
-    """A lazy collection, such as a query, would be run by printing it."""
+    """A lazy collection, such as a query, would be run by printing it, and an HTTP request would show its whole URL."""
     kind = type(value)
+    if kind.__name__ == "Request" and kind.__module__.startswith("httpx"):
+        return {}
     if hasattr(kind, "__iter__") and not kind.__module__.startswith(_TABLES):
         return {}
     shown = "" if kind.__repr__ is object.__repr__ else repr(value)[:_LONGEST_REPR]

@@ -57,12 +57,12 @@ class Outbox:
         """Keeps a span's present state; a later one with the same id replaces it. See `Packer.pack`."""
         with self._lock:
             try:
-                packet = self._packer.pack(conversation_id, part, request)
                 try:
-                    self._journal.append(packet)
-                except FileNotFoundError:
+                    self._journal.append(self._packer.pack(conversation_id, part, request))
+                except FileNotFoundError:  # the store is new, or was deleted with the messages that it had
                     self.location.prepare()
-                    self._journal.append(packet)
+                    self._packer.forget()
+                    self._journal.append(self._packer.pack(conversation_id, part, request))
             except Exception as error:
                 self._packer.forget()
                 reason = getattr(error, "strerror", None) or type(error).__name__
@@ -94,7 +94,7 @@ class Outbox:
             pass  # they stay counted until the disk takes them
 
     def flush(self, timeout: float = _FLUSH_SECONDS) -> bool:
-        """Whether all that was journalled is now in the store. If not it stays in the journal, for the next try."""
+        """Whether all that was put is now in the store. What the store refused stays in the journal, for the next try."""
         with self._lock:
             self._note_losses()
         if not self._delivers or not self._delivering.acquire(timeout=timeout):
@@ -108,7 +108,7 @@ class Outbox:
             return False
         finally:
             self._delivering.release()
-        return True
+        return not self._lost
 
     def _deliver(self) -> None:
         from calltape.tracer.store import database, opening, writer
