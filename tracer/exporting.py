@@ -49,7 +49,8 @@ def _documents(recording: Recording, form: Format, started_at: int, muted: list[
     if form == "chat":
         return histories.logs_of(read(recording))
     document = tape.document_of(recording)
-    if notes := msgspec.to_builtins(Notes(None if recording.scope.started_at else started_at, muted)):
+    dated = any(part.started_at == started_at for part in (recording.scope, *recording.exchanges, *recording.runs))
+    if notes := msgspec.to_builtins(Notes(None if dated else started_at, muted)):
         document[NOTES] = notes
     if form == "tape":
         return [document]

@@ -1,17 +1,14 @@
-"""One faulty loop for each question on standard input, under calltape or under another instrumentation.
-
-python instrumented_host.py calltape|MODULE plain|streamed|rootless
-"""
+"""Runs a loop for each question on standard input, in each style. Its argument is `calltape` or an instrumentation."""
 
 import contextlib
 import importlib
+import itertools
 import json
 import sys
 
 import openai
 
-instrumentation, style = sys.argv[1:]
-job = json.load(sys.stdin)
+instrumentation, job = sys.argv[1], json.load(sys.stdin)
 if instrumentation == "calltape":
     from calltape import tracer
 
@@ -31,8 +28,9 @@ client = openai.OpenAI(max_retries=0)
 TOOLS = {"get_weather": lambda city, **_: {"error": "no such city"} if city == "Atlantis" else {"degrees": 21}}
 
 
-def reply_to(history, streamed):
-    answer = client.chat.completions.create(model="scripted", messages=history, tools=job["tools"], stream=streamed)
+def reply_to(history, style):
+    streamed = style == "streamed"
+    answer = client.chat.completions.create(model=style, messages=history, tools=job["tools"], stream=streamed)
     if not streamed:
         return answer.choices[0].message.model_dump(exclude_none=True)
     text, calls = "", []
@@ -46,9 +44,9 @@ def reply_to(history, streamed):
     return {"role": "assistant", "content": text or None, **({"tool_calls": calls} if calls else {})}
 
 
-def loop(question, habit):
+def loop(question, habit, style):
     history = [{"role": "system", "content": "You help."}, {"role": "user", "content": question}]
-    while calls := (said := reply_to(history, style == "streamed")).get("tool_calls"):
+    while calls := (said := reply_to(history, style)).get("tool_calls"):
         history.append(said)
         for call in calls[:1] if habit == "first call only" else calls:
             try:
@@ -59,8 +57,8 @@ def loop(question, habit):
             history.append({"role": "tool", "tool_call_id": call_id, "content": json.dumps(output)})
 
 
-for question, habit in job["questions"].items():
+for style, (question, habit) in itertools.product(job["styles"], job["questions"].items()):
     with contextlib.suppress(openai.APIError, KeyError), contextlib.ExitStack() as stack:
         if style != "rootless":
             stack.enter_context(around("loop"))
-        loop(question, habit)
+        loop(question, habit, style)

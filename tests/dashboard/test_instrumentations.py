@@ -1,22 +1,24 @@
 """The same loops, seen by calltape and by real instrumentations through the real exporter, get the same findings."""
 
 import json
+import operator
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
-from tests.receiving import serving
-from tests.support import EMAIL, WEATHER, asks, call, calltape_json, completion, says
-from tests.tracer.capture.hosts import streamed
+from tests import docs
+from tests.receiving import diagnosed, receiving
+from tests.support import COMMAND, EMAIL, WEATHER, asks, call, completion, says
+from tests.tracer.capture.hosts import python, streamed
 
 INSTRUMENTATIONS = {
     "OpenInference": "openinference.instrumentation.openai",
     "OpenLLMetry": "opentelemetry.instrumentation.openai",
     "GenAI": "opentelemetry.instrumentation.genai.openai",
 }
+STYLES = ["plain", "streamed", "rootless"]  # with no span around it, each round of a loop is a trace of its own
 REFUSAL = {"status": 400, "json": {"error": {"message": "No call has this id.", "type": "invalid_request_error"}}}
 DONE = says("It is 21 degrees.")
 
@@ -62,41 +64,50 @@ def respond(request):
     return streamed(reply) if request["stream"] else completion(reply)
 
 
-def run_host(instrumentation, style, **environment):
-    job = {"tools": [WEATHER, EMAIL], "questions": {question: loop[0] for question, loop in LOOPS.items()}}
-    command = [sys.executable, Path(__file__).with_name("instrumented_host.py"), instrumentation, style]
-    subprocess.run(command, input=json.dumps(job).encode(), env=os.environ | environment, check=True, timeout=300)
+def run_host(instrumentation, **environment):
+    habits = {question: habit for question, (habit, _, _) in LOOPS.items()}
+    job = json.dumps({"tools": [WEATHER, EMAIL], "styles": STYLES, "questions": habits})
+    command = [sys.executable, Path(__file__).with_name("instrumented_host.py"), instrumentation]
+    subprocess.run(command, input=job.encode(), env=os.environ | environment, check=True, timeout=600)
 
 
-def findings(db, question):
-    keys = ("symptom", "cause", "confidence", "side", "round", "tool", "call_id")
-    return {
-        listed["question"]: (listed["round_count"], [[finding[key] for key in keys] for finding in listed["findings"]])
-        for listed in calltape_json("list", "--limit", 0, "--db", db)
-    }
+def findings(db):
+    conversations = diagnosed(db)
+    assert len(conversations) == len(STYLES) * len(LOOPS)
+    facts = operator.attrgetter("symptom", "cause", "confidence", "side", "round", "tool", "call_id")
+    return {(each.model, each.question): (len(each.rounds), list(map(facts, each.findings))) for each in conversations}
 
 
-@pytest.mark.parametrize("style", ["plain", "streamed", "rootless"])
-def test_each_instrumentation_gives_the_findings_of_our_own_capture(model, style):
+def test_each_instrumentation_gives_the_findings_of_our_own_capture(model):
     model.respond = respond
-    run_host("calltape", style, CALLTAPE_DB="own.db")
-    own = findings("own.db", 0)
-    for question, (_, _, symptoms) in LOOPS.items():
+    run_host("calltape", CALLTAPE_DB="own.db")
+    own = findings("own.db")
+    for (style, question), (_, found) in own.items():
         unseen = {"host_crash"} if style == "rootless" else set()  # the host catches it, outside any span
-        assert {finding[0] for finding in own[question][1]} >= symptoms - unseen, question
-    assert own["成都今天天气怎么样？"] == (2, [])
-    bad = []
+        assert {finding[0] for finding in found} == LOOPS[question][2] - unseen, (style, question)
     for name, module in INSTRUMENTATIONS.items():
-        with serving("--db", f"{name}.db") as receiver:
+        with receiving(f"{name}.db") as receiver:
             run_host(
                 module,
-                style,
-                OTEL_EXPORTER_OTLP_ENDPOINT=receiver.url,
+                OTEL_EXPORTER_OTLP_ENDPOINT=str(receiver.base_url),
                 OTEL_EXPORTER_OTLP_COMPRESSION="gzip",
                 OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT="span_only",
                 TRACELOOP_TELEMETRY="false",
             )
-        got = findings(f"{name}.db", 0)
-        bad += [(name, q, own.get(q), got.get(q)) for q in {*own, *got} if own.get(q) != got.get(q)]
-    print(*bad, sep="\n")
-    assert not bad
+        assert findings(f"{name}.db") == own, name
+
+
+def test_the_manuals_program_reaches_calltape_serve(model, monkeypatch):
+    serve, settings, *_ = docs.blocks("opentelemetry.md", "sh")
+    command = [COMMAND, *serve.split()[1:], "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="utf-8") as process:
+        try:
+            port = re.search(r"127\.0\.0\.1:(\d+)/v1/traces", process.stdout.readline())[1]
+            for name, value in re.findall(r"export (\w+)=(\S+)", settings.replace("4318", port)):
+                monkeypatch.setenv(name, value)
+            monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "120")
+            model.queue = [says("Hi.")]
+            python(docs.examples("opentelemetry.md")[0])
+        finally:
+            process.kill()
+    assert [(each.scope.name, each.question, len(each.rounds)) for each in diagnosed()] == [("forecaster", "Hello", 1)]

@@ -109,9 +109,17 @@ def _block_values(start: int, block: str) -> Iterator[Located]:
         yield start, value
         return
     first, _, rest = block.partition("\n")
-    if not first.strip("[{ \t") or (rest.startswith((" ", "\t", '"')) and not rest.lstrip().startswith("{")):
-        yield start + getattr(value.__cause__, "lineno", 1) - 1, value
+    second = rest.lstrip().partition("\n")[0]
+    if first.strip() == "[" and isinstance(_parsed(_bare(second)), (dict, list)):  # an array with an item on each line
+        before, _, last = rest.rstrip().rpartition("\n")
+        start, block = (start + 1, before) if last.strip() == "]" else (start, block)
+    elif not first.strip("[{ \t") or (rest.startswith((" ", "\t", '"')) and not second.startswith("{")):
+        yield start + getattr(value.__cause__, "lineno", 1) - 1 if rest.strip() else start, value
         return
     for number, line in enumerate(io.StringIO(block), start):
-        if text := line.strip("\ufeff \t\n"):
-            yield number, _parsed(text.removesuffix(","))
+        if text := _bare(line):
+            yield number, _parsed(text)
+
+
+def _bare(line: str) -> str:
+    return line.strip("\ufeff \t\n").removesuffix(",")

@@ -1,0 +1,49 @@
+"""Recordings that are hard to carry from one place to another."""
+
+import json
+
+from calltape.tracer.model import Action, Entry, Exchange, Failure, Recording, Scope, ToolRun
+from tests.samples import MIDNIGHT, SECOND
+from tests.support import WEATHER, asks, call, completion, result, says, user
+
+AWKWARD = "成都 \0 \ud800 \u2028 😀"
+
+
+def everything():
+    """Its scope, second round, run and action have no field at its default."""
+    failure = Failure("KeyError", AWKWARD, "app", "Traceback", {"args": [1]})
+    entry = Entry("/srv", ["app.py"], "app:answer", "/srv/app.py", {"question": AWKWARD}, "f" * 64)
+    times = {"started_at": MIDNIGHT + 1, "ended_at": MIDNIGHT + SECOND}
+    scope = Scope("all " + AWKWARD, "fork", True, user="kim", session="s1", tags=["a"], parent_id="b" * 32, **times)
+    scope.fork_round, scope.error, scope.entry, scope.returned = 2, failure, entry, True
+    scope.incomplete, scope.functions = "Some are missing.", {"get_weather": {"parameters": ["city"]}}
+    asked = asks(call("call_1", "get_weather", {"city": AWKWARD}))
+    request = {"model": "m", "messages": [user(AWKWARD)], "tools": [WEATHER], "seed": 2**70}
+    first = Exchange("1" * 16, request=request, status=200, body=json.dumps(completion(asked)["json"]), **times)
+    second = Exchange("2" * 16, "responses", {"input": AWKWARD}, "https://example.com/v1/responses", 200, **times)
+    second.body, second.streamed, second.finished = 'data: {"type":"response.created"}\r\n\r\ndata: {"ty', True, False
+    second.error, second.attempts, second.cut, second.first_chunk_at = failure, 3, True, MIDNIGHT + 2
+    run = ToolRun("3" * 16, "get_weather", "discovered", "call_1", first.id, 0, {"city": AWKWARD}, [1.0], **times)
+    run.error, run.kind, run.lossy, run.finished = failure, "coroutine", True, False
+    action = Action("4" * 16, "max_rounds", AWKWARD, first.id, "call_1", "get_weather", MIDNIGHT + 3)
+    tail = Exchange("0" * 16, request={"messages": [user(AWKWARD), asked, result("call_1", "晴")]})
+    return Recording("a" * 32, scope, [first, second], [run], [action], tail)
+
+
+def delegating():
+    """An agent whose tool is another agent, one whose request is refused, and a branch: four histories."""
+    question, asked = user("Plan my day."), asks(call("call_1", "get_weather", {"city": "Porto"}))
+    steps = [
+        ([question], completion(asked)),
+        ([user("Forecast for Porto.")], completion(says("Sun."))),
+        ([user("Tides in Porto.")], {"status": 429, "json": {"error": {"message": "Slow down."}}}),
+        ([question, asked, result("call_1", "Sun.")], completion(says("Go out."))),
+        ([question, asked, result("call_1", "Rain.")], completion(says("Stay in."))),
+    ]
+    exchanges = [
+        Exchange(f"{n:016x}", request={"model": "m", "messages": sent, "tools": [WEATHER]}, status=answer["status"])
+        for n, (sent, answer) in enumerate(steps, 1)
+    ]
+    for exchange, (_, answer) in zip(exchanges, steps, strict=True):
+        exchange.body = json.dumps(answer["json"])
+    return Recording("d" * 32, Scope("planner", started_at=MIDNIGHT), exchanges)
