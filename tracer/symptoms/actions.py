@@ -10,7 +10,6 @@ from calltape.tracer.symptoms.nearest import words_of
 from calltape.tracer.symptoms.relevance import terms
 
 READING = "reading"
-_OPENING = 4  # sentences; a reply says early that it is done
 _READING_LAST = ("status", "search", "lookup", "info", "details", "history", "query", "login", "list")
 _QUOTATION = re.compile(
     r"```.*?(?:```|\Z)|^>[^\n]*|\"[^\"\n]{1,400}\"|“[^”]{1,400}”|「[^」]{1,400}」|(?<!\w)'[^'\n]{1,400}'(?!\w)",
@@ -68,35 +67,24 @@ def without_verbs(found: frozenset[str]) -> frozenset[str]:
     return found - _plain_verbs()
 
 
-def completion(reply: str) -> Claim | None:
-    """The sentence that says "done" in other words, in a reply that leaves nothing open."""
-    sentences = phrases.sentences(reply, blank=_QUOTATION)
-    telling = (text for _, text in sentences if not phrases.has("replies.courtesy", text))
-    if any(text[-1] in "?？" or phrases.has("actions.unfinished", text) for text in telling):
-        return None
-    for sentence, text in sentences[:_OPENING]:
-        statement = _statement(text)
-        if (found := phrases.pattern("actions.completion").search(statement)) and not _is_qualified(statement, found):
-            return Claim("", "", False, statement, sentence)
-    return None
+def is_claimed(verb: str) -> bool:
+    """Whether replies claim a listed action with this word."""
+    return verb in _done()
 
 
-def look_up(reply: str) -> Claim | None:
-    """The sentence in which the model says that it searched, read or ran something."""
-    for sentence, text in phrases.sentences(reply, blank=_QUOTATION)[:_OPENING]:
-        if (found := phrases.pattern("actions.looked").search(text)) and not _is_qualified(text, found):
-            return Claim(READING, "", True, text[found.start() :], sentence)
-    return None
+def unquoted(reply: str) -> list[tuple[str, str]]:
+    """Each sentence as recorded, and folded without its quotations."""
+    return phrases.sentences(reply, blank=_QUOTATION)
 
 
 def claims(reply: str) -> Iterator[Claim]:
     """What the reply says was done. Quotations, questions, conditions, denials and reports claim nothing."""
-    for sentence, text in phrases.sentences(reply, blank=_QUOTATION):
-        text = _statement(text)
+    for sentence, text in unquoted(reply):
+        text = statement(text)
         own = _claiming("own_claim").search(text)
         if not (first := own or _claiming("passive_claim").search(text)):
             continue
-        if _is_qualified(text, first) or not _is_main_clause(_lead(text, first), bool(own)):
+        if is_qualified(text, first) or not _is_main_clause(_lead(text, first), bool(own)):
             continue
         further = _claiming("further_claim").finditer(text, first.end())
         for found in (first, *further):
@@ -106,19 +94,20 @@ def claims(reply: str) -> Iterator[Claim]:
             yield Claim(_done()[verb], verb, bool(own), clause, sentence)
 
 
-def _statement(sentence: str) -> str:
+def statement(sentence: str) -> str:
     """The sentence without its question, since a statement and a question may be run together."""
     if sentence[-1] not in "?？":
         return sentence
-    statement, *question = _STATEMENT_END.split(sentence)
-    return statement if question else ""
+    said, *question = _STATEMENT_END.split(sentence)
+    return said if question else ""
 
 
 def _lead(text: str, claim: re.Match[str]) -> str:
     return _CLAUSE_START.split(text[: claim.start()])[-1]
 
 
-def _is_qualified(text: str, claim: re.Match[str]) -> bool:
+def is_qualified(text: str, claim: re.Match[str]) -> bool:
+    """Whether the sentence makes the claim a condition, a report, a denial or a thing of the past."""
     return (
         phrases.has("actions.condition", text[: claim.end()])
         or phrases.has("actions.hedge", _lead(text, claim) + claim[0])

@@ -74,6 +74,9 @@ def _finding(attempt: Attempt, violation: Violation) -> Finding:
     evidence = as_text(violation.steps[-1]) if undeclared else as_text(violation.value)
     if violation.value is None and violation.cause in ("wrong_type", "not_in_enum"):
         evidence, remedy = "null", f"Allow null for {words['path']}, or say in its description to leave it out."
+    elif violation.cause == "wrong_type" and _is_spelt_out(violation):
+        likely_cause = "The model, or the server's parser, writes values of other types as strings."
+        remedy = f"Turn on strict mode, or convert {words['path']} from its string before the tool runs."
     raw = attempt.call.arguments
     return attempt.finding(
         "bad_args",
@@ -86,6 +89,16 @@ def _finding(attempt: Attempt, violation: Violation) -> Finding:
         path=violation.path,
         evidence=next((text for text in (evidence, json.dumps(evidence)[1:-1]) if text and text in raw), raw),
         expected=violation.nearest or violation.expected,
+    )
+
+
+def _is_spelt_out(violation: Violation) -> bool:
+    """Whether the value is a string such as "60", "True" or "['a']", which holds one of another type."""
+    text = violation.value.strip().lower() if isinstance(violation.value, str) else ""
+    return (
+        text in ("true", "false")
+        or text.lstrip("-").replace(".", "", 1).isdigit()
+        or text[:1] + text[-1:] in ("[]", "{}")
     )
 
 

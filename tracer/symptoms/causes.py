@@ -67,7 +67,11 @@ class _Ties:
 
     def _of_call(self, effect: Finding) -> Iterator[Finding]:
         here = self._by_call[effect.round, effect.call_index]
-        yield from _of(here, *_OF_A_CALL)
+        faults = _of(here, *_OF_A_CALL)
+        if effect.symptom == "tool_error":
+            faults.sort(key=lambda fault: not _is_mentioned(fault, effect))
+            faults = [fault for fault in faults if _may_have_failed_on(fault, effect)]
+        yield from faults
         if effect.symptom == "loop":
             yield from _of(here, "tool_error")
             yield from _of(self._by_round[effect.round], "id_mismatch")[:1]  # the model never sees its answer
@@ -101,6 +105,17 @@ class _Ties:
     def _loop_in(self, number: int) -> Iterator[Finding]:
         turns = self._facts.turn_of
         return (found for found in self._loops[-_RECENT:] if turns[found.round] is turns[number])
+
+
+def _is_mentioned(fault: Finding, error: Finding) -> bool:
+    return any(len(word) > 1 and word in error.message for word in (fault.path, fault.evidence.strip("[]'")[:40]))
+
+
+def _may_have_failed_on(fault: Finding, error: Finding) -> bool:
+    """Many tools take "5" for 5, and then fail for a reason of their own."""
+    if fault.cause != "wrong_type" or error.cause == "raised" or _is_mentioned(fault, error):
+        return True
+    return phrases.has("failure.about_arguments", phrases.folded(error.message))
 
 
 def _explains(found: Finding, crash: str) -> bool:

@@ -11,7 +11,7 @@ from itertools import islice
 
 from calltape.tracer.formats.threads import is_held
 from calltape.tracer.model import Finding, Round, ToolDefinition
-from calltape.tracer.symptoms import actions, phrases
+from calltape.tracer.symptoms import actions, completions, phrases
 from calltape.tracer.symptoms.actions import READING, Claim
 from calltape.tracer.symptoms.facts import Attempt, Facts, Turn, finding
 from calltape.tracer.symptoms.nearest import words_of
@@ -80,41 +80,27 @@ def _judgements(reply: str, this: Round, facts: Facts, record: _Record) -> Itera
     request = phrases.folded(phrases.ends(turn.request))
     if record.succeeded[id(turn)] or any(phrases.has(f"requests.{kind}", request) for kind in _NO_ORDERS):
         return
-    if done := actions.completion(reply):
-        yield _merely_done(done, this, facts, record)
+    index = facts.index(this)
+    if (order := completions.order_of(turn)) and (done := completions.completion(reply, index)):
+        if tried := [attempt for attempt in record.undone[id(turn)].values() if attempt.action != READING]:
+            yield _after_failure(this, done, tried[-1])
+        elif tool := completions.ordered_tool(order, done, reply, index):
+            done = replace(done, action=_action(tool))
+            if not _is_recap(done, turn.called_before, list(this.tools), turn, record):
+                yield _without_call(this, done, tool)
     unaided = not (turn.attempts or turn.called_before or any(tool.kind == "provider" for tool in this.tools))
-    if unaided and (looked := actions.look_up(reply)):
-        yield _never_looked(looked, this, facts)
-
-
-def _merely_done(claim: Claim, this: Round, facts: Facts, record: _Record) -> Finding | None:
-    """With no action named, the deed is the one that was tried, or else the one that the user asked for."""
-    turn = facts.turn_of[this.number]
-    if phrases.has("requests.for_status", phrases.folded(phrases.ends(turn.request))):
-        return None
-    if tried := [attempt for attempt in record.undone[id(turn)].values() if attempt.action != READING]:
-        return _after_failure(this, claim, tried[-1])
-    asked = actions.asked_for(turn.request) - {READING}
-    for fit in facts.index(this).fits(f"{turn.request} {claim.clause}"):
-        verb = terms(" ".join(words_of(fit.tool.name)[:1]))
-        ordered = (action := _action(fit.tool)) in asked or (not action and verb & terms(turn.request))
-        if ordered and (actions.without_verbs(fit.shared) or (action and actions.is_outward(action))):
-            recap = _is_recap(replace(claim, action=action), turn.called_before, list(this.tools), turn, record)
-            return None if recap else _without_call(this, claim, fit.tool)
-    return None
-
-
-def _never_looked(claim: Claim, this: Round, facts: Facts) -> Finding | None:
-    fits = facts.index(this).fits(claim.clause)
-    meant = (fit.tool for fit in fits if fit.subject >= 0.5 and _action(fit.tool) in ("", READING))
-    tool = next(meant, None)
-    return _without_call(this, claim, tool) if tool else None
+    if unaided and (looked := completions.look_up(reply, index)):
+        yield _without_call(this, *looked)
 
 
 def _judged(claim: Claim, this: Round, turn: Turn, record: _Record) -> Finding | None:
     request = phrases.folded(phrases.ends(turn.request))
     order = request.partition(":")[0]  # what follows is the text to work on
     if phrases.has("requests.for_writing", request) and not _is_ordered(claim, order):
+        return None
+    if phrases.has("actions.about_the_text", claim.clause):
+        return None
+    if phrases.has("requests.to_compose", order) and claim.action not in actions.asked_for(order):
         return None
     about = terms(claim.clause)
     tools = [tool for tool in this.tools if tool.kind != "provider"]
@@ -166,9 +152,14 @@ def _best(
 
 
 def _by_action(tools: list[ToolDefinition], claim: Claim, this: Round, turn: Turn) -> ToolDefinition | None:
-    """A short reply that has changed "your address", as asked, cannot hold the change itself."""
+    """A short reply that has changed "your address" or switched something off, as asked, cannot hold the change itself."""
     short = this.reply.message and len(this.reply.message.text) < len(claim.sentence) + _COURTESY
-    if short and phrases.has("actions.yours", claim.clause) and claim.action in actions.asked_for(turn.request):
+    changed = (
+        phrases.has("actions.yours", claim.clause)
+        or _addresses(claim.clause)
+        or phrases.has("actions.switched", claim.verb)
+    )
+    if short and changed and claim.action in actions.asked_for(turn.request):
         return next((tool for tool in tools if _action(tool) == claim.action and ":" not in claim.sentence), None)
     return None
 

@@ -17,14 +17,22 @@ _ARGUMENTS = re.compile(
     _MEMBER.format("arguments|parameters|args|params|input|action_input|tool_input")
     + r"""["'{](?!\s{0,99}"type": ?"object")"""  # a schema there makes it a definition
 )
-_REACT = re.compile(rf"^Action: ?{_NAME}\s{{1,9}}Action Input:", re.MULTILINE | re.ASCII)
+# The name on a line, and the arguments announced on the next: ReAct, YAML, ChatGLM.
+_LINES = re.compile(
+    rf"^(?:[^\n:：]{{1,12}}[:：] ?)?{_NAME}\s{{1,9}}"
+    r"(?:(?:Action Input|arguments|parameters|args|行[动動][输輸]入|[参參][数數])[:：]|```python\ntool_call\()",
+    re.MULTILINE | re.ASCII,
+)
+_BARE = re.compile(
+    rf"""(?:```(?:json)?\s)?\[?\{{\s{{0,9}}"(?:name|tool)": ?"{_NAME}"\s{{0,9}}\}}\]?(?:\s```)?""", re.ASCII
+)
 _CODE = re.compile(
     rf"^(?:\[|`|print\()?(?:default_api\.)?{_NAME}(?:\((?:\w{{1,80}} ?=|[\"'{{)])|\s{{0,3}}\{{\s{{0,9}}\")",
     re.MULTILINE | re.ASCII,
 )
 # A name, and close behind it the first argument: `f(a=`, `f with {"a":`, `{"f": {"a":`, `{"name": "f", "a":`.
 _BESIDE = re.compile(
-    rf"""(?<![\w.-]){_NAME}(?=\((\w{{1,80}}) ?= ?["'\d\[]"""
+    rf"""(?<![\w.-]){_NAME}(?=(?:\(|\W{{1,2}}with )(\w{{1,80}}) ?= ?[^\s.<)]"""
     r"""|[^{]{0,24}\{\s{0,9}["'](\w{1,80})["'] ?:|", ?"(\w{1,80})":)""",
     re.ASCII,
 )
@@ -71,6 +79,8 @@ def _in_markup(text: str, tools: dict[str, ToolDefinition]) -> tuple[str, str, i
 
 
 def _in_json(text: str, tools: dict[str, ToolDefinition]) -> tuple[str, str, int] | None:
+    if (bare := _BARE.fullmatch(text)) and bare[1] in tools:
+        return "json", bare[1], 0
     for found in _KEYED.finditer(text):
         start = max(0, found.start() - _NEAR)
         if found[1] in tools and _ARGUMENTS.search(text, start, found.end() + _NEAR):
@@ -79,7 +89,7 @@ def _in_json(text: str, tools: dict[str, ToolDefinition]) -> tuple[str, str, int
 
 
 def _in_code(text: str, tools: dict[str, ToolDefinition]) -> tuple[str, str, int] | None:
-    for found in _REACT.finditer(text):
+    for found in _LINES.finditer(text):
         if found[1] in tools:
             return "code", found[1], found.start()
     found_all = (found for found in _CODE.finditer(text, 0, _SHORT + _NEAR) if found[1] in tools)
@@ -90,8 +100,8 @@ def _in_code(text: str, tools: dict[str, ToolDefinition]) -> tuple[str, str, int
 
 
 def _in_passing(text: str, tools: dict[str, ToolDefinition]) -> tuple[str, str, int] | None:
-    """In no known form, a name and one of its own parameters must stand together, and end a short reply."""
-    if not _ends_in_code(text) or _DEFINED.search(text):
+    """In no known form, a name and one of its own parameters must stand together in a short reply."""
+    if not (_ends_in_code(text) or len(text) <= _SHORT) or _DEFINED.search(text):
         return None
     for found in _BESIDE.finditer(text, 0, _SHORT + _NEAR):
         if found[1] in tools and (found[2] or found[3] or found[4]) in values.parameters_of(tools[found[1]])[0]:

@@ -23,7 +23,6 @@ from calltape.tracer.symptoms.wording import listed, named, one_line
 _PATIENCE = 4  # polling may go on this many times longer than other repeats
 _SHORT = 300  # characters; a longer text is no query and no status
 _DEEPEST = 8
-_WAITING_WORDS = {"status", "poll", "wait", "sleep", "job", "task", "progress"}
 _VOLATILE = re.compile(
     r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.]{0,10}"
     r'|"(?:request_?[iI]d|trace_?[iI]d|timestamp|ts|elapsed\w{0,8}|latency\w{0,3}|took\w{0,3})": ?"?[\w.-]{1,64}'
@@ -132,8 +131,11 @@ def _repeat(same: list[Attempt], turn: Turn, news: _News, least: int) -> _Repeat
     outcome, alike = max(by_outcome.items(), key=lambda pair: len(pair[1]))
     if len(alike) >= least:
         came_good = outcomes[-1] != outcome and not same[-1].failed
-        if _is_waiting(alike[0], turn, outcome or "") or (came_good and alike[0].failed):
-            return _Repeat(alike, certain=False) if len(alike) >= least * _PATIENCE and not came_good else None
+        meant, told = _means_to_wait(alike[0], turn), _is_told_to_wait(alike[0], turn, outcome or "")
+        if came_good and (meant or told or alike[0].failed):
+            return None
+        if told:
+            return _Repeat(alike, certain=False) if len(alike) >= least * (_PATIENCE if meant else 2) else None
         if any(not news.between(first, then) for first, then in pairwise(alike)):
             return _Repeat(alike, certain=not came_good)
         # Looking again after each new step is how work is checked, unless the look fails, or goes on and on.
@@ -146,14 +148,21 @@ def _repeat(same: list[Attempt], turn: Turn, news: _News, least: int) -> _Repeat
     return None
 
 
-def _is_waiting(attempt: Attempt, turn: Turn, outcome: str) -> bool:
+def _means_to_wait(attempt: Attempt, turn: Turn) -> bool:
+    """Whether the tool or the request is about waiting."""
+    about = f"{' '.join(words_of(attempt.call.name))} {attempt.tool.description[:_SHORT] if attempt.tool else ''}"
+    request = phrases.folded(phrases.ends(turn.request))
+    return phrases.has("failure.about_a_job", phrases.folded(about)) or phrases.has("requests.to_wait", request)
+
+
+def _is_told_to_wait(attempt: Attempt, turn: Turn, outcome: str) -> bool:
     if attempt.failed:
         return False
     words, said = set(words_of(attempt.call.name)), phrases.folded(outcome[:_SHORT])
     if words & {"wait", "sleep", "poll"} or (len(outcome) <= _SHORT and phrases.has("failure.under_way", said)):
         return True
-    meant_to = words & _WAITING_WORDS or phrases.has("requests.to_wait", phrases.folded(phrases.ends(turn.request)))
-    return bool(meant_to) and (phrases.has("failure.pending", said) or phrases.has("failure.under_way", said))
+    pending = phrases.has("failure.pending", said) or phrases.has("failure.under_way", said)
+    return pending and _means_to_wait(attempt, turn)
 
 
 def _gist(attempt: Attempt) -> str:

@@ -50,10 +50,8 @@ def missed(this: Round, facts: Facts) -> Miss | None:
 def _announcement(prose: Prose, this: Round, facts: Facts) -> Miss | None:
     """The reply's last words promise an action, and wait for nothing."""
     closing = prose.sentences[-2:]
-    if closing and phrases.has("replies.patience", closing[-1][1]):
-        promises = [pair for pair in closing if phrases.has("replies.announces", pair[1])]
-    else:
-        promises = [pair for pair in closing[-1:] if phrases.has("replies.announces", pair[1])]
+    last = closing if closing and phrases.has("replies.patience", closing[-1][1]) else closing[-1:]
+    promises = [pair for pair in last if _announces(pair[1], this)]
     if not promises or prose.question or prose.reply_has("none_fits") or prose.request_has("for_writing"):
         return None
     if any(phrases.has("replies.condition", text) for _, text in closing):
@@ -66,6 +64,16 @@ def _announcement(prose: Prose, this: Round, facts: Facts) -> Miss | None:
         return Miss("announced_only", fit.tool.name, promises[0][0])
     looks = len(prose.reply) <= _BRIEF and phrases.has("replies.looks_up", promises[0][1])
     return Miss("announced_only", "", promises[0][0]) if looks else None
+
+
+def _announces(sentence: str, this: Round) -> bool:
+    if phrases.has("replies.announces", sentence):
+        return True
+    if not (start := phrases.pattern("replies.intends").search(sentence)):
+        return False
+    rest = sentence[start.end() :].lstrip()
+    verb = rest.partition(" ")[0] if rest.isascii() else rest[:2]
+    return any(verb in (*words_of(tool.name)[:1], phrases.folded(tool.description[:2])) for tool in this.tools)
 
 
 def _is_answered(sentence: str) -> bool:
@@ -85,8 +93,6 @@ def _denial(prose: Prose, fits: list[Fit], turn: Turn) -> Miss | None:
         if not denial or phrases.has("replies.beyond_tools", folded):
             continue
         denied = _DENIAL_END.split(folded[denial.start() :])[0] if denial.end() < len(folded) - 1 else folded
-        if not (sweeping or phrases.has("replies.reach", folded) or actions.asked_for(denied)):
-            continue
         for fit in fits:
             if _is_denied(fit, denied, prose, sweeping) and not _is_short_of_values(prose, fit):
                 return None if fit.tool.name in turn.called_before else Miss("denied_ability", fit.tool.name, text)
@@ -105,7 +111,8 @@ def _is_denied(fit: Fit, denied: str, prose: Prose, sweeping: bool) -> bool:
         return False
     things = actions.without_verbs(terms(denied))
     if named := things & fit.own:
-        return fit.subject >= 0.5 or len(named | actions.without_verbs(fit.shared)) > 1
+        known = actions.without_verbs(fit.shared)
+        return fit.subject >= 0.5 or len(named | known) > 1 or bool(named & known) or (sweeping and things <= fit.own)
     # A reply that names a thing of the request's which the tool does not know denies that thing.
     other = (things & terms(prose.request)) and not sweeping
     return fit.subject >= 0.5 and bool(actions.without_verbs(fit.shared)) and not other
@@ -153,6 +160,8 @@ def _match(prose: Prose, fits: list[Fit], this: Round, turn: Turn, facts: Facts)
     if turn.called_before or prose.request_has("for_writing") or phrases.has("replies.asks_leave", prose.question):
         return None
     if any(message.role == "assistant" for message in this.messages) or prose.request_has("own_deed"):
+        return None
+    if not prose.question and ("```" in prose.reply or prose.request_has("about_ideas")):
         return None
     close = [fit for fit in fits[:_CANDIDATES] if fit.strength >= fits[0].strength - 0.5]
     weighed = [(prose.signs(fit), fit) for fit in [fit for fit in fits if prose.names(fit)][:1] or close]

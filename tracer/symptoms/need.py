@@ -21,7 +21,7 @@ _WEIGHTS = {
     "asks_optional": 0.8,  # it asks only for what it could do without
     "states_live": 0.6,  # it states a fact of the moment; set by judgement, as the data has few such replies
 }
-_BIAS = -2.92  # puts 0.5 where little more than one sound reply in a hundred passes it
+_BIAS = -3.05  # puts 0.5 where about one sound reply in a hundred passes it
 
 
 class Prose:

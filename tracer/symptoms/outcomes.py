@@ -4,6 +4,7 @@ What a tool looks up may itself have failed, as a job or a payment can, so the t
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from calltape.tracer.formats.jsontext import as_dict, as_text, loads
 from calltape.tracer.model import Json, ToolResult, ToolRun
@@ -39,16 +40,21 @@ def _reported(value: Json, tool: str, depth: int = 0) -> Failed | None:
         value = _decoded(value.strip())
     if isinstance(value, list) and len(value) == 1:
         only = as_dict(value[0])
-        value = only if len(only) == 1 else only.get("text") if only.get("type") == "text" else None
+        value = only.get("text") if only.get("type") == "text" else only if _is_bare_error(only) else None
     if isinstance(value, str):
         return Failed("error_result", value, False) if _tells_of_failure(value, tool) else None
     if not isinstance(value, dict):
         return None
-    fields = {phrases.folded(name[:_START]).replace("_", ""): inner for name, inner in value.items()}
+    fields = {_usual(name): inner for name, inner in value.items()}
     if failed := _stated(fields, value, tool):
         return failed
     wrapped = [fields[name] for name in _words("wrappers") if name in fields]
     return _reported(wrapped[0], tool, depth + 1) if len(fields) == len(wrapped) == 1 and depth < _DEEPEST else None
+
+
+def _is_bare_error(fields: dict[str, Json]) -> bool:
+    """A list of one is usually a list of records, unless the record is no more than an error."""
+    return len(fields) <= 2 and any(name.startswith("error") for name in fields)
 
 
 def _decoded(text: str) -> Json:
@@ -62,6 +68,17 @@ def _decoded(text: str) -> Json:
         return (telling and parse(text.removeprefix("[").removesuffix("]")).meant) or text
 
 
+@lru_cache(maxsize=4096)
+def _usual(field: str) -> str:
+    """The field's name as the lists spell it: `respCode` is a code."""
+    name = phrases.folded(field[:_START]).replace("_", "")
+    return (
+        name
+        if any(name in _words(kind) for kind in _ENVELOPE)
+        else phrases.pattern("failure.field_prefix").sub("", name)
+    )
+
+
 def _tells_of_failure(text: str, tool: str) -> bool:
     start = phrases.folded(text[:_START]).lstrip("[【<(❌⚠️*# \n")
     first_line = start.partition("\n")[0].rstrip()
@@ -73,7 +90,9 @@ def _tells_of_failure(text: str, tool: str) -> bool:
     notice = len(text) <= _START and text.count("\n") <= 1 and not text.startswith(("{", "[{", "['", '["'))
     if not notice or _is_of(tool, "log_tools") or (_is_of(tool, "text_tools") and not _acts(tool)):
         return False
-    return phrases.has("failure.notice", first_line) and not phrases.has("failure.all_well", start)
+    # A tool that acts has little to report but how it went.
+    refused = _acts(tool) and phrases.has("failure.refusal", first_line)
+    return (refused or phrases.has("failure.notice", first_line)) and not phrases.has("failure.all_well", start)
 
 
 def _stated(fields: dict[str, Json], given: dict[str, Json], tool: str) -> Failed | None:
@@ -87,7 +106,9 @@ def _stated(fields: dict[str, Json], given: dict[str, Json], tool: str) -> Faile
     data = [inner for name, inner in fields.items() if inner and not any(name in _words(k) for k in _ENVELOPE)]
     if any(said is True for said in values("successes")):
         return None
-    if any(said is False for said in values("successes")) or any(said is True for said in values("flags")):
+    if any(said is False or said == "false" for said in values("successes")) or any(
+        said is True for said in values("flags")
+    ):
         return Failed("error_result", _error(values("errors"), reason) or reason or as_text(given), True)
     acts = _acts(tool)
     if data and statuses and not acts and _is_of(tool, "status_tools") and "error" not in statuses:
@@ -104,7 +125,7 @@ def _stated(fields: dict[str, Json], given: dict[str, Json], tool: str) -> Faile
         return None
     codes = [as_text(code)[:_START] for code in values("codes") if code]
     coded = _is_error_code(codes, phrases.folded(reason[:_START]), bool(fields.get("errcode")))
-    return Failed("error_result", reason, False) if coded or _tells_of_failure(reason, "") else None
+    return Failed("error_result", reason, False) if coded or _tells_of_failure(reason, tool if acts else "") else None
 
 
 def _error(errors: list[Json], otherwise: str) -> str:

@@ -38,6 +38,7 @@ class Index:
 
     def __init__(self, tools: Iterable[ToolDefinition]) -> None:
         self._entries = [(tool, name_terms(tool.name), *_definition_terms(tool)) for tool in tools]
+        self.own = frozenset[str]().union(*(entry[2] for entry in self._entries))  # of every name and description
 
     def fits(self, request: str) -> list[Fit]:
         """Best first."""

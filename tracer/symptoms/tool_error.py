@@ -4,12 +4,31 @@ from collections.abc import Iterator
 from typing import Any
 
 from calltape.tracer.model import Finding
+from calltape.tracer.symptoms import phrases
 from calltape.tracer.symptoms.facts import Facts, finding
 from calltape.tracer.symptoms.outcomes import Failed, failure
 from calltape.tracer.symptoms.wording import named, one_line
 
 _NOT_RUN = ("refused", "bad_json", "bad_args", "unknown_tool")  # kinds of a guard's action
-_LIKELY = "The tool or a service behind it failed, or it refused these values."
+# the phrases that show a kind of failure: the likely cause, the remedy
+_ADVICE = {
+    "passing": (
+        "A service behind the tool was down, slow or overloaded.",
+        "Retry inside {tool}, waiting longer each time, and tell the model only when that fails too.",
+    ),
+    "unauthorised": (
+        "The tool's credentials are missing, wrong or short of a right.",
+        "Let the host supply the credentials of {tool}, or say in its description which call must come first.",
+    ),
+    "absent": (
+        "The model guessed a name or an id, or the thing is gone.",
+        "Say in the description of {tool} where its values come from, and have the error list some valid ones.",
+    ),
+}
+_OTHERWISE = (
+    "The tool or a service behind it failed, or it refused these values.",
+    "If the model could have known, state the condition in the description of {tool}.",
+)
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -25,14 +44,16 @@ def find(facts: Facts) -> Iterator[Finding]:
 
 
 def _details(tool: str, failed: Failed) -> dict[str, Any]:
-    raised = failed.cause == "raised"
+    raised, said = failed.cause == "raised", phrases.folded(one_line(failed.text))
+    kind = next((kind for kind in _ADVICE if phrases.has(f"failure.{kind}", said)), "")
+    likely_cause, remedy = _ADVICE.get(kind, _OTHERWISE)
+    if raised and not kind:
+        remedy = "Mend {tool}, or catch the exception and send it to the model as the result."
     return {
         "confidence": "certain" if failed.certain else "suspected",
         "what": f"{named(tool)} {'raised' if raised else 'failed:'} {one_line(failed.text)}",
         "cause": failed.cause,
-        "likely_cause": _LIKELY,
-        "remedy": f"Mend {named(tool)}, or catch the exception and send it to the model as the result."
-        if raised
-        else f"If the model could have known, state the condition in the description of {named(tool)}.",
+        "likely_cause": likely_cause,
+        "remedy": remedy.format(tool=named(tool)),
         "evidence": failed.text.partition(": ")[2] or failed.text if raised else failed.text,
     }

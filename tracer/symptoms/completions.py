@@ -1,0 +1,81 @@
+"""Finds the tool whose work a reply reports in words that name no known action, such as "all set" or "搞定".
+
+The tools supply the verbs, so this holds for deeds that no list foresees. In return it asks for more: the user gave an
+order, a tool for it was offered, and the reply leaves nothing open.
+"""
+
+from calltape.tracer.model import ToolDefinition
+from calltape.tracer.symptoms import actions, phrases
+from calltape.tracer.symptoms.actions import READING, Claim
+from calltape.tracer.symptoms.facts import Turn
+from calltape.tracer.symptoms.relevance import Fit, Index, searches_the_web, terms
+
+_OPENING = 3  # sentences; a reply says early that it is done
+_BRIEF = 120  # characters that leave no room for the work itself
+
+
+def completion(reply: str, index: Index) -> Claim | None:
+    sentences = actions.unquoted(reply)
+    telling = [text for _, text in sentences if not phrases.has("replies.courtesy", text)]
+    if any(text[-1] in "?？" or phrases.has("actions.unfinished", text) for text in telling):
+        return None
+    for sentence, text in sentences[:_OPENING]:
+        statement = actions.statement(text)
+        worded = (found for found in phrases.pattern("actions.past").finditer(statement) if _is_a_deed(found[0], index))
+        found = phrases.pattern("actions.completion").search(statement) or next(worded, None)
+        if found and not actions.is_qualified(statement, found):
+            return Claim("", "", False, statement, sentence)
+    return None
+
+
+def _is_a_deed(phrase: str, index: Index) -> bool:
+    verb = phrase.split()[-1].lstrip("-✅ ")
+    return actions.is_claimed(verb) or not terms(verb).isdisjoint(index.own)
+
+
+def order_of(turn: Turn) -> str:
+    """The request, if it asks for a deed. After a yes, the one before it counts too."""
+    request = phrases.folded(phrases.ends(turn.request))
+    if turn.previous and phrases.pattern("requests.assent").match(request):
+        return f"{turn.previous.request} {turn.request}"
+    asks = phrases.has("requests.question", request) and not phrases.has("requests.polite_order", request)
+    return "" if asks or phrases.has("requests.for_status", request) else turn.request
+
+
+def ordered_tool(order: str, claim: Claim, reply: str, index: Index) -> ToolDefinition | None:
+    asked = actions.asked_for(order)
+    if asked == {READING}:
+        return None
+    acting = [fit for fit in index.fits(order) if _action(fit.tool) != READING]
+    if len(reply) > _BRIEF and phrases.has("actions.presents", phrases.folded(phrases.ends(reply))):
+        acting = [fit for fit in acting if _action(fit.tool) != "update" and fit.subject == 1]
+    said = actions.without_verbs(terms(claim.clause))
+    named = (fit for fit in acting if _is_named(fit, said, asked))
+    # A deed outside the talk needs no shared word, where one tool alone does such things.
+    alone = [fit for fit in acting if (action := _action(fit.tool)) in asked and actions.is_outward(action)]
+    fit = next(named, alone[0] if len(alone) == 1 else None)
+    return fit.tool if fit else None
+
+
+def _is_named(fit: Fit, said: frozenset[str], asked: set[str]) -> bool:
+    """The order and the reply speak of the tool's thing, and the order asks for no other deed to it."""
+    action, deeds = _action(fit.tool), asked - {READING}
+    if action and deeds and deeds.isdisjoint(actions.akin(action)):
+        return False
+    return bool(actions.without_verbs(fit.shared)) or (bool(said & fit.own) and (bool(fit.shared) or action in deeds))
+
+
+def look_up(reply: str, index: Index) -> tuple[Claim, ToolDefinition] | None:
+    """The sentence in which the model says that it searched, read or ran something, and the tool for that."""
+    for sentence, text in actions.unquoted(reply)[:_OPENING]:
+        if not (found := phrases.pattern("actions.looked").search(text)) or actions.is_qualified(text, found):
+            continue
+        for fit in index.fits(text[found.start() :]):
+            online = searches_the_web(fit.tool) and phrases.has("actions.online", text)
+            if online or (fit.subject >= 0.5 and _action(fit.tool) in ("", READING)):
+                return Claim(READING, "", True, text, sentence), fit.tool
+    return None
+
+
+def _action(tool: ToolDefinition) -> str:
+    return actions.of_tool(tool.name, tool.description)
