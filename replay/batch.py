@@ -4,13 +4,16 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from queue import SimpleQueue
 
 from calltape.replay import runner
 from calltape.replay.job import Target
 from calltape.replay.result import Result
 from calltape.replay.stored import StoredReplay
 from calltape.replay.targets import target_of
+from calltape.replay.warm import AVAILABLE, Warm
 from calltape.tracer.diagnosis import Diagnostician
 from calltape.tracer.errors import CalltapeError, DamageError, InputError
 from calltape.tracer.store import loading
@@ -49,16 +52,22 @@ class Batch:
     def results(self, options: runner.Options, jobs: int | None = None) -> Iterator[Result]:
         """In order. Unless `jobs` says otherwise, what has real effects runs one at a time."""
         real = self.commands or options.allow or options.allow_io
-        cancel = threading.Event()
-        with ThreadPoolExecutor(jobs or (1 if real else min(_MOST_JOBS, os.cpu_count() or 1))) as pool:
-            try:
-                yield from pool.map(lambda name: self._result(name, options, cancel), self._targets)
-            finally:
-                cancel.set()
+        workers = jobs or (1 if real else min(_MOST_JOBS, os.cpu_count() or 1))
+        cancel, idle = threading.Event(), SimpleQueue[Warm | None]()
 
-    def _result(self, name: str, options: runner.Options, cancel: threading.Event) -> Result:
-        try:
-            result = StoredReplay(self._diagnostician, name, self._entry).run(options, cancel=cancel)
-        except CalltapeError as error:  # one that cannot be run spoils no other
-            return Result(name, "undecided", str(error))
-        return replace(result, replayed=None)
+        def result(name: str) -> Result:
+            warm = idle.get()
+            try:
+                found = StoredReplay(self._diagnostician, name, self._entry).run(options, cancel=cancel, warm=warm)
+            except CalltapeError as error:  # one that cannot be run spoils no other
+                return Result(name, "undecided", str(error))
+            finally:
+                idle.put(warm)
+            return replace(found, replayed=None)
+
+        with ExitStack() as stack:
+            for _ in range(workers):
+                idle.put(stack.enter_context(closing(Warm())) if AVAILABLE else None)
+            pool = stack.enter_context(ThreadPoolExecutor(workers))
+            stack.callback(cancel.set)
+            yield from pool.map(result, self._targets)

@@ -23,6 +23,7 @@ from calltape.tracer.capture.recorder import recorder
 from calltape.tracer.errors import CalltapeError
 from calltape.tracer.model import Failure
 
+_SHARED = {"openai", "anthropic", "httpx", "httpx2", "httpcore", "httpcore2", "pydantic"}
 _FOLDER = "CALLTAPE_REPLAY"
 
 
@@ -128,6 +129,7 @@ class _Ending:
             for stream in (sys.stdout, sys.stderr):
                 with suppress(Exception):
                     stream.flush()
+            self._folder.libraries.write_text("\n".join(_libraries()), "utf-8")
         finally:
             os._exit(0)
 
@@ -136,3 +138,12 @@ class _Ending:
         if os.getpid() == self._process:
             self._folder.note(Note("end", error=self._error, broke_off=self._broke_off))
             self._folder.over.touch()
+
+
+def _libraries() -> list[str]:
+    """The SDKs' modules that the host has imported, if importing them before it runs would change nothing."""
+    if any(name.startswith("AZURE_OPENAI_") for name in os.environ):  # read on import, perhaps after a .env file
+        return []
+    shared = {name: module for name, module in sys.modules.copy().items() if name.partition(".")[0] in _SHARED}
+    installed = all("-packages" in str(getattr(shared[name], "__file__", "")) for name in _SHARED & shared.keys())
+    return list(shared) if installed else []

@@ -7,9 +7,9 @@ from calltape.tracer.symptoms import phrases
 from calltape.tracer.symptoms.outcomes import failure
 
 _WORD = re.compile(r"[^\W_]+")
-_IDLE_WORDS = frozenset(
-    "none null true ok okay success successful succeeded done completed status result output content data "
-    "成功 完成 已完成 好的 状态 结果".split()
+_IDLE_WORD = re.compile(
+    "none|null|true|ok(?:ay)?|success(?:ful)?|succeeded|done|completed|status|result|output|content|data"
+    "|成功|已?完成|好的|状态|结果"
 )
 _LAST_FRAME = re.compile(r'(?s:.*)File "(?P<file>[^"\n]*)", line \d+[^\n]*\n +(?P<statement>\w+)')
 _LIBRARY = re.compile(r"-packages[/\\]|[/\\][Ll]ib[/\\]python|[/\\]Lib[/\\]")
@@ -17,7 +17,7 @@ _LIBRARY = re.compile(r"-packages[/\\]|[/\\][Ll]ib[/\\]python|[/\\]Lib[/\\]")
 
 def says_nothing(result: ToolResult) -> bool:
     """Whether a result is empty or a bare success, which is no answer to a call that failed."""
-    return not failure(None, result) and _IDLE_WORDS.issuperset(_WORD.findall(result.text.lower()))
+    return not failure(None, result) and all(map(_IDLE_WORD.fullmatch, _WORD.findall(result.text.lower())))
 
 
 def is_left_open(this: Round) -> bool:

@@ -33,6 +33,8 @@ def run(job: Job, player: Player, keyboard: Keyboard) -> None:
     if job.target.function:
         _run_function(job, player, keyboard.turns)
     else:
+        if job.turns[0] in job.target.command:
+            keyboard.turns.popleft()
         _run_command(commands.parse(job.target.command))
 
 

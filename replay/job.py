@@ -99,6 +99,7 @@ class Folder:
         self.path = Path(path)
         self.output, self.stacks = self.path / "output", self.path / "stacks"
         self.over = self.path / "over"  # it exists once nothing more can change the verdict
+        self.libraries = self.path / "libraries"  # the modules that a later child could have ready, one a line
         self._job, self._notes = self.path / "job", self.path / "notes"
 
     @property

@@ -33,13 +33,14 @@ class Keyboard:
         print(prompt, end="")
         frame, player = sys._getframe(1), self._player
         place = frame.f_code, frame.f_lasti
-        if self.turns and (not player.started or place in self._prompts or player.track.awaits(self.turns[0])):
-            self._prompts.add(place)
-            print(self.turns[0])
-            return self.turns.popleft()
-        if place in self._prompts and player.started:
-            player.stop("moved_on", "")
-        player.refuse(f"The host asks for input that is not on the tape: {str(prompt)[:80]!r}.")
+        known = place in self._prompts
+        if not (self.turns and (known or not player.started or player.track.awaits(self.turns[0]))):
+            if known and player.started:
+                player.stop("moved_on", "")
+            player.refuse(f"The host asks for input that is not on the tape: {str(prompt)[:80]!r}.")
+        self._prompts.add(place)
+        print(self.turns[0])
+        return self.turns.popleft()
 
 
 class _Lines(io.RawIOBase):

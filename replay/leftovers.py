@@ -25,7 +25,7 @@ _MARKERS = ("tracer.tool", "calltape.tracer.tool")  # a decorator that hands the
 
 
 def is_leftover(name: str) -> bool:
-    """Whether all that was found under a tool's name is a plain `def` that nothing refers to. Call it below the host."""
+    """Whether all that has a tool's name is a plain `def` that nothing refers to. Call it below the host."""
     functions = {found.function and inspect.unwrap(found.function) for found in search.from_frames([name])}
     if not functions or not all(type(each) is FunctionType and each.__qualname__ == name for each in functions):
         return False

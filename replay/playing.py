@@ -10,15 +10,20 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 from calltape.replay import commands
 from calltape.replay.job import Folder, Job, Note
+from calltape.replay.warm import Warm
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats.reading import read
 from calltape.tracer.model import Conversation, Failure, Recording, Scope
 from calltape.tracer.store import journal
 from calltape.tracer.store.unpacking import recordings_of
 
+Child: TypeAlias = "subprocess.Popen[bytes] | Warm"
+
+_ABRUPT = "The host's process ended abruptly, with code {}."
 _GRACE_SECONDS = 3.0  # for the host's own clean-up, once nothing can change the verdict
 _POLL_SECONDS = 0.1
 _OUTPUT_BYTES = 20_000
@@ -42,26 +47,29 @@ class Take:
     broke_off: bool = False  # the host exited with a failure, or was cancelled
 
 
-def play(job: Job, recorded: Scope, timeout: float, cancel: threading.Event | None = None) -> Take:
+def play(job: Job, recorded: Scope, timeout: float, cancel: threading.Event | None, warm: Warm | None) -> Take:
     """Raises InputError where the target cannot be run."""
     with tempfile.TemporaryDirectory(prefix="calltape-", ignore_cleanup_errors=True) as name:
         folder = Folder(name)
         folder.put(job)
-        mishap = _run(job, folder, timeout, cancel or threading.Event())
+        if job.debug_round:
+            mishap = _attend(_start(job, folder, 0, None))
+        else:
+            child = _start(job, folder, timeout + 10 * _GRACE_SECONDS, warm)
+            mishap = _watch(child, folder, timeout, cancel or threading.Event())
         return _take(folder, recorded, mishap)
 
 
-def _run(job: Job, folder: Folder, timeout: float, cancel: threading.Event) -> str:
-    """What to say if the host's process leaves no note of its end."""
+def _start(job: Job, folder: Folder, last_resort: float, warm: Warm | None) -> Child:
     options = commands.parse(job.target.command).options if job.target.command else []
-    attended = job.debug_round is not None
-    last_resort = 0 if attended else timeout + 10 * _GRACE_SECONDS
-    command = [sys.executable, *options, "-P", "-u", "-c", _START, str(folder.path), str(last_resort)]
+    attended, arguments = bool(job.debug_round), [str(folder.path), str(last_resort)]
     environment = {name: value for name, value in os.environ.items() if name != "CALLTAPE_STARTUP"}
     environment |= {"OTEL_SDK_DISABLED": "true"} | ({} if attended else _UNATTENDED)
     with folder.output.open("wb") as output:
-        child = subprocess.Popen(
-            command,
+        if warm and not options and warm.start(arguments, job.target.cwd, environment):
+            return warm
+        return subprocess.Popen(
+            [sys.executable, *options, "-P", "-u", "-c", _START, *arguments],
             cwd=job.target.cwd,
             env=environment,
             stdin=None if attended else subprocess.DEVNULL,
@@ -69,27 +77,33 @@ def _run(job: Job, folder: Folder, timeout: float, cancel: threading.Event) -> s
             stderr=subprocess.STDOUT,
             start_new_session=not attended,
         )
+
+
+def _watch(child: Child, folder: Folder, timeout: float, cancel: threading.Event) -> str:
+    """What to say if the host's process leaves no note of its end. Nothing that it started outlives it."""
     try:
-        if attended:
-            _attend(child)
-        elif not _ends(child, folder, timeout, cancel):
-            if _floods(folder):
-                return f"The host printed more than {_MOST_OUTPUT_BYTES // 2**20} MB{_whereabouts(child, folder)}."
-            return f"The host was still running after {timeout:g} s{_whereabouts(child, folder)}. See --timeout."
-        return f"The host's process ended abruptly, with code {child.returncode}."
+        if _ends(child, folder, timeout, cancel):
+            return _ABRUPT.format(child.returncode)
+        if _floods(folder):
+            return f"The host printed more than {_MOST_OUTPUT_BYTES // 2**20} MB{_whereabouts(child, folder)}."
+        return f"The host was still running after {timeout:g} s{_whereabouts(child, folder)}. See --timeout."
     finally:
         with suppress(ProcessLookupError, PermissionError):
-            child.kill() if attended or sys.platform == "win32" else os.killpg(child.pid, signal.SIGKILL)
+            if sys.platform == "win32":
+                child.send_signal(signal.SIGTERM)
+            else:
+                os.killpg(child.pid, signal.SIGKILL)
         child.wait()
 
 
-def _attend(child: "subprocess.Popen[bytes]") -> None:
+def _attend(child: Child) -> str:
     while child.returncode is None:
         with suppress(KeyboardInterrupt):  # it is the debugger's
             child.wait()
+    return _ABRUPT.format(child.returncode)
 
 
-def _ends(child: "subprocess.Popen[bytes]", folder: Folder, timeout: float, cancel: threading.Event) -> bool:
+def _ends(child: Child, folder: Folder, timeout: float, cancel: threading.Event) -> bool:
     deadline = time.monotonic() + timeout
     while (now := time.monotonic()) < deadline and not cancel.is_set() and not _floods(folder):
         with suppress(subprocess.TimeoutExpired):
@@ -104,7 +118,7 @@ def _floods(folder: Folder) -> bool:
     return folder.output.stat().st_size > _MOST_OUTPUT_BYTES
 
 
-def _whereabouts(child: "subprocess.Popen[bytes]", folder: Folder) -> str:
+def _whereabouts(child: Child, folder: Folder) -> str:
     if sys.platform == "win32" or folder.over.exists() or not folder.stacks.exists():
         return ""
     child.send_signal(signal.SIGQUIT)  # it writes down its stacks

@@ -141,7 +141,8 @@ def _can_be_mended(found: Finding, recorded: Conversation, allowed: list[str]) -
 
 def _what_to_run(target: Target) -> str:
     if not target.function:
-        return f"command={_literal([_relative(word, target.cwd) if Path(word).is_absolute() else word for word in target.command])}"
+        words = [_relative(word, target.cwd) if Path(word).is_absolute() else word for word in target.command]
+        return f"command={_literal(words)}"
     by_name = target.module not in ("", "__main__") and (not target.file or "." in target.module)
     module = target.module if by_name else _relative(target.file, target.cwd)
     return f"entry={_literal(f'{module}:{target.function}')}"

@@ -16,6 +16,7 @@ from calltape.replay.result import Result
 from calltape.replay.sources import Source
 from calltape.replay.targets import target_of
 from calltape.replay.verdict import judge
+from calltape.replay.warm import Warm
 from calltape.tracer import config
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats import tape
@@ -110,6 +111,7 @@ def replay(
     path: Sequence[str] = (),
     debug_round: int | None = None,
     cancel: threading.Event | None = None,
+    warm: Warm | None = None,
 ) -> Result:
     """`recorded` is diagnosed by `rules`, and the target is one that may be run. It is safe in any thread."""
     conversations = [recorded, *(sources.diagnosed(other, rules) for other in companions)]
@@ -125,6 +127,6 @@ def replay(
         options.ignore_text,
         debug_round,
     )
-    take = playing.play(job, recorded.scope, options.timeout, cancel)
+    take = playing.play(job, recorded.scope, options.timeout, cancel, warm)
     take.replayed.findings = rules.diagnose(take.replayed)
     return judge(recorded, take, Ignore(options.ignore, options.ignore_text), options.allow, strict=options.strict)

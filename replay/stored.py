@@ -9,6 +9,7 @@ from calltape.replay.regression import RegressionTest
 from calltape.replay.result import Result
 from calltape.replay.runner import Names, Options
 from calltape.replay.targets import target_of
+from calltape.replay.warm import Warm
 from calltape.tracer.diagnosis import Diagnostician
 
 
@@ -25,13 +26,16 @@ class StoredReplay:
         self._companions = companions_of(diagnostician.store, self.recorded.recording, self.target)
 
     def run(
-        self, options: Options | None = None, *, debug_round: int | None = None, cancel: threading.Event | None = None
+        self,
+        options: Options | None = None,
+        *,
+        debug_round: int | None = None,
+        cancel: threading.Event | None = None,
+        warm: Warm | None = None,
     ) -> Result:
         """It is safe in any thread, and needs the store no more."""
-        given = options or Options.of()
-        return runner.replay(
-            self.recorded, self.target, given, self._rules, self._companions, debug_round=debug_round, cancel=cancel
-        )
+        what = self.recorded, self.target, options or Options.of(), self._rules, self._companions
+        return runner.replay(*what, debug_round=debug_round, cancel=cancel, warm=warm)
 
     def as_test(self, name: str | os.PathLike[str], after: Result | None = None, **options: Names) -> RegressionTest:
         """See `regression.as_test`. `after` is a replay, which shows what other conversations the test needs."""

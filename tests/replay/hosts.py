@@ -7,12 +7,17 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 from calltape import replay
+from calltape.replay import runner
+from calltape.replay.targets import target_of
+from calltape.replay.warm import AVAILABLE, Warm
 from calltape.tracer.diagnosis import Diagnostician
 from calltape.tracer.store import queries
 from calltape.tracer.store.opening import open_store
+from calltape.tracer.symptoms.rules import Rules
 from tests.support import COMMAND, EMAIL, WEATHER, ModelServer, asks, call, says
 
 CLIENT = f"""\
@@ -145,6 +150,19 @@ def replayed(conversation, source, *edits, entry="app:answer", **options):
     """Writes today's app.py into the test's folder, and replays."""
     Path("app.py").write_text(edited(source, *edits), "utf-8")
     return replay.run(conversation, entry, **options)
+
+
+@contextmanager
+def warm():
+    """A `replayed` whose children start as those of a batch do, for tests that need many."""
+
+    def quickly(conversation, source, *edits, entry="app:answer", **options):
+        Path("app.py").write_text(edited(source, *edits), "utf-8")
+        target = target_of(conversation.recording, entry)
+        return runner.replay(conversation, target, runner.Options.of(**options), Rules(), warm=server)
+
+    with closing(Warm()) if AVAILABLE else nullcontext() as server:
+        yield quickly
 
 
 def deeds():
