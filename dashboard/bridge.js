@@ -13,7 +13,14 @@ function reveal(element, always) {
   if (always || element.getBoundingClientRect().bottom > innerHeight) element.scrollIntoView({ block: "center" });
 }
 
+// A dialog stands outside the element that has the theme's color-scheme.
+function tint() {
+  const dialog = document.querySelector("[role=dialog]");
+  if (dialog) dialog.style.colorScheme = getComputedStyle(scroller()).colorScheme;
+}
+
 function settle(press) {
+  tint();
   const view = document.querySelector("[data-view]")?.dataset.view;
   if (view === undefined || view === drawn) return;
   const [how, back] = [arrival, scrolls.get(address())];

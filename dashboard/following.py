@@ -38,5 +38,5 @@ def _status(workspace: Workspace) -> None:
     if workspace.trouble:
         markup.show(markup.notice("New conversations are not being diagnosed. ", workspace.trouble, tone="bad"))
     elif done < total:
-        words = f"Diagnosing, newest first: {done:,} of {total:,}. Figures cover those that are done."
+        words = f"Diagnosing, newest first: {done:,} of {total:,}. The figures are not final yet."
         markup.show(markup.notice(h.progress(value=done, max=total), words))

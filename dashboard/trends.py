@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from datetime import timedelta
 
 import pandas as pd
 
@@ -13,6 +14,7 @@ from calltape.tracer.store.queries import Filter
 from calltape.tracer.store.tables import ANY, FAULTY
 
 _FEWEST_DAYS = 4  # with fewer, days are too coarse to show a change
+_LARGEST_DAY = 0.9  # of all conversations: a larger one leaves the other days too flat to see
 _STEPS = 30
 _NEWEST = 1000
 _SMALLEST_SLICE = 2
@@ -47,7 +49,9 @@ class Trend:
 
 def trend(store: Store, where: Filter) -> Trend:
     days = reports.days(store, where)
-    return _by_day(days) if len(days) >= _FEWEST_DAYS else _in_order(sums.latest(store, where, _NEWEST))
+    sizes = [day.conversations for day in days]
+    spread = len(days) >= _FEWEST_DAYS and max(sizes) <= _LARGEST_DAY * sum(sizes)
+    return _by_day(days) if spread else _in_order(sums.latest(store, where, _NEWEST))
 
 
 def _by_day(days: list[reports.Day]) -> Trend:
@@ -56,8 +60,13 @@ def _by_day(days: list[reports.Day]) -> Trend:
     rows = pd.DataFrame([{ANY: day.conversations, FAULTY: day.faulty, **day.symptoms} for day in days]).fillna(0)
     ago = pd.Series([(last - day.day).days // width for day in days])
     counts = rows.groupby(ago).sum().reindex(range(ago.max(), -1, -1), fill_value=0).astype(int)
-    starts = [pd.Timestamp(last) - pd.Timedelta(days=(step + 1) * width - 1) for step in counts.index]
-    labels = [f"{start:%b} {start.day}" + f", {start.year}" * (start.year != last.year) for start in starts]
+
+    def named(days_ago: int) -> str:
+        day = last - timedelta(days_ago)
+        return f"{day:%b} {day.day}" + f", {day.year}" * (day.year != last.year)
+
+    ends = (dict.fromkeys([named((step + 1) * width - 1), named(step * width)]) for step in counts.index)
+    labels = [" to ".join(names) for names in ends]
     return Trend(counts, labels, "by day, in UTC" if width == 1 else f"by {width} days, in UTC")
 
 

@@ -38,15 +38,20 @@ class _View:
     def __init__(self, conversation: Conversation, may_run: bool) -> None:
         self._conversation, self._may_run = conversation, may_run
         self._by_key = {finding.key: finding for finding in conversation.findings}
-        self._heard = [finding for finding in conversation.findings if not finding.muted]
+        self._rounds, self._left = placing.place(conversation)
+        self._pages = self._page_of(len(self._rounds))
+        # In the order of reading. A result's fault stands with its call, a round before the one that sent it.
+        placed = [(f, self._page_of(each.round.number)) for each in self._rounds for f in each.all_findings]
+        placed += [(finding, self._pages) for finding in self._left]
+        self._page_by_key = {finding.key: page for finding, page in placed}
+        self._heard = [finding for finding, _ in placed if not finding.muted]
         asked_for = (finding for finding in self._heard if finding.symptom == address.value("symptom"))
         self._first = next(asked_for, self._heard[0] if self._heard else None)
-        self._pages = self._page_of(len(conversation.steps))
-        self._page = address.number("page", self._page_of(self._first.round if self._first else 1), self._pages)
+        self._page = address.number("page", self._page_by_key[self._first.key] if self._first else 1, self._pages)
 
     def whole(self) -> Node:
         conversation, scope = self._conversation, self._conversation.scope
-        rounds, left = placing.place(conversation)
+        rounds, left = self._rounds, self._left
         shown = slice((self._page - 1) * PAGE, self._page * PAGE)
         ending = [scope.error and transcript.failure("The loop raised", scope.error), map(self._card, left)]
         return h.div(".beside")[
@@ -83,24 +88,24 @@ class _View:
         return transcript.round_of(placed, self._card, links, tail=step is conversation.tail)
 
     def _card(self, finding: Finding) -> Node:
-        conversation_id, cause = self._conversation.id, self._by_key.get(finding.caused_by or "")
-        buttons = list(self._ways_on(finding, leads=not cause)) if self._may_run and not finding.muted else []
+        cause = self._by_key.get(finding.caused_by or "")
+        said_before = bool(cause and not cause.muted and (cause.side, cause.remedy) == (finding.side, finding.remedy))
+        buttons = [*self._ways_on(finding)] if self._may_run and not (finding.muted or said_before) else []
         verb = "Unmute" if finding.muted else "Mute"
-        buttons.append(markup.action(verb, verb.lower(), conversation_id, finding.key))
+        buttons.append(markup.action(verb, verb.lower(), self._conversation.id, finding.key))
         caused = cause and ["caused by ", h.a(href=self._link(cause))[cause.symptom]]
-        return findings.card(finding, cause=caused, buttons=buttons, opens=finding is self._first)
+        return findings.card(finding, cause=caused, buttons=buttons, opens=finding is self._first, brief=said_before)
 
-    def _ways_on(self, finding: Finding, *, leads: bool) -> Iterator[Node]:
+    def _ways_on(self, finding: Finding) -> Iterator[Node]:
         """The model's fault takes a new request; the host's, or one that it could survive, a replay."""
         conversation = self._conversation
         of_the_host = finding.side == "host" and finding.symptom != "tool_error"  # a replay serves that from the tape
         if finding.side != "provider" and not of_the_host:
             fork = address.to("replay", id=conversation.id, view="fork", round=finding.round, tool=finding.tool)
-            yield h.a(class_=["button", leads and "primary"], href=fork)["Try a change from here"]
+            yield h.a(".button.primary", href=fork)["Try a change from here"]
         if of_the_host or (conversation.scope.entry and finding.symptom in _SURVIVABLE):
-            primary = leads and of_the_host
             page = address.to("replay", id=conversation.id, view="code")
-            yield markup.action("Replay against current code", "replay", conversation.id, primary=primary, to=page)
+            yield markup.action("Replay against current code", "replay", conversation.id, primary=of_the_host, to=page)
 
     def _index(self) -> Node:
         muted = len(self._conversation.findings) - len(self._heard)
@@ -128,7 +133,7 @@ class _View:
         ]
 
     def _link(self, finding: Finding) -> str:
-        page = min(self._page_of(finding.round), self._pages)
+        page = self._page_by_key[finding.key]
         return ("" if page == self._page else address.here(page=page)) + f"#{findings.anchor(finding)}"
 
     def _pager(self) -> Node:

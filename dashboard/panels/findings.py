@@ -31,8 +31,10 @@ def anchor(finding: Finding) -> str:
     return f"finding-{finding.key}"
 
 
-def card(finding: Finding, *, cause: Node = None, buttons: Sequence[Node] = (), opens: bool = False) -> Element:
-    """The page opens at the card that `opens`."""
+def card(
+    finding: Finding, *, cause: Node = None, buttons: Sequence[Node] = (), opens: bool = False, brief: bool = False
+) -> Element:
+    """The page opens at the card that `opens`. A `brief` one has no advice."""
     standing = markup.dotted(finding.confidence, f"the {finding.side}'s side", cause, finding.muted and "muted")
     head = h.header[
         chip(finding.symptom, finding.confidence == "certain"),
@@ -42,7 +44,10 @@ def card(finding: Finding, *, cause: Node = None, buttons: Sequence[Node] = (), 
     advice = markup.facts(("Why", finding.likely_cause[:2000]), ("Fix", finding.remedy[:2000]))
     kind = "muted" if finding.muted else finding.confidence
     return h.aside(f".finding.{kind}", id=anchor(finding), data_open=opens)[
-        head, markup.passage(finding.message), not finding.muted and advice, h.footer[buttons] if buttons else None
+        head,
+        markup.passage(finding.message),
+        not (finding.muted or brief) and advice,
+        h.footer[buttons] if buttons else None,
     ]
 
 

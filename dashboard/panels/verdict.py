@@ -18,7 +18,7 @@ from calltape.replay.job import Target
 from calltape.replay.result import Result, Verdict
 from calltape.replay.runner import Options
 from calltape.replay.stored import StoredReplay
-from calltape.tracer.errors import InputError
+from calltape.tracer.errors import CalltapeError, InputError
 from calltape.tracer.model import Conversation
 
 _TONES: dict[Verdict, Tone] = {
@@ -43,7 +43,7 @@ def draw(workspace: Workspace, conversation: Conversation) -> None:
     if not workspace.may_run:
         markup.show(markup.notice(asking.OFF))
         return
-    top, report = st.container(horizontal=True, vertical_alignment="center"), st.container()
+    top, report = st.container(horizontal=True, vertical_alignment="center"), st.empty()
     entry, allow = _choices(conversation)
     try:
         stored = StoredReplay(workspace.diagnostician, conversation.id, entry)
@@ -51,18 +51,22 @@ def draw(workspace: Workspace, conversation: Conversation) -> None:
         with top:
             markup.show(markup.notice(str(error).replace("--entry", "an entry below, as"), tone="warn"))
         return
-    key, target = f"replay-{conversation.id}", stored.target
+    key, target, trouble = f"replay-{conversation.id}", stored.target, None
     if asked == ["confirmed"] or (asked is not None and not target.needs_confirming):
         st.session_state.pop(key, None)  # if this one fails, the last verdict must not pass for its answer
-        with report, st.spinner("Replaying"):
+        with report:
+            markup.show(markup.notice(h.progress, "Replaying"))
+        try:
             st.session_state[key] = _Run(stored.run(Options.of(allow)), target, time.time_ns())
+        except CalltapeError as error:
+            trouble = markup.notice(str(error), tone="bad")
     last: _Run | None = st.session_state.get(key)
     last = last if last and last.target == target else None
     with top:
         markup.show(_offer(conversation, target, allow, again=bool(last)))
         no_test = _offer_test(stored, allow, last.result if last else None)
     with report:
-        markup.show(last and _report(conversation, last), markup.note(no_test))
+        markup.show(trouble, last and _report(conversation, last), markup.note(no_test))
 
 
 def _choices(conversation: Conversation) -> tuple[str, list[str]]:

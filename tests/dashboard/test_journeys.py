@@ -185,7 +185,12 @@ def test_an_edit_is_forked_compared_and_then_tried_on_many(site, page, live):
 # Of every text on the page, against the nearest opaque background. WCAG asks for 4.5.
 LEAST_CONTRAST = """() => {
   const pen = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
-  const pixel = (colour) => (pen.reset(), (pen.fillStyle = colour), pen.fillRect(0, 0, 1, 1), pen.getImageData(0, 0, 1, 1).data);
+  const pixel = (colour) => {
+    pen.reset();
+    pen.fillStyle = colour;
+    pen.fillRect(0, 0, 1, 1);
+    return pen.getImageData(0, 0, 1, 1).data;
+  };
   const linear = (value) => (value <= 10 ? value / 3294.6 : ((value / 255 + 0.055) / 1.055) ** 2.4);
   const light = ([r, g, b]) => 0.2126 * linear(r) + 0.7152 * linear(g) + 0.0722 * linear(b) + 0.05;
   const behind = (element) => {

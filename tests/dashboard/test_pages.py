@@ -135,9 +135,11 @@ def test_a_long_conversation_opens_on_the_page_of_its_finding(local):
     log = [user("Look up every town.")]
     for n in range(250):
         arguments = {"city": f"Town {n}", **({"units": "kelvin"} if n == 220 else {})}
-        log += [asks(call(f"call_{n}", "get_weather", arguments)), result(f"call_{n}", {"degrees": n})]
+        answer = result("wrong" if n == 199 else f"call_{n}", {"degrees": n})
+        log += [asks(call(f"call_{n}", "get_weather", arguments)), answer]
     [name] = fill(local.store, chat_log(*log, says("Done.")))
-    page = Drawn(local, f"/conversation?id={name}")
+    assert Drawn(local, f"/conversation?id={name}").marks == ["wrong"]  # sent in round 201, and shown in round 200
+    page = Drawn(local, f"/conversation?id={name}&symptom=bad_args")
     assert ("Rounds 201 to 251 of 251" in page.text, page.marks) == (True, ["kelvin"])
     assert "Town 199" in Drawn(local, f"/conversation{page.link('Previous')}").text
 
@@ -147,6 +149,8 @@ def test_an_import_replays_only_with_an_entry_and_only_where_running_is_on(local
     [name] = fill(local.store, weather("a", "id_mismatch"))
     page = Drawn(local, f"/replay?id={name}&view=code").press(monkeypatch, f"replay {name}")
     assert "nothing to run" in page.text
+    page.test.text_input[0].set_value("host:missing")
+    assert re.search("notice bad.*missing", page.run().press(monkeypatch, f"replay {name}").html)
     page.test.text_input[0].set_value("host:answer")
     assert "Runs host:answer" in page.run().text
     local.may_run = False
