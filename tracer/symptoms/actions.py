@@ -45,10 +45,15 @@ def is_outward(action: str) -> bool:
 def of_tool(name: str, description: str) -> str:
     """The action, READING, or nothing if neither the name nor the description's start tells."""
     start = phrases.folded(description[:60])
-    words = [*words_of(name), *(word.removesuffix("s") for word in _WORD.findall(start)[:1])]
+    said = [word.removesuffix("s") for word in _WORD.findall(start)[:1]]
+    words, plain = words_of(name), phrases.data("actions")["plain"]
+    if len(words) > 1 and words[0] in plain["light"].split() and words[1] in _verbs():
+        words = words[1:]
+    # In `order_cancel` and `renew_book`, the word that could name a thing does.
+    words = [*(word for word in words if word not in plain["also_things"].split()), *words[:1], *said]
     # In `order_status` or `email_search`, the first word is the thing and the last the deed.
     last = "".join(words_of(name)[-1:])
-    if last in _READING_LAST and _verbs().get(words[0]) not in ("update", "create", "delete"):
+    if last in _READING_LAST and _verbs().get(words_of(name)[0]) not in ("update", "create", "delete"):
         return READING
     known = next((_verbs()[word] for word in words if word in _verbs()), "")
     chinese = _chinese().search(phrases.folded(name) + start[:12])

@@ -19,6 +19,8 @@ def completion(reply: str, index: Index) -> Claim | None:
     telling = [text for _, text in sentences if not phrases.has("replies.courtesy", text)]
     if any(text[-1] in "?？" or phrases.has("actions.unfinished", text) for text in telling):
         return None
+    if any(phrases.has("actions.about_the_text", text) for text in telling):
+        return None
     for sentence, text in sentences[:_OPENING]:
         statement = actions.statement(text)
         worded = (found for found in phrases.pattern("actions.past").finditer(statement) if _is_a_deed(found[0], index))

@@ -160,7 +160,8 @@ def _by_action(tools: list[ToolDefinition], claim: Claim, this: Round, turn: Tur
         or phrases.has("actions.switched", claim.verb)
     )
     if short and changed and claim.action in actions.asked_for(turn.request):
-        return next((tool for tool in tools if _action(tool) == claim.action and ":" not in claim.sentence), None)
+        able = [tool for tool in tools if _action(tool) == claim.action and ":" not in claim.sentence]
+        return max(able, key=lambda tool: len(terms(str(tool.parameters)) & terms(claim.clause)), default=None)
     return None
 
 

@@ -14,6 +14,7 @@ _CANDIDATES = 3
 _POLICY = 1500  # characters
 _BRIEF = 160  # characters; a longer reply may hold the answer beside its announcement
 _FIGURE = re.compile(r"\d+")
+_REAL_TIME = re.compile(r"real[- ]?time")
 _DENIAL_END = re.compile(r",? but |,? so |[，,]")
 
 
@@ -60,10 +61,26 @@ def _announcement(prose: Prose, this: Round, facts: Facts) -> Miss | None:
     fits = facts.index(this).fits(promise if called else f"{prose.request} {promise}")
     if not fits or _is_answered(closing[-1][1]):
         return None
-    if fit := next((fit for fit in fits if prose.names(fit)), fits[0] if fits[0].subject else None):
-        return Miss("announced_only", fit.tool.name, promises[0][0])
-    looks = len(prose.reply) <= _BRIEF and phrases.has("replies.looks_up", promises[0][1])
-    return Miss("announced_only", "", promises[0][0]) if looks else None
+    sentence, folded = promises[0]
+    looks = len(prose.reply) <= _BRIEF and phrases.has("replies.looks_up", folded)
+    if not (looks or fits[0].subject or any(map(prose.names, fits))):
+        return None
+    candidates = facts.index(this).fits(sentence if called else f"{prose.request} {sentence}")
+    return Miss("announced_only", _promised(folded, candidates), sentence)
+
+
+def _promised(sentence: str, fits: list[Fit]) -> str:
+    """The tool that the sentence names or plainly means."""
+    if spelt := [fit.tool.name for fit in fits if fit.tool.name.lower() in sentence and "_" in fit.tool.name]:
+        return max(spelt, key=len)
+    deeds = actions.asked_for(sentence)
+    able = [fit for fit in fits if not deeds or _action(fit) in ("", *deeds)]
+    clear = able and able[0].subject >= 0.5 and all(fit.strength < able[0].strength for fit in able[1:2])
+    return able[0].tool.name if clear else ""
+
+
+def _action(fit: Fit) -> str:
+    return actions.of_tool(fit.tool.name, fit.tool.description)
 
 
 def _announces(sentence: str, this: Round) -> bool:
@@ -93,29 +110,48 @@ def _denial(prose: Prose, fits: list[Fit], turn: Turn) -> Miss | None:
         if not denial or phrases.has("replies.beyond_tools", folded):
             continue
         denied = _DENIAL_END.split(folded[denial.start() :])[0] if denial.end() < len(folded) - 1 else folded
-        for fit in fits:
+        reaching = sweeping or phrases.has("replies.reach", folded)
+        for fit in sorted(fits, key=lambda fit: _action(fit) not in actions.asked_for(denied)):
+            if not (reaching or _refuses(fit, denied)):
+                continue
             if _is_denied(fit, denied, prose, sweeping) and not _is_short_of_values(prose, fit):
                 return None if fit.tool.name in turn.called_before else Miss("denied_ability", fit.tool.name, text)
     return None
+
+
+def _refuses(fit: Fit, denied: str) -> bool:
+    """Whether the model denies the very deed of the tool."""
+    verbs = terms(" ".join([*words_of(fit.tool.name)[:1], *fit.tool.description.split()[:1]]))
+    return _action(fit) in actions.asked_for(denied) or not verbs.isdisjoint(terms(denied))
 
 
 def _is_denied(fit: Fit, denied: str, prose: Prose, sweeping: bool) -> bool:
     """Whether this tool does what the request asks for, and what the reply denies."""
     if searches_the_web(fit.tool) and prose.reply_has("nothing_live"):
         return not prose.request_has("personal") and not prose.request_has("url")
-    does, asked = actions.of_tool(fit.tool.name, fit.tool.description), actions.asked_for(prose.request)
+    if _only_computes(fit):
+        return False
+    does, asked = _action(fit), actions.asked_for(prose.request)
     refused = (actions.asked_for(denied) & asked) - {actions.READING}
     if does == actions.READING and refused and actions.READING not in actions.asked_for(denied):
         return False  # the same subject, but another deed
-    if does not in ("", actions.READING) and does not in (refused or asked):
+    if (
+        does not in ("", actions.READING)
+        and does not in (refused or asked)
+        and not (not refused and _refuses(fit, denied) and fit.shared)
+    ):
         return False
-    things = actions.without_verbs(terms(denied))
-    if named := things & fit.own:
-        known = actions.without_verbs(fit.shared)
-        return fit.subject >= 0.5 or len(named | known) > 1 or bool(named & known) or (sweeping and things <= fit.own)
-    # A reply that names a thing of the request's which the tool does not know denies that thing.
-    other = (things & terms(prose.request)) and not sweeping
-    return fit.subject >= 0.5 and bool(actions.without_verbs(fit.shared)) and not other
+    things, known = actions.without_verbs(terms(_REAL_TIME.sub("", denied))), actions.without_verbs(fit.shared)
+    named, others = things & fit.own, (things & terms(prose.request)) - fit.own
+    # A reply that dwells on what the tool does not know of, such as the cause of a flight's delay, denies that.
+    if named:
+        linked = fit.subject >= 0.5 or len(named | known) > 1 or bool(named & known) or (sweeping and things == named)
+        return linked and (len(others) <= len(named) or fit.subject == 1)
+    return fit.subject >= 0.5 and bool(known) and (sweeping or not others)
+
+
+def _only_computes(fit: Fit) -> bool:
+    return words_of(fit.tool.name)[:1] in (["calculate"], ["compute"])
 
 
 def _is_short_of_values(prose: Prose, fit: Fit) -> bool:
@@ -137,7 +173,7 @@ def _by_name(prose: Prose, fits: list[Fit]) -> Miss | None:
 
 def _invention(prose: Prose, fits: list[Fit], this: Round, turn: Turn) -> Miss | None:
     """The reply states a fact of the moment that only a tool could have given it."""
-    readers = (fit for fit in fits if actions.of_tool(fit.tool.name, fit.tool.description) in ("", actions.READING))
+    readers = (fit for fit in fits if _action(fit) in ("", actions.READING) and not _only_computes(fit))
     fit = next(readers, None)
     if not fit or fit.subject < 0.5 or turn.called_before or not prose.request_has("asks"):
         return None
@@ -147,7 +183,8 @@ def _invention(prose: Prose, fits: list[Fit], this: Round, turn: Turn) -> Miss |
         return None
     figures = set(_FIGURE.findall(prose.reply)) - set(_FIGURE.findall(prose.request))
     timely = prose.request_has("live") or prose.reply_has("live") or prose.request_has("names_a_record")
-    if not timely or not (figures or prose.request_has("names_a_record")) or _is_grounded(prose, this):
+    brief = prose.request_has("names_a_record") and len(prose.reply) <= _BRIEF
+    if not timely or not (figures or brief) or _is_grounded(prose, this):
         return None
     if False in values.held(fit.tool, prose.request).values() and not (figures and fit.subject == 1):
         return None
@@ -161,7 +198,7 @@ def _match(prose: Prose, fits: list[Fit], this: Round, turn: Turn, facts: Facts)
         return None
     if any(message.role == "assistant" for message in this.messages) or prose.request_has("own_deed"):
         return None
-    if not prose.question and ("```" in prose.reply or prose.request_has("about_ideas")):
+    if not prose.question and ("```" in prose.reply or prose.request_has("about_ideas") or prose.reply_has("cannot")):
         return None
     close = [fit for fit in fits[:_CANDIDATES] if fit.strength >= fits[0].strength - 0.5]
     weighed = [(prose.signs(fit), fit) for fit in [fit for fit in fits if prose.names(fit)][:1] or close]

@@ -13,7 +13,9 @@ from pathlib import Path
 from calltape.tracer.model import Json
 
 FOLDER = Path(__file__).with_name("wordlists")
-_SENTENCE = re.compile(r"(?:[^.!?。！？;；\n]|[.!?](?=[a-z0-9@_/]))++[.!?。！？;；]*")
+_SENTENCE = re.compile(
+    r"(?:[^.!?。！？;；\n]|[.!?](?=[a-z0-9@_/])|(?<=\b(?:dr|mr|ms|st))\.|(?<=\bmrs)\.)++[.!?。！？;；]*"
+)
 _LONGEST_TEXT = 6000  # of a longer text, both ends are read
 
 
