@@ -3,7 +3,6 @@
 Most use the SDKs' HTTP library alone, which crosses the same seam and starts in a quarter of the time.
 """
 
-import json
 import os
 import subprocess
 import sys
@@ -111,13 +110,12 @@ def edited(source, *edits):
 def record(folder, files, scenes, *, discover=False, arguments=None, typed=None):
     """Runs app.py in a folder against a scripted model, and gives the conversations by their questions.
 
-    `scenes` has the model's answers, in order, for each question. The store and the secret are the folder's own.
+    `scenes` has the model's answers, in order, for each question in turn. The store and the secret are the folder's own.
     """
     for name, source in ({"app.py": files} if isinstance(files, str) else files).items():
         Path(folder, name).write_text(source, "utf-8")
-    waiting = {question: list(answers) for question, answers in scenes.items()}
     with ModelServer() as server:
-        server.respond = lambda request: waiting[_question(request, waiting)].pop(0)
+        server.queue = [answer for answers in scenes.values() for answer in answers]
         addresses = {"OPENAI_BASE_URL": f"{server.url}/v1", "ANTHROPIC_BASE_URL": server.url, "NO_PROXY": "127.0.0.1"}
         keys = {"OPENAI_API_KEY": "none", "ANTHROPIC_API_KEY": "none"}
         command = [*([COMMAND, "run"] if discover else [sys.executable]), "app.py"]
@@ -130,7 +128,7 @@ def record(folder, files, scenes, *, discover=False, arguments=None, typed=None)
             encoding="utf-8",
             timeout=300,
         )
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, server.queue) == (0, []), done.stderr
     Path(folder, "deeds.txt").unlink(missing_ok=True)
     with open_store(home_of(folder)["CALLTAPE_DB"]) as store:
         found = Diagnostician(store).conversations(queries.ids(store, queries.Filter()))
@@ -139,11 +137,6 @@ def record(folder, files, scenes, *, discover=False, arguments=None, typed=None)
 
 def home_of(folder):
     return {"CALLTAPE_DB": str(Path(folder, "store", "calltape.db")), "XDG_CONFIG_HOME": str(Path(folder, "config"))}
-
-
-def _question(request, scenes):
-    text = json.dumps(request, ensure_ascii=False)
-    return next(question for question in scenes if json.dumps(question, ensure_ascii=False) in text)
 
 
 def replayed(conversation, source, *edits, entry="app:answer", **options):

@@ -1,0 +1,210 @@
+"""What a replay runs and how it ends: functions, scripts, chats at a prompt, nested conversations, hosts that hang."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from calltape import replay
+from calltape.tracer.errors import InputError
+from tests.replay.hosts import (
+    ANSWER_ERRORS,
+    CLIENT,
+    DONE,
+    FUNCTIONS,
+    LOOP,
+    ONE,
+    RIGHT_ID,
+    RUN,
+    SEND,
+    TRACE,
+    TWO,
+    WRAPPED,
+    WRONG_ID,
+    deeds,
+    edited,
+    home_of,
+    record,
+    replayed,
+    weather,
+)
+from tests.support import asks, calltape_json, says
+
+SCRIPT = edited(CLIENT + FUNCTIONS + LOOP, WRONG_ID) + "\nprint(answer('two'))\n"
+REMEMBERS = edited(
+    LOOP,
+    ("def answer(question):", "history = []\ndef answer(question):"),
+    ('history = [{"role": "system", "content": "Be brief."}, {', "history.append({"),
+    ('"content": question}]', '"content": question})'),
+    ('return reply["content"]', 'history.append(reply); return reply["content"]'),
+    WRONG_ID,
+)
+CHAT = f"""{CLIENT}{FUNCTIONS}{TRACE}REGISTRY = tracer.tools(REGISTRY)
+{REMEMBERS}
+if __name__ == "__main__":
+    with tracer.conversation("chat"):
+        while (text := input("> ")) != "quit":
+            print(answer(text))
+"""
+
+
+@pytest.fixture(autouse=True)
+def offline(model):
+    yield
+    assert (model.seen, deeds()) == ([], [])
+
+
+@pytest.fixture(scope="module")
+def one(tmp_path_factory):
+    return record(tmp_path_factory.mktemp("one"), WRAPPED, {"one": ONE})["one"]
+
+
+@pytest.fixture(scope="module")
+def chat(tmp_path_factory):
+    scenes = {"hello": [says("Hi."), *TWO]}
+    return record(tmp_path_factory.mktemp("chat"), CHAT, scenes, arguments=[], typed="hello\n天气？\nquit\n")["hello"]
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """Records in the test's own folder, as this user."""
+    for name, value in home_of(tmp_path).items():
+        monkeypatch.setenv(name, value)
+    return lambda *arguments, **options: record(tmp_path, *arguments, **options)
+
+
+def test_the_recorded_function_gets_its_arguments_and_the_main_block_does_not_run(here):
+    source = edited(
+        WRAPPED,
+        ("def answer(question):", "def answer(question, *, day):\n    print(repr(day))"),
+        ("answer(text)", "import datetime; really('main'); answer(text, day=datetime.date(2026, 1, 2))"),
+    )
+    result = replay.run(here(source, {"one": ONE})["one"])
+    assert (result.verdict, result.output) == ("passed", "datetime.date(2026, 1, 2)\n")
+
+
+def test_a_script_with_no_main_guard_replays_as_a_command_and_as_an_entry(here):
+    recorded = here(SCRIPT, {"two": TWO}, discover=True)["two"]
+    with pytest.raises(InputError, match=r"whole command python app\.py"):
+        replay.run(recorded)
+    assert replay.run(recorded, confirmed=True).verdict == "reproduced"
+    assert replayed(recorded, SCRIPT, RIGHT_ID).verdict == "fixed"
+    assert replayed(recorded, SCRIPT, RIGHT_ID, ("answer('two')", "answer('another')")).verdict == "fixed"
+
+
+def test_a_command_is_served_the_conversations_that_come_before(here):
+    source = SCRIPT.replace("print(answer('two'))", "for text in sys.argv[1:]: answer(text)")
+    recorded = here(source, {"one": ONE, "two": TWO, "three": [DONE]}, discover=True)["two"]
+    Path("app.py").write_text(edited(source, RIGHT_ID), "utf-8")
+    assert calltape_json("replay", recorded.id, "--yes")["verdict"] == "fixed"
+    alone = replay.run(recorded, confirmed=True)
+    assert (alone.verdict, "not on the tape: 'one'" in alone.reason) == ("undecided", True)
+
+
+def test_a_tool_that_asks_a_model_itself_is_stood_in_for_whole(here):
+    source = edited(WRAPPED, ('really("email")', 'really("email"); ask([{"role": "user", "content": "proofread"}])'))
+    recorded = here(source, {"one": [ONE[0], says("Fine."), DONE]})["one"]
+    assert replay.run(recorded).verdict == "passed"
+
+
+def test_the_turns_of_a_chat_are_typed_at_its_prompt(chat):
+    Path("app.py").write_text(CHAT, "utf-8")
+    assert replay.run(chat, command="app.py").verdict == "reproduced"
+    Path("app.py").write_text(edited(CHAT, RIGHT_ID), "utf-8")
+    result = replay.run(chat, command="app.py")
+    assert (result.verdict, result.output) == ("fixed", "> hello\nHi.\n> 天气？\n好的。\n> ")
+
+
+def test_the_turns_of_a_chat_can_be_read_from_standard_input(chat):
+    by_line = ('while (text := input("> ")) != "quit":', "for text in map(str.strip, sys.stdin):")
+    Path("app.py").write_text(edited(CHAT, RIGHT_ID, by_line), "utf-8")
+    assert replay.run(chat, command="app.py").verdict == "fixed"
+
+
+def test_an_entry_is_called_once_for_each_turn(chat):
+    assert replayed(chat, CHAT, RIGHT_ID).verdict == "fixed"
+
+
+def test_a_confirmation_is_not_answered_with_a_turn(one):
+    result = replayed(one, WRAPPED, (RUN, f"input('Run it?'); {RUN}"))
+    assert (result.verdict, "'Run it?'" in result.reason) == ("undecided", True)
+
+
+def test_an_entry_may_be_a_file_or_a_module_of_a_package(one):
+    Path("shop").mkdir()
+    Path("shop/__init__.py").touch()
+    Path("shop/settings.py").touch()
+    Path("shop/desk.py").write_text("from . import settings\n" + WRAPPED, "utf-8")
+    Path("shop/plain.py").write_text("import settings\n" + WRAPPED, "utf-8")
+    assert replay.run(one, "shop.desk:answer").verdict == "passed"
+    assert replay.run(one, "shop/plain.py:answer").verdict == "passed"
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ("app", "not of the form module:function"),
+        ("missing:answer", "no module missing"),
+        ("app:missing", "has no function missing"),
+        ("app:send_email", "cannot be called with"),
+        ("", "not recorded by you on this machine"),
+    ],
+)
+def test_what_cannot_be_run_is_an_error_and_no_verdict(one, entry, message):
+    with pytest.raises(InputError, match=message):
+        replayed(one, WRAPPED, entry=entry)
+
+
+def test_a_host_that_hangs_is_stopped_and_its_line_is_named(one):
+    hang = "import time; open('pid', 'w').write(str(os.getpid())); time.sleep(600)"
+    for seconds in (3, 30, 120):  # a busy machine may not get as far
+        result = replayed(one, WRAPPED, (SEND, hang), timeout=seconds)
+        if "app.py" in result.reason:
+            break
+    line = WRAPPED[: WRAPPED.index(SEND)].count("\n") + 1
+    assert (result.verdict, f"at line {line} of" in result.reason) == ("undecided", True)
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(Path("pid").read_text()), 0)
+
+
+def test_a_host_that_dies_without_a_word_is_undecided(one):
+    result = replayed(one, WRAPPED, ('return reply["content"]', "os._exit(9)"))
+    assert (result.verdict, result.reason) == ("undecided", "The host's process ended abruptly, with code 9.")
+
+
+def test_a_clock_and_a_random_id_in_the_prompt_are_no_change(here):
+    now = "\"Be brief. \" + f\"{__import__('datetime').datetime.now()} {__import__('uuid').uuid4()}\""
+    assert replay.run(here(edited(WRAPPED, ('"Be brief."', now)), {"one": ONE})["one"], strict=True).verdict == "passed"
+
+
+def test_a_secret_in_a_request_is_masked_before_it_is_compared(here):
+    source = edited(WRAPPED, ("Be brief.", "Use sk-" + "Ab3" * 12))
+    recorded = here(source, {"one": ONE})["one"]
+    assert "Ab3Ab3" not in str(recorded.rounds[0].request)
+    assert replay.run(recorded, strict=True).verdict == "passed"
+
+
+def test_values_and_exceptions_of_the_host_s_own_classes_come_back(here):
+    classes = (
+        "import dataclasses, decimal\n"
+        "@dataclasses.dataclass\nclass Sky:\n    degrees: tuple\n"
+        "class NoCity(Exception): pass\n"
+    )
+    source = edited(
+        classes + WRAPPED,
+        ANSWER_ERRORS,
+        ("except Exception as error:\n                result", "except NoCity as error:\n                result"),
+        ("LookupError", "NoCity"),
+        ('{"city": city, "degrees": len(city)}', "Sky((decimal.Decimal('1.5'),))"),
+        ("json.dumps(result)", "repr(result)"),
+    )
+    recorded = here(source, {"two": [asks(weather("Oslo"), weather("Atlantis")), DONE]})["two"]
+    result = replay.run(recorded, strict=True)
+    assert ([found.symptom for found in result.stayed], result.came, result.difference) == (["tool_error"], [], None)
+
+
+def test_a_value_that_could_not_be_kept_is_not_blamed_on_the_host(here):
+    source = edited(
+        WRAPPED, ('{"queued": True}', "memoryview(b'ok')"), ("json.dumps(result)", "result.hex(':', 1) * result.ndim")
+    )
+    assert replay.run(here(source, {"one": ONE})["one"]).verdict == "undecided"
