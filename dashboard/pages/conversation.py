@@ -53,7 +53,7 @@ class _View:
         conversation, scope = self._conversation, self._conversation.scope
         rounds, left = self._rounds, self._left
         shown = slice((self._page - 1) * PAGE, self._page * PAGE)
-        ending = [scope.error and transcript.failure("The loop raised", scope.error), map(self._card, left)]
+        raised = transcript.failure("The loop raised", scope.error) if scope.error else None
         return h.div(".beside")[
             h.div(".stack")[
                 scope.incomplete
@@ -61,7 +61,7 @@ class _View:
                 None if rounds else markup.notice("No request to a model was recorded."),
                 self._pager(),
                 map(self._group, placing.folds(conversation, rounds[shown])),
-                self._page == self._pages and ending,
+                [raised, map(self._card, left)] if self._page == self._pages else None,
                 self._pager(),
             ],
             h.div(".rail.stack")[
@@ -93,7 +93,7 @@ class _View:
         buttons = [*self._ways_on(finding)] if self._may_run and not (finding.muted or said_before) else []
         verb = "Unmute" if finding.muted else "Mute"
         buttons.append(markup.action(verb, verb.lower(), self._conversation.id, finding.key))
-        caused = cause and ["caused by ", h.a(href=self._link(cause))[cause.symptom]]
+        caused: Node = ["caused by ", h.a(href=self._link(cause))[cause.symptom]] if cause else None
         return findings.card(finding, cause=caused, buttons=buttons, opens=finding is self._first, brief=said_before)
 
     def _ways_on(self, finding: Finding) -> Iterator[Node]:

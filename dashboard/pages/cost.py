@@ -121,7 +121,7 @@ def _models(report: CostReport) -> Node:
 
 
 def _unused(report: CostReport) -> Node:
-    rows = [
+    rows: list[list[Node]] = [
         [
             h.a(href=address.to("tools", name=row.tool))[h.code[markup.line(row.tool, 40)]],
             f"{row.conversations:,}",

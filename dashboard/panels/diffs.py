@@ -26,7 +26,8 @@ def of_requests(differences: Iterable[Difference], place: str = "") -> Element:
 
 def of_documents(old: Json, new: Json) -> Element:
     sides = [json.dumps(side, ensure_ascii=False, indent=2, sort_keys=True).split("\n") for side in (old, new)]
-    lines = list(difflib.unified_diff(*(side[:_MOST_LINES] for side in sides), n=2, lineterm=""))[3:]
+    before, after = (side[:_MOST_LINES] for side in sides)
+    lines = list(difflib.unified_diff(before, after, n=2, lineterm=""))[3:]
     cut = max(map(len, sides)) > _MOST_LINES and h.div(".place")[f"Only the first {_MOST_LINES:,} lines are compared."]
     shown = (h.div(".place")["⋯"] if line[0] == "@" else _line(f"{line[0]} {line[1:8000]}") for line in lines)
     return h.div(".diff.code")[shown, cut]

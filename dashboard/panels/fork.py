@@ -159,10 +159,7 @@ def _reply(this: Round | None) -> Node:
     if not (said or error):
         return markup.note("no reply")
     return [
-        said
-        and [
-            said.text and markup.passage(said.text),
-            [transcript.call_line(call, with_id=False) for call in said.calls[:20]],
-        ],
-        error and transcript.failure("The request failed", error),
+        markup.passage(said.text) if said and said.text else None,
+        [transcript.call_line(call, with_id=False) for call in said.calls[:20]] if said else None,
+        transcript.failure("The request failed", error) if error else None,
     ]

@@ -40,7 +40,7 @@ def _about(workspace: Workspace, conversation: Conversation) -> Node:
     return markup.dotted(
         h.code(title=conversation.id)[conversation.id[: figures.SHORT_ID]],
         markup.line(scope.name, 60),
-        summary and figures.moment(summary.started_at),
+        summary is not None and figures.moment(summary.started_at),
         figures.plural(len(conversation.rounds), "round"),
         bool(used) and figures.plural(used, "token"),
         cost is not None and figures.dollars(cost),

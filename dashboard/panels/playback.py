@@ -7,7 +7,7 @@ from htpy import Node
 
 from calltape.dashboard import address, figures, markup, placing
 from calltape.dashboard.panels import diffs, findings, raw, transcript
-from calltape.dashboard.placing import Placed, Said
+from calltape.dashboard.placing import Called, Placed, Said
 from calltape.dashboard.workspace import Workspace
 from calltape.replay.diff import NOTHING, differences
 from calltape.tracer.formats.apis import WIRES
@@ -27,7 +27,8 @@ def draw(workspace: Workspace, conversation: Conversation) -> None:
     # A result's fault is the next request's, and is shown in that round.
     own = [finding for finding in conversation.findings if finding.round == number]
     of_request = [f for f in own if f.message_index is not None and 0 <= f.message_index < len(step.messages)]
-    for part in (*placed.calls, placed):
+    parts: list[Called | Placed] = [*placed.calls, placed]
+    for part in parts:
         part.findings = [finding for finding in part.findings if finding in own and finding not in of_request]
     link = h.a(".note", href=address.here(raw=number), data_stay=True)["Raw request and reply"]
     markup.show(

@@ -35,7 +35,7 @@ def about(step: Round) -> Element:
     elsewhere = step.number > 1 and step.follows != step.number - 1
     return markup.dotted(
         markup.line(step.model, 60),
-        usage and f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out",
+        usage is not None and f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out",
         took is not None and figures.duration(took),
         f"sends round {step.resends} again" if step.resends else elsewhere and thread,
         exchange.attempts > 1 and f"{exchange.attempts} attempts",

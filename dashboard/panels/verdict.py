@@ -66,7 +66,7 @@ def draw(workspace: Workspace, conversation: Conversation) -> None:
         markup.show(_offer(conversation, target, allow, again=bool(last)))
         no_test = _offer_test(stored, allow, last.result if last else None)
     with report:
-        markup.show(trouble, last and _report(conversation, last), markup.note(no_test))
+        markup.show(trouble, _report(conversation, last) if last else None, markup.note(no_test))
 
 
 def _choices(conversation: Conversation) -> tuple[str, list[str]]:
@@ -123,7 +123,7 @@ def _report(conversation: Conversation, run: _Run) -> Node:
             result.verdict, _TONES[result.verdict], h.p[markup.line(result.reason, 1000)], markup.note(about)
         ),
         diffs.of_findings(result.findings),
-        result.difference
+        result.difference is not None
         and h.section(".card")[
             h.header[h.h3["First difference between the requests"], markup.note("− recorded, + now")],
             diffs.of_requests([result.difference], f"Round {result.difference_round}: "),
