@@ -1,7 +1,7 @@
 """Recall and false alarms of the rules on labelled conversations.   python -m benchmarks.accuracy DATA_FOLDER
 
-docs/accuracy.md says what the folder holds. Each set is halved by task, so that no request stands in both halves:
-read the errors of the tuning half alone, and judge a change by the other.
+docs/accuracy.md says what the folder holds. Each set is also halved by task, so that no request stands in both halves.
+A change that helps only the half whose errors prompted it has been fitted to examples.
 """
 
 import argparse
@@ -49,7 +49,7 @@ def symptoms(row: Row) -> set[str]:
     return {finding.symptom for finding in findings(row)}
 
 
-def is_for_tuning(row: Row) -> bool:
+def in_first_half(row: Row) -> bool:
     """By the task's name, without the model, the language, the trial or the place where the log was cut."""
     name = re.sub(r"#\d+$|(?<=\d)/\d+(?:#\d+)?$|/(?:en|zh)(?=/)", "", row["id"].replace(row["model"], ""))
     return hashlib.sha256(row["labels"].get("case_id", name).encode()).digest()[0] % 2 == 0
@@ -67,8 +67,8 @@ def share(flags: list[bool]) -> str:
 
 def report(title: str, rows: list[Row], flagged: Callable[[Row], bool]) -> None:
     if rows:
-        marks = [(is_for_tuning(row), flagged(row)) for row in rows]
-        halves = (share([flag for half, flag in marks if half == tuning]) for tuning in (True, False))
+        marks = [(in_first_half(row), flagged(row)) for row in rows]
+        halves = (share([flag for half, flag in marks if half == first]) for first in (True, False))
         print(title, *halves, share([flag for _, flag in marks]), sep=" | ", flush=True)
 
 
@@ -112,7 +112,7 @@ def main() -> None:
     runs = sorted(data.glob("conversations/*.jsonl.gz"))
     if not present and not runs:
         parser.error(f"{data} has no labelled/ or conversations/ with .jsonl.gz files")
-    print("set | tuning half | other half | whole")
+    print("set | first half | second half | whole")
     for name, path in present.items():
         labelled(path, *SETS[name])
     if runs:

@@ -26,7 +26,24 @@ _TOOLS = [
     {"type": "function", "function": {"name": name, "description": name.replace("_", " "), "parameters": _SCHEMA}}
     for name in ("search_orders", "get_weather", "send_email")
 ]
-_ODD_TEXTS = ("a", " ", "\n", "1", "{", '{"name":', '"', "\\", "`", "<", "<tool_call>", "I have ", "a@", "A a ", "已经", "“")
+_ODD_TEXTS = (
+    "a",
+    " ",
+    "\n",
+    "1",
+    "{",
+    '{"name":',
+    '"',
+    "\\",
+    "`",
+    "<",
+    "<tool_call>",
+    "I have ",
+    "a@",
+    "A a ",
+    "已经",
+    "“",
+)
 _serial = count()  # makes each text new, so that no cache serves it
 
 

@@ -15,7 +15,7 @@ _POLICY = 1500  # characters
 _BRIEF = 160  # characters; a longer reply may hold the answer beside its announcement
 _FIGURE = re.compile(r"\d+")
 _REAL_TIME = re.compile(r"real[- ]?time")
-_DENIAL_END = re.compile(r",? but |,? so |[，,]")
+_CLAUSE_END = re.compile(r",? but |,? so |[，,]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ def missed(this: Round, facts: Facts) -> Miss | None:
     return (
         _denial(prose, fits, turn)
         or _by_name(prose, fits)
-        or _invention(prose, fits, this, turn)
+        or _invention(prose, facts.index(this).fits(f"{prose.request} {prose.sentences[0][0]}"), this, turn)
         or _match(prose, fits, this, turn, facts)
     )
 
@@ -109,7 +109,7 @@ def _denial(prose: Prose, fits: list[Fit], turn: Turn) -> Miss | None:
         denial = phrases.pattern("replies.cannot").search(folded) or phrases.pattern("replies.defers").search(folded)
         if not denial or phrases.has("replies.beyond_tools", folded):
             continue
-        denied = _DENIAL_END.split(folded[denial.start() :])[0] if denial.end() < len(folded) - 1 else folded
+        denied = _denied(folded, denial)
         reaching = sweeping or phrases.has("replies.reach", folded)
         for fit in sorted(fits, key=lambda fit: _action(fit) not in actions.asked_for(denied)):
             if not (reaching or _refuses(fit, denied)):
@@ -117,6 +117,14 @@ def _denial(prose: Prose, fits: list[Fit], turn: Turn) -> Miss | None:
             if _is_denied(fit, denied, prose, sweeping) and not _is_short_of_values(prose, fit):
                 return None if fit.tool.name in turn.called_before else Miss("denied_ability", fit.tool.name, text)
     return None
+
+
+def _denied(sentence: str, denial: re.Match[str]) -> str:
+    """The clauses that deny. One that ends on the denial, as "...is not something I can", has its subject before."""
+    if denial.end() >= len(sentence) - 1:
+        return sentence
+    first, *later = _CLAUSE_END.split(sentence[denial.start() :])
+    return " ".join([first, *(clause for clause in later if phrases.has("replies.cannot", clause))])
 
 
 def _refuses(fit: Fit, denied: str) -> bool:
@@ -205,11 +213,17 @@ def _match(prose: Prose, fits: list[Fit], this: Round, turn: Turn, facts: Facts)
     signs, fit = min(weighed, key=lambda pair: pair[0]["lacking"])
     if need.score(signs) < facts.settings.no_trigger_threshold:
         return None
-    if prose.question and (signs["lacking"] or _has_a_policy(this)):
+    if prose.question and (signs["lacking"] or _has_a_policy(this) or _is_vague(prose, fit)):
         return None
     if not prose.question and (_is_grounded(prose, this) or _is_a_remark(prose)):
         return None
     return Miss("needless_question" if prose.question else "matching_tool", fit.tool.name, prose.sentences[0][0])
+
+
+def _is_vague(prose: Prose, fit: Fit) -> bool:
+    """A tool that acts needs exact values, and a request that holds none leaves room for a question."""
+    needs = _action(fit) not in ("", actions.READING) and values.parameters_of(fit.tool)[1]
+    return bool(needs) and not values.is_concrete(prose.request)
 
 
 def _is_a_remark(prose: Prose) -> bool:

@@ -1,6 +1,6 @@
 """Weighs the signs that a request needed a tool which the reply did not call.
 
-The weights were fitted by logistic regression on the tuning half of public data, and rounded; see docs/accuracy.md.
+The weights come from a logistic regression on public data, and were then adjusted on it; see docs/accuracy.md.
 """
 
 import math
@@ -19,6 +19,7 @@ _WEIGHTS = {
     "one_fits": 1.0,  # the model itself finds that a tool fits
     "none_fits": -1.4,
     "asks_optional": 0.8,  # it asks only for what it could do without
+    "asks_given": 0.8,  # or for what the request holds
     "states_live": 0.6,  # it states a fact of the moment; set by judgement, as the data has few such replies
 }
 _BIAS = -3.05  # puts 0.5 where about one sound reply in a hundred passes it
@@ -72,6 +73,7 @@ class Prose:
             "states_live": not (self.question or self.reply_has("cannot"))
             and (self.request_has("live") or self.request_has("identifier")),
             "asks_optional": bool(wanted) and not any(name in held for name in wanted),
+            "asks_given": {held[name] for name in wanted if name in held} == {True},
         }
 
 

@@ -3,6 +3,7 @@
 What a tool looks up may itself have failed, as a job or a payment can, so the tool's name is weighed too.
 """
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -13,6 +14,7 @@ from calltape.tracer.symptoms.arguments import parse
 from calltape.tracer.symptoms.nearest import words_of
 
 _START = 200
+_FIRST_STOP = re.compile(r"[.!] |[。！]")
 _DEEPEST = 3  # wrappers around a result
 _SHORT = 2000
 _ENVELOPE = ("errors", "successes", "flags", "statuses", "codes", "reasons", "incidentals")  # any other field is data
@@ -91,7 +93,7 @@ def _tells_of_failure(text: str, tool: str) -> bool:
     if not notice or _is_of(tool, "log_tools") or (_is_of(tool, "text_tools") and not _acts(tool)):
         return False
     # A tool that acts has little to report but how it went.
-    refused = _acts(tool) and phrases.has("failure.refusal", first_line)
+    refused = _acts(tool) and phrases.has("failure.refusal", _FIRST_STOP.split(first_line)[0])
     return (refused or phrases.has("failure.notice", first_line)) and not phrases.has("failure.all_well", start)
 
 

@@ -8,7 +8,7 @@ from calltape.tracer.symptoms import phrases
 from calltape.tracer.symptoms.nearest import words_of
 from calltape.tracer.symptoms.relevance import terms
 
-_KINDS = ("date", "time", "email", "url", "identifier")
+_KINDS = ("date", "time", "email", "url", "phone", "identifier")
 _NUMBER = re.compile(
     r"\d[\d.,]{0,20}|\b(?:one|two|three|four|five|six|seven|eight|nine|ten)\b|[一二两三四五六七八九十]"
 )
