@@ -21,7 +21,7 @@ from starlette.routing import Route
 
 from calltape.tracer.errors import CalltapeError, InputError
 from calltape.tracer.formats.jsontext import loads
-from calltape.tracer.formats.spans import otlp
+from calltape.tracer.formats.spans import otlp, protobuf
 from calltape.tracer.formats.spans.span import Span
 from calltape.tracer.intake import Intake
 from calltape.tracer.store.location import Database, locate
@@ -118,7 +118,7 @@ def _spans(body: bytes, kind: str, encoding: str) -> list[Span]:
         if len(data) > LARGEST_BODY:
             raise _TooLargeError
         if kind == _PROTOBUF:
-            return list(otlp.from_protobuf(data))
+            return list(protobuf.spans_in(data))
         document = loads(data)
         listed = isinstance(document, dict) and any(isinstance(document.get(key), list) for key in otlp.RESOURCES)
         if not listed and document != {}:

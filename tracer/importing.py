@@ -1,6 +1,7 @@
 """Imports files, a batch at a time. What is good is kept, and each thing that is not is named by its line."""
 
 import contextlib
+import gc
 import io
 import itertools
 import os
@@ -23,6 +24,7 @@ from calltape.tracer.store.opening import open_store
 MOST_BAD_IN_A_ROW = 1000
 _IMPORTABLE = re.compile(r"[^.].*\.(json|jsonl|ndjson)(\.gz)?", re.IGNORECASE | re.DOTALL)
 _BATCH_CHARACTERS, _BATCH_PARTS = 4 * 2**20, 2000
+_COLLECT_EVERY = 200_000  # containers
 _REMEMBERED = 50_000  # traces, so that one whose spans fill several batches is counted once
 
 
@@ -90,6 +92,9 @@ class Importer:
         self._counted: dict[str, None] = {}
 
     def __enter__(self) -> Self:
+        # Parsed JSON is many small containers with no cycles, and looking for some would take a tenth of the time.
+        self._exit.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(_COLLECT_EVERY)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:

@@ -16,7 +16,7 @@ from calltape import frames
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats import histories, tape
 from calltape.tracer.formats.reading import read
-from calltape.tracer.formats.spans import otlp
+from calltape.tracer.formats.spans.protobuf import spans_in
 from calltape.tracer.formats.spans.span import parsed
 from calltape.tracer.intake import Intake
 from calltape.tracer.store.opening import open_store
@@ -116,5 +116,5 @@ def test_damaged_bytes(seed):
             data = bytearray(body.replace(bytes.fromhex(TRACE), rng.randbytes(16)))
             data[rng.randrange(len(data))] = rng.randrange(128)
             with contextlib.suppress(InputError):
-                intake.take_spans(list(otlp.from_protobuf(bytes(data))))
+                intake.take_spans(list(spans_in(bytes(data))))
     assert_usable()

@@ -51,7 +51,8 @@ def test_chat_logs_import_again_with_their_ids_messages_and_findings():
     path = export_to("out.jsonl", "chat")
     assert import_path(path, "copy.db") == (Tally(new=4), [])
     assert export_to("again.jsonl", "chat", "copy.db").read_bytes() == path.read_bytes()
-    assert [symptoms(each) for each in diagnosed("copy.db")][1:] == [["bad_args"], ["id_mismatch"], []]
+    found = {each.scope.name: symptoms(each) for each in diagnosed("copy.db")}
+    assert [found[name] for name in ("faulty", "forecaster", "plain")] == [["bad_args"], ["id_mismatch"], []]
     assert import_path(path) == (Tally(known=4), [])
 
 
@@ -92,7 +93,7 @@ def test_secrets_are_masked_on_the_way_in_and_by_newer_rules_on_the_way_out():
     secret = json.loads(json.dumps(tape.document_of(everything())).replace(r"\u6210\u90fd", f"{KEY} card-1234"))
     imported(secret, log("plain", f"{KEY} card-1234"))
     assert (KEY in repr(recordings()), "card-1234" in repr(recordings())) == (False, True)
-    Path("pyproject.toml").write_text("[tool.calltape.capture]\nredact = ['card-\\d+']")
+    Path("pyproject.toml").write_text("[tool.calltape.record]\nredact = ['card-\\d+']")
     for form in ("tape", "chat", "otlp"):
         assert "card-1234" not in export_to("out.jsonl", form).read_text()
 

@@ -1,7 +1,47 @@
-"""Rounds share their objects, so that each message is held, checked and masked once, however often it was sent."""
+"""Rounds share their objects, so that a message is parsed, held, checked and masked once, however often it was sent."""
+
+from collections.abc import Callable, Hashable
+
+import msgspec
 
 from calltape.tracer.formats.apis import WIRES
+from calltape.tracer.formats.jsontext import dumps, loads
 from calltape.tracer.model import Exchange, Json, Recording
+
+_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+class Parser:
+    """For the requests of one conversation. Of an array that has only grown, it parses only what is new."""
+
+    def __init__(self) -> None:
+        self._last: dict[Hashable, tuple[bytes, list[Json]]] = {}
+
+    def items(self, text: bytes, name: str, read: Callable[[Json], Json] | None = None) -> list[Json]:
+        """`read` of each item. Raises ValueError unless the text is an array."""
+        before, items = self._last.get((name, read), (b"", []))
+        if before and text == before:
+            return items
+        grown = items and text.startswith(b",", len(before) - 1) and text.startswith(before[:-1])
+        added = loads(b"[" + text[len(before) :] if grown else text)
+        if not isinstance(added, list) or (grown and not added):
+            raise ValueError("not an array")
+        items = [*(items if grown else ()), *(map(read, added) if read else added)]
+        self._last[name, read] = text.rstrip(), items
+        return items
+
+    def members(self, text: bytes) -> dict[str, Json]:
+        """Raises ValueError unless the text is an object, in strict JSON."""
+        texts = {name: bytes(raw) for name, raw in _MEMBERS.decode(text).items()}
+        return {name: self.items(raw, name) if raw[:1] == b"[" else loads(raw) for name, raw in texts.items()}
+
+
+def quick_json(value: Json) -> bytes:
+    """Several times quicker than `dumps`, and the same in its strings. NaN becomes null."""
+    try:
+        return msgspec.json.encode(value)
+    except ValueError:  # a lone surrogate
+        return dumps(value)
 
 
 def share_with(earlier: Exchange, later: Exchange) -> None:
@@ -9,7 +49,9 @@ def share_with(earlier: Exchange, later: Exchange) -> None:
     for key, value in later.request.items():
         before = earlier.request.get(key)
         if key == WIRES[later.api].HISTORY and isinstance(value, list) and isinstance(before, list):
-            shared = [old if old == new else new for old, new in zip(before, value, strict=False)]
+            shared = before
+            if value[: len(before)] != before:
+                shared = [old if old == new else new for old, new in zip(before, value, strict=False)]
             later.request[key] = shared + value[len(shared) :]
         elif isinstance(value, (dict, list, str)) and value == before:
             later.request[key] = before

@@ -1,10 +1,20 @@
+import json
+
 import pytest
+from google.protobuf.json_format import MessageToDict
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from calltape.tracer.formats.reading import read
 from calltape.tracer.formats.records import records
-from calltape.tracer.formats.spans import calls, traces
+from calltape.tracer.formats.sharing import Parser
+from calltape.tracer.formats.spans import calls, otlp, traces
+from calltape.tracer.formats.spans.protobuf import spans_in
+from calltape.tracer.formats.spans.span import parsed
 from tests.dialects import ARGUMENTS, CARRIERS, DIALECTS
-from tests.receiving import SCHEMA, START, TRACE, diagnosed, export, genai_loop, span, symptoms
+from tests.receiving import SCHEMA, START, TRACE, diagnosed, export, genai_loop, protobuf, span, symptoms
 from tests.transfer import imported
 
 
@@ -104,3 +114,42 @@ def test_a_span_nested_too_deeply_is_refused_and_costs_no_other_trace():
     deep["attributes"]["gen_ai.tool.call.result"] = "[" * 300 + "]" * 300
     assert imported([deep, *genai_loop()]) == [(1, f"Trace {'1' * 32}: It is nested more than 200 levels deep.")]
     assert [each.id for each in diagnosed()] == [TRACE]
+
+
+@pytest.mark.parametrize("extra", [0, 100])
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_protobuf_reads_as_json_does_with_few_attributes_or_many(dialect, extra):
+    padding = {f"app.{number}": number for number in range(extra)}
+    request = export(*(each | {"attributes": each["attributes"] | padding} for each in DIALECTS[dialect]))
+    [trace] = traces.gather(spans_in(protobuf(request)))
+    assert [traces.news(trace, None)] == recordings_in(request)
+
+
+def test_structured_attributes_read_as_their_json_strings_do():
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    flat = genai_loop()[2]
+    provider.get_tracer("app").start_span(
+        "chat", attributes={k: parsed(v) for k, v in flat["attributes"].items()}
+    ).end()
+    request = encode_spans(exporter.get_finished_spans())
+    [expected] = recordings_in([flat])[0].exchanges
+    for spans in (spans_in(request.SerializeToString()), otlp.from_json(MessageToDict(request))):
+        [trace] = traces.gather(spans := list(spans))
+        assert isinstance(spans[0].attributes["gen_ai.input.messages"], list)
+        assert trace.calls[0].exchange.request == expected.request
+
+
+def test_a_history_is_parsed_only_where_it_grew_and_reads_the_same_however_it_changed():
+    parser, parsed_items = Parser(), []
+
+    def note(item):
+        parsed_items.append(item)
+        return item
+
+    texts = ["[]", "[1]", "[1]", "[1, 2] ", "[1, 2,3]", "[1, 2,34]", "[1]", "[12]", '["]"]', '["],"]']
+    assert [parser.items(text.encode(), "messages", note) for text in texts] == list(map(json.loads, texts))
+    assert parsed_items[:3] == [1, 2, 3]
+    for broken in (b'["],",]', b'["],",2', b"{}"):
+        with pytest.raises(ValueError, match=r"array|Expecting"):
+            parser.items(broken, "messages", note)

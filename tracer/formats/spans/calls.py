@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from calltape.tracer.formats import conventions as names
 from calltape.tracer.formats.jsontext import as_count, as_dict, as_id, as_text, dumps
+from calltape.tracer.formats.sharing import quick_json
 from calltape.tracer.formats.spans.span import Span, parsed
 from calltape.tracer.model import Api, Exchange, Json, ToolRun
 
@@ -66,15 +67,17 @@ def rebuilt(
     span: Span, history: list[Json], tools: list[Json], reply: Json, finish_reason: Json, settings: Json = None
 ) -> Call:
     """`history` and `reply` are Chat Completions messages; `reply` is None where the span holds none."""
-    asked = span.text(names.REQUEST_MODEL) or as_text(as_dict(settings).get("model")) or span.text("llm.model_name")
+    settings = as_dict(settings)
+    asked = span.text(names.REQUEST_MODEL) or as_text(settings.get("model")) or span.text("llm.model_name")
     request: dict[str, Json] = {"model": asked} if asked else {}
     for member, attribute in names.REQUEST_SETTINGS.items():
-        if (setting := span.attributes.get(attribute, as_dict(settings).get(member))) is not None:
+        if (setting := span.attributes.get(attribute, settings.get(member))) is not None:
             request[member] = setting
-    request |= {key: value for key, value in as_dict(settings).items() if key in ("tool_choice", "parallel_tool_calls")}
+    request |= {key: value for key, value in settings.items() if key in ("tool_choice", "parallel_tool_calls")}
     request |= {"messages": history, **({"tools": tools} if tools else {})}
     silent = reply is None and span.failure()
-    call = as_sent(span, "chat", request, "" if silent else dumps(_completion(span, reply, finish_reason)).decode())
+    body = "" if silent else quick_json(_completion(span, reply, finish_reason)).decode()
+    call = as_sent(span, "chat", request, body)
     if reply is None and not silent:
         call.exchange.status = None  # a 200 with no message would read as the provider's fault
     call.incomplete = DROPPED if span.dropped else "" if history and (reply or silent) else NO_CONTENT

@@ -7,7 +7,7 @@ from calltape.tracer.formats import chatlog
 from calltape.tracer.formats.content import text_of
 from calltape.tracer.formats.jsontext import as_dict, as_dicts, as_text
 from calltape.tracer.formats.spans import calls
-from calltape.tracer.formats.spans.span import Span, hex_id, listed
+from calltape.tracer.formats.spans.span import Span, hex_id, listed, parsed
 from calltape.tracer.model import Api, Json, ToolRun
 
 _KIND = "openinference.span.kind"
@@ -22,13 +22,13 @@ def model_calls(span: Span) -> list[calls.Call] | None:
 
 
 def _as_sent(span: Span) -> calls.Call | None:
-    request, body = as_dict(span.value("input.value")), as_dict(span.value("output.value"))
+    request, body = span.members("input.value"), as_dict(parsed(text := span.first("output.value")))
     api = chatlog.api_of_response(body)
     if not body and span.failure() and span.recorder.endswith((".openai", ".anthropic")):
         api = "anthropic" if span.recorder.endswith(".anthropic") else chatlog.api_of(request)
     if api is None or not _is_request(api, request):
         return None
-    return calls.as_sent(span, api, request, span.text("output.value") if body else "")
+    return calls.as_sent(span, api, request, as_text(text) if body else "")
 
 
 def _is_request(api: Api, request: dict[str, Json]) -> bool:
@@ -36,7 +36,7 @@ def _is_request(api: Api, request: dict[str, Json]) -> bool:
     if api == "responses":
         return "input" in request and "model" in request
     history = request.get("messages")
-    whole = isinstance(history, list) and all("role" in as_dict(item) for item in history)
+    whole = isinstance(history, list) and all(isinstance(item, dict) and "role" in item for item in history)
     return whole and "model" in request
 
 

@@ -1,18 +1,12 @@
-"""OTLP's two encodings of spans.
+"""OTLP's JSON encoding of spans.
 
-JSON is read by hand: its ids are hex, which protobuf's own JSON reader takes for base64 without a word. Tempo's
+It is read by hand: its ids are hex, which protobuf's own JSON reader takes for base64 without a word. Tempo's
 spelling (`batches`, base64 ids) and protobuf's (snake_case) are read too.
 """
 
-import base64
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
-from google.protobuf.message import DecodeError
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
-
-from calltape.tracer.errors import InputError
 from calltape.tracer.formats import conventions as names
 from calltape.tracer.formats.jsontext import as_dict, as_dicts, as_list, as_text
 from calltape.tracer.formats.spans.span import INTERNAL, SERVER, Span, hex_id, moment
@@ -21,46 +15,6 @@ from calltape.tracer.model import Json
 RESOURCES = ("resourceSpans", "resource_spans", "batches")
 _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans")
 _ERROR = 2  # OTLP's status code
-
-
-def from_protobuf(data: bytes) -> Iterator[Span]:
-    try:
-        request = ExportTraceServiceRequest.FromString(data)
-    except DecodeError as error:
-        raise InputError(f"The body is not an OTLP export of spans: {error}") from error
-    for resource in request.resource_spans:
-        for scope in resource.scope_spans:
-            for span in scope.spans:
-                yield Span(
-                    hex_id(span.trace_id.hex(), 32),
-                    hex_id(span.span_id.hex(), 16),
-                    hex_id(span.parent_span_id.hex(), 16),
-                    span.name,
-                    moment(span.start_time_unix_nano),
-                    moment(span.end_time_unix_nano),
-                    _binary_pairs(span.attributes),
-                    [(event.name, _binary_pairs(event.attributes)) for event in span.events],
-                    span.status.message if span.status.code == _ERROR else None,
-                    span.kind,
-                    scope.scope.name,
-                    span.dropped_attributes_count > 0,
-                )
-
-
-def _binary_pairs(pairs: Iterable[KeyValue]) -> dict[str, Json]:
-    return {pair.key: pair.value.string_value or _binary_value(pair.value) for pair in pairs}
-
-
-def _binary_value(value: AnyValue) -> Json:
-    match value.WhichOneof("value"):
-        case "array_value":
-            return [_binary_value(item) for item in value.array_value.values]
-        case "kvlist_value":
-            return _binary_pairs(value.kvlist_value.values)
-        case "bytes_value":
-            return base64.b64encode(value.bytes_value).decode()
-        case kind:
-            return kind and getattr(value, kind)
 
 
 def from_json(document: dict[str, Json]) -> Iterator[Span]:
@@ -146,7 +100,7 @@ def _span_to_json(span: Span) -> dict[str, Json]:
     }
 
 
-def _tagged_pairs(attributes: dict[str, Json]) -> list[Json]:
+def _tagged_pairs(attributes: Mapping[str, Json]) -> list[Json]:
     return [{"key": key, "value": _tagged(value)} for key, value in attributes.items()]
 
 

@@ -1,22 +1,21 @@
 """One span, the same whatever carried it. No function here raises, whatever JSON it is given."""
 
 import base64
+import contextlib
 import hashlib
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-import msgspec
-
 from calltape.tracer.formats import conventions as names
-from calltape.tracer.formats.jsontext import as_list, as_text, dumps, loads
+from calltape.tracer.formats.jsontext import as_dict, as_list, as_text, dumps, loads
+from calltape.tracer.formats.sharing import Parser
 from calltape.tracer.model import Failure, Json
 
 INTERNAL, SERVER, CLIENT = 1, 2, 3  # OTLP's numbers for a span's kind
 _HEX = re.compile("(?:0x)?([0-9a-f]+)")
 _BASE64 = {32: re.compile("[A-Za-z0-9+/]{22}=="), 16: re.compile("[A-Za-z0-9+/]{11}=")}
-_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -28,13 +27,13 @@ class Span:
     name: str = ""
     started_at: int | None = None
     ended_at: int | None = None
-    attributes: dict[str, Json] = field(default_factory=dict)
+    attributes: Mapping[str, Json] = field(default_factory=dict)
     events: list[tuple[str, dict[str, Json]]] = field(default_factory=list)
     error: str | None = None  # the status's message, if the status is an error
     kind: int = INTERNAL
     recorder: str = ""  # the instrumentation's name
     dropped: bool = False  # the SDK's limit cost it some attributes
-    readings: dict[Hashable, Json] = field(default_factory=dict, compare=False, repr=False)  # a batch shares one
+    parser: Parser | None = field(default=None, compare=False, repr=False)  # the spans of a trace share one
 
     def first(self, *keys: str) -> Json:
         for key in keys:
@@ -50,14 +49,20 @@ class Span:
         return parsed(self.first(*keys))
 
     def each(self, key: str, read: Callable[[Json], Json]) -> list[Json]:
-        """`read` of each item of an array attribute. Every round repeats the last one's, and shares their readings."""
-        try:
-            texts = list(map(bytes, _ITEMS.decode(self.attributes.get(key, "[]"))))
-            known = self.readings.setdefault(read, {})
-            known.update((text, read(loads(text))) for text in texts if text not in known)
-        except (ValueError, TypeError):  # structured, or not the strict JSON of an array
-            return [read(item) for item in as_list(self.value(key))]
-        return [known[text] for text in texts]
+        """`read` of each item of an array attribute. The list may be shared, so never change it."""
+        value = self.attributes.get(key)
+        if self.parser and isinstance(value, str):
+            with contextlib.suppress(ValueError):
+                return self.parser.items(value.encode(), key, read)
+        return [read(item) for item in as_list(parsed(value))]
+
+    def members(self, key: str) -> dict[str, Json]:
+        """An attribute that holds a request."""
+        value = self.attributes.get(key)
+        if self.parser and isinstance(value, str):
+            with contextlib.suppress(ValueError, RecursionError):
+                return self.parser.members(value.encode())
+        return as_dict(parsed(value))
 
     def listed(self, prefix: str) -> list[dict[str, Json]]:
         return listed(self.attributes, prefix)
@@ -83,14 +88,14 @@ def parsed(value: Json) -> Json:
     return value
 
 
-def listed(attributes: dict[str, Json], prefix: str) -> list[dict[str, Json]]:
+def listed(attributes: Mapping[str, Json], prefix: str) -> list[dict[str, Json]]:
     """`PREFIX0.role`, `PREFIX1.role` and so on as a list. Gaps close up, so an index can ask for no memory."""
     items: dict[int, dict[str, Json]] = {}
-    for key, value in attributes.items():
+    for key in attributes:
         if key.startswith(prefix):
             index, _, rest = key[len(prefix) :].partition(".")
             if index.isdecimal() and len(index) < 10:
-                items.setdefault(int(index), {})[rest] = value
+                items.setdefault(int(index), {})[rest] = attributes[key]
     return [items[index] for index in sorted(items)]
 
 

@@ -4,19 +4,20 @@
 """
 
 import hashlib
-from collections.abc import Hashable, Iterable
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from calltape.tracer.formats import conventions as names
 from calltape.tracer.formats.apis import WIRES, history_of, read_reply
 from calltape.tracer.formats.jsontext import as_list, as_text, dumps
-from calltape.tracer.formats.sharing import share_with
+from calltape.tracer.formats.sharing import Parser, share_with
 from calltape.tracer.formats.spans import adk, genai, openinference
 from calltape.tracer.formats.spans.calls import Call
 from calltape.tracer.formats.spans.echoes import Sighting, new_rounds
 from calltape.tracer.formats.spans.span import SERVER, Span
-from calltape.tracer.model import Exchange, Json, Recording, Scope, ToolRun
+from calltape.tracer.model import Exchange, Recording, Scope, ToolRun
 
 
 class Dialect(Protocol):
@@ -28,6 +29,7 @@ class Dialect(Protocol):
 
 
 DIALECTS: tuple[Dialect, ...] = (adk, openinference, genai)  # the first to know a span reads it
+_LABELS = (names.USER_ID, names.SESSION_ID, names.CONVERSATION_ID, names.TAGS, "tag.tags")
 _UNKNOWN = Scope(source="otlp")
 
 
@@ -44,9 +46,9 @@ class Trace:
 def gather(spans: Iterable[Span]) -> list[Trace]:
     """Spans need their ids. A trace with neither calls nor runs may be the root of a loop, or may be anything."""
     traces: dict[str, Trace] = {}
-    readings: dict[Hashable, Json] = {}
+    parsers = defaultdict[str, Parser](Parser)
     for span in spans:
-        span.readings = readings
+        span.parser = parsers[span.trace_id]
         _read(span, traces.get(span.trace_id) or traces.setdefault(span.trace_id, Trace(span.trace_id)))
     conversations: dict[str, Trace] = {}
     for trace in traces.values():
@@ -61,8 +63,9 @@ def gather(spans: Iterable[Span]) -> list[Trace]:
 
 
 def _read(span: Span, trace: Trace) -> None:
-    readings = ((dialect, dialect.model_calls(span)) for dialect in DIALECTS)
-    dialect, calls = next((reading for reading in readings if reading[1] is not None), (None, None))
+    for dialect in DIALECTS:
+        if (calls := dialect.model_calls(span)) is not None:
+            break
     run = None if calls is not None else next(filter(None, (dialect.tool_run(span) for dialect in DIALECTS)), None)
     for call in calls or ():
         if trace.calls:
@@ -70,12 +73,15 @@ def _read(span: Span, trace: Trace) -> None:
         trace.calls.append(Sighting(call.exchange, (span.recorder, id(dialect)), not span.parent_id))
     if run:
         trace.runs.append(run)
+    incomplete = max([call.incomplete for call in calls or ()], default="")
+    if calls and span.parent_id and not (incomplete or span.first(*_LABELS)):
+        return  # most spans are such, and say nothing of the whole
     scope = Scope(
         source="otlp",
         user=span.text(names.USER_ID),
         session=span.text(names.SESSION_ID, names.CONVERSATION_ID),
         tags=sorted({as_text(tag) for tag in as_list(span.value(names.TAGS, "tag.tags"))}),
-        incomplete=max((call.incomplete for call in calls or ()), default=""),
+        incomplete=incomplete,
     )
     agent = any(dialect.is_agent(span) for dialect in DIALECTS)
     if agent or (not span.parent_id and calls is None):

@@ -25,7 +25,7 @@ def spans_of(recording: Recording, tape: dict[str, Json], stored_at: int) -> Ite
         span = span_of(recording.id, part, content=True)
         span.started_at = span.started_at or start
         span.ended_at = span.ended_at or (end if part is recording.scope else span.started_at)
-        span.attributes |= {names.TAPE: dumps(tape).decode()} if part is recording.scope else {names.IN_TAPE: True}
+        _add(span, {names.TAPE: dumps(tape).decode()} if part is recording.scope else {names.IN_TAPE: True})
         yield span
 
 
@@ -49,6 +49,10 @@ def span_of(conversation_id: str, part: Part, *, content: bool) -> Span:
     events = [(name, {key: _encodable(value) for key, value in fields.items()}) for name, fields in span.events]
     name, error = _encodable(span.name.strip()), _encodable(span.error)
     return replace(span, name=name, attributes=attributes, events=events, error=error)
+
+
+def _add(span: Span, attributes: dict[str, Json]) -> None:
+    span.attributes = {**span.attributes, **attributes}
 
 
 def _encodable(value: Json) -> Json:
@@ -91,13 +95,13 @@ def _describe_round(span: Span, exchange: Exchange, content: bool) -> None:
     }
     for member, name in names.REQUEST_SETTINGS.items():
         if type(request.get(member)) in (int, float) and abs(request[member]) < 2**63:
-            span.attributes[name] = request[member]
+            _add(span, {name: request[member]})
     if exchange.first_chunk_at and exchange.started_at:
-        span.attributes[names.TIME_TO_FIRST_CHUNK] = (exchange.first_chunk_at - exchange.started_at) / 1e9
+        _add(span, {names.TIME_TO_FIRST_CHUNK: (exchange.first_chunk_at - exchange.started_at) / 1e9})
     if usage := reply.usage:
-        span.attributes |= {names.INPUT_TOKENS: usage.input_tokens, names.OUTPUT_TOKENS: usage.output_tokens}
-        span.attributes[names.CACHED_TOKENS] = usage.cached_tokens or None
-        span.attributes[names.CACHE_WRITE_TOKENS] = usage.cache_write_tokens or None
+        _add(span, {names.INPUT_TOKENS: usage.input_tokens, names.OUTPUT_TOKENS: usage.output_tokens})
+        _add(span, {names.CACHED_TOKENS: usage.cached_tokens or None})
+        _add(span, {names.CACHE_WRITE_TOKENS: usage.cache_write_tokens or None})
     if content:
         history = [wire.message(raw) for raw in history_of(exchange.api, request)]
         tools = [tool for raw in wire.declarations(request) for tool in wire.definitions(raw)]
@@ -111,7 +115,7 @@ def _describe_round(span: Span, exchange: Exchange, content: bool) -> None:
                 for t in tools
             ],
         }
-        span.attributes |= {name: dumps(value).decode() for name, value in contents.items() if value}
+        _add(span, {name: dumps(value).decode() for name, value in contents.items() if value})
     _describe_failure(span, reply.error, content)
 
 
@@ -147,7 +151,7 @@ def _describe_run(span: Span, run: ToolRun, content: bool) -> None:
         names.CAPTURE: run.capture,
     }
     if content:
-        span.attributes |= {names.TOOL_ARGUMENTS: as_text(run.input), names.TOOL_RESULT: as_text(run.output)}
+        _add(span, {names.TOOL_ARGUMENTS: as_text(run.input), names.TOOL_RESULT: as_text(run.output)})
     _describe_failure(span, run.error, content)
 
 
@@ -155,7 +159,8 @@ def _describe_failure(span: Span, failure: Failure | None, content: bool) -> Non
     """An error's message often quotes the arguments, so it counts as content."""
     if failure:
         kind = f"{failure.module}.{failure.type}" if failure.module not in ("", "builtins") else failure.type
-        span.attributes[names.ERROR_TYPE], span.error = kind, failure.message if content else kind
+        _add(span, {names.ERROR_TYPE: kind})
+        span.error = failure.message if content else kind
         if content:
             fields = {names.EXCEPTION_TYPE: kind, names.EXCEPTION_MESSAGE: failure.message}
             span.events.append((names.EXCEPTION_EVENT, {**fields, names.EXCEPTION_STACKTRACE: failure.traceback}))
