@@ -64,6 +64,7 @@ def conversation(head: Summary, whole: Conversation) -> Document:
 
 def _round(this: Round) -> Document:
     exchange, reply = this.exchange, this.reply
+    calls = [_call(this, index) for index in range(len(this.calls))]
     return {
         "number": this.number,
         "follows": this.follows,
@@ -84,19 +85,17 @@ def _round(this: Round) -> Document:
         "finish_reason": reply.finish_reason or None,
         "usage": asdict(reply.usage) if reply.usage else None,
         "error": _failure(reply.error),
-        "tool_calls": [
-            {
-                "id": call.id,
-                "name": call.name,
-                "arguments": call.arguments,
-                "kind": call.kind,
-                "result": result and result.text,
-            }
-            for call, result in zip(this.calls, this.results, strict=True)
-        ],
+        "tool_calls": [call for call in calls if call["kind"] != "provider"],
+        "provider_calls": [call for call in calls if call["kind"] == "provider"],
         "tool_runs": [_run(run) for run in this.tool_runs],
         "actions": [{"kind": a.kind, "message": a.message, "tool": a.tool, "call_id": a.call_id} for a in this.actions],
     }
+
+
+def _call(this: Round, index: int) -> Document:
+    call, result = this.calls[index], this.results[index]
+    head = {"index": index, "id": call.id, "name": call.name, "arguments": call.arguments}
+    return {**head, "kind": call.kind, "result": result and result.text}
 
 
 def _run(run: ToolRun) -> Document:

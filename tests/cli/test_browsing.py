@@ -20,7 +20,7 @@ FINDING_KEYS = (
 )
 ROUND_KEYS = (
     "number follows api url model status finished streamed cut attempts started_at seconds first_chunk_seconds "
-    "request response text finish_reason usage error tool_calls tool_runs actions"
+    "request response text finish_reason usage error tool_calls provider_calls tool_runs actions"
 )
 
 
@@ -68,6 +68,7 @@ def test_show_gives_every_round(ids):
     assert first["request"] == weather("sound", city="成都").exchanges[0].request
     assert first["tool_calls"] == [
         {
+            "index": 0,
             "id": "call_1",
             "name": "get_weather",
             "arguments": '{"city": "成都"}',

@@ -28,10 +28,13 @@ _DICTIONARY = (
     b'"annotations":[],"tool_calls":[{"id":"call_","type":"function","function":{"name":"","arguments":"{\\""}}]}'
     b'{"role":"tool","tool_call_id":"call_","content":"{\\"'
 )
+_SHORT = 2000  # bytes; with the dictionary it fits a window of 4 KiB
 
 
 def compress(data: bytes) -> bytes:
-    compressor = zlib.compressobj(zdict=_DICTIONARY)
+    # Setting up the full window and tables takes longer than compressing a short row, which needs neither.
+    level, window, memory = (3, 12, 5) if len(data) < _SHORT else (6, 15, 8)
+    compressor = zlib.compressobj(level, zlib.DEFLATED, window, memory, zdict=_DICTIONARY)
     return compressor.compress(data) + compressor.flush()
 
 

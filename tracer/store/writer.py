@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, case, select
+from sqlalchemy import Connection, Table, case, select
 
 from calltape.tracer.errors import StoreError
 from calltape.tracer.formats.jsontext import loads
@@ -19,6 +19,9 @@ Item = TypeVar("Item")
 _BATCH_BYTES = 4 * 2**20
 _BATCH_PACKETS = 4000
 _IN_CLAUSE = 500
+_NEWER_WINS = """(conversation_id, kind, id) DO UPDATE
+SET version = excluded.version, started_at = excluded.started_at, data = excluded.data
+WHERE excluded.version > spans.version"""
 
 
 def add(store: Store, recordings: Sequence[Recording], stored_at: Mapping[str, int] | None = None) -> int:
@@ -88,31 +91,25 @@ def _write_content(connection: Connection, packets: Sequence[Packet]) -> None:
         for known in connection.scalars(select(blobs.c.hash).where(blobs.c.hash.in_(names))):
             del new[known]
     if new:
-        rows: list[dict[str, Any]] = [{"hash": name, "data": compress(new[name])} for name in sorted(new)]
-        connection.execute(insert_into(connection, blobs).on_conflict_do_nothing(), rows)
+        _insert_all(connection, blobs, [(name, compress(new[name])) for name in sorted(new)])
     if chained := sorted({(packet.conversation_id, *link) for packet in packets for link in packet.links}):
-        rows = [{"conversation_id": c, "hash": name, "parent": parent, "blob": b} for c, name, parent, b in chained]
-        connection.execute(insert_into(connection, links).on_conflict_do_nothing(), rows)
+        _insert_all(connection, links, chained)
 
 
 def _write_spans(connection: Connection, packets: Sequence[Packet]) -> None:
     latest = {(p.conversation_id, p.kind, p.span_id): p for p in sorted(packets, key=lambda packet: packet.version)}
     rows = [
-        {
-            "conversation_id": packet.conversation_id,
-            "kind": packet.kind,
-            "id": packet.span_id,
-            "version": packet.version,
-            "position": packet.position,
-            "started_at": packet.started_at or 0,
-            "data": compress(packet.data),
-        }
-        for packet in map(latest.__getitem__, sorted(latest))
+        (*key, packet.version, packet.position, packet.started_at or 0, compress(packet.data))
+        for key, packet in sorted(latest.items())
     ]
-    insert = insert_into(connection, spans)
-    changes = {name: insert.excluded[name] for name in ("version", "started_at", "data")}
-    newer = insert.excluded.version > spans.c.version
-    connection.execute(insert.on_conflict_do_update(index_elements=spans.primary_key, set_=changes, where=newer), rows)
+    _insert_all(connection, spans, rows, _NEWER_WINS)
+
+
+def _insert_all(connection: Connection, table: Table, rows: list[Any], on_conflict: str = "DO NOTHING") -> None:
+    """Tuples in the order of the columns, straight to the driver: binding them by type takes as long as the insert."""
+    names = ", ".join(f'"{column.name}"' for column in table.columns)
+    marks = ", ".join(["?" if connection.dialect.paramstyle == "qmark" else "%s"] * len(table.columns))
+    connection.exec_driver_sql(f"INSERT INTO {table.name} ({names}) VALUES ({marks}) ON CONFLICT {on_conflict}", rows)
 
 
 def _touch_conversations(connection: Connection, packets: Sequence[Packet]) -> None:
