@@ -63,7 +63,7 @@ def _has_secret(values: list[Json], redactor: Redactor) -> bool:
 
 
 def _suspect(text: str, redactor: Redactor) -> bool:
-    return redactor.suspects(text) or credentials.may_name_mcp_server(text)
+    return redactor.suspects(text)
 
 
 def _request(exchange: Exchange, redactor: Redactor, done: dict[int, Json]) -> dict[str, Json]:

@@ -18,7 +18,8 @@ def get_weather(city):
     return {"sky": "晴"}
 
 def answer():
-    messages, tools = [{"role": "user", "content": "天气？"}], [{"type": "function", "function": {"name": "get_weather"}}]
+    messages = [{"role": "user", "content": "天气？"}]
+    tools = [{"type": "function", "function": {"name": "get_weather"}}]
     create = openai.OpenAI().chat.completions.create
     while (said := create(model="m", messages=messages, tools=tools).choices[0].message).tool_calls:
         for call in said.tool_calls:

@@ -4,16 +4,17 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from os.path import commonprefix
 
 from calltape.tracer.capture.credentials import mask_mcp_servers
 from calltape.tracer.capture.redaction import Redactor
 from calltape.tracer.capture.settings import SIZE_LIMIT
-from calltape.tracer.formats.jsontext import as_dicts, as_text, dumps, loads
+from calltape.tracer.formats.chat_stream import without_repeats
+from calltape.tracer.formats.jsontext import as_dicts, as_text, dumps, loads, plain
 from calltape.tracer.model import Json
 from calltape.tracer.store.packing import Raw, Request
 
 _LONGEST_CUT_STRING = 2**16
+_DELTA = re.compile(r'"delta"(?!: ?\{(?:"content": ?(?:""|null))?\})')
 _LINE_END = re.compile(r"(\r\n|\r|\n)")
 _PLACES = ("index", "output_index", "content_index", "summary_index", "type")
 _LABELS = ("type", "role", "id")  # a delta repeats these; they are not pieces of a text
@@ -54,6 +55,8 @@ def masked_request(request: Request, redactor: Redactor) -> dict[str, Json]:
 
 
 def masked_body(body: str, redactor: Redactor) -> str:
+    if not redactor.suspects(body):
+        return body
     if not body.lstrip().startswith(("{", "[")):
         return redactor.text(body)
     masked = redactor.document(body)
@@ -66,8 +69,7 @@ def masked_body(body: str, redactor: Redactor) -> str:
 
 def masked_stream(body: str, assembled: Json, redactor: Redactor) -> str:
     """A model sends a secret a few characters an event, so each text is masked whole and dealt out again."""
-    whole = as_text(assembled)
-    if redactor.document(whole) == whole and not redactor.suspects(body):
+    if not (redactor.suspects(plain(assembled)) or redactor.suspects(without_repeats(body))):
         return body
     lines = _LINE_END.split(body)
     events: dict[int, Json] = {}
@@ -81,6 +83,11 @@ def masked_stream(body: str, assembled: Json, redactor: Redactor) -> str:
         if mask_mcp_servers(event) | bool(changed and (_drop_logprobs(event) or number in changed)):
             lines[number] = f"data: {dumps(event).decode()}"
     return "".join(redactor.json_text(line) if n in events else redactor.text(line) for n, line in enumerate(lines))
+
+
+def adds_no_text(events: str) -> bool:
+    """Whether these last events of a stream can be masked apart from those before them."""
+    return _DELTA.search(events) is None
 
 
 def _events(lines: list[str]) -> Iterator[tuple[int, Json]]:
@@ -114,8 +121,8 @@ def _deal_out(slots: list[Slot], redactor: Redactor) -> Iterator[int]:
     text = "".join(holder[key] for _, holder, key in slots)
     if (masked := redactor.text(text)) == text:
         return
-    first = len(commonprefix([text, masked]))
-    tail = len(commonprefix([text[first:][::-1], masked[first:][::-1]]))
+    first = _shared_start(text, masked)
+    tail = _shared_start(text[first:][::-1], masked[first:][::-1])
     middle, last, start = masked[first : len(masked) - tail], len(text) - tail, 0
     for number, holder, key in slots:
         end = start + len(holder[key])
@@ -123,6 +130,10 @@ def _deal_out(slots: list[Slot], redactor: Redactor) -> Iterator[int]:
             holder[key], middle = text[start:first] + middle + text[last:end], ""
             yield number
         start = end
+
+
+def _shared_start(one: str, other: str) -> int:
+    return next((i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
 def _drop_logprobs(value: Json) -> bool:

@@ -1,6 +1,7 @@
 """A conversation while it goes on, and the place in it where the running code is."""
 
 import os
+import random
 import time
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -19,10 +20,13 @@ if TYPE_CHECKING:
     from calltape.tracer.capture.spans import Span
 
 _STOPS = ("max_rounds", "timeout", "loop")
+_random = random.Random()  # not the module's own, which the host may have seeded
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random.seed)
 
 
 def span_id() -> str:
-    return os.urandom(8).hex()
+    return _random.randbytes(8).hex()
 
 
 class Live:
@@ -49,10 +53,8 @@ class Live:
             recorder.enrol(self.id)
             self._span = recorder.span(self.id, None, scope)
 
-    def start(
-        self, part: Exchange | ToolRun | Action, request: Request | None = None, model: str = ""
-    ) -> "Span | None":
-        return recorder.span(self.id, self._span, part, request, model) if self.recorded else None
+    def start(self, part: Exchange | ToolRun | Action, request: Request | None = None) -> "Span | None":
+        return recorder.span(self.id, self._span, part, request) if self.recorded else None
 
     def recording(self) -> Recording:
         """The rounds so far, for a watch to read."""

@@ -6,7 +6,7 @@ back unchanged. Each has a literal clue, because a search for the clues is many 
 
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import parse_qsl, urlencode, urlsplit, urlunsplit
 
 from calltape.tracer.model import Json
@@ -44,9 +44,11 @@ _IN_CONTEXT = {
     "PRIVATE KEY": r"-----BEGIN [A-Z ]*PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*(?:-----END [A-Z ]*PRIVATE KEY-----)?",
 }
 SHAPES = {clue: f"{_START}{shape}{_END}" for clue, shape in _TOKENS.items()} | _IN_CONTEXT
-_USER_IN_URL = re.compile(r'://[^\s/"]{0,512}@')
-_OUTLINE = bytes(b"x"[0] if re.fullmatch(rb"[\w./-]", bytes([byte])) else b" "[0] for byte in range(256))
+_USER_IN_URL = re.compile(rb'://[^\s/"]{0,512}@')
+_OUTLINE = bytes(b"x"[0] if re.fullmatch(rb"[\w./~+%=:-]", bytes([byte])) else b" "[0] for byte in range(256))
 _SHORTEST_TOKEN = b"x" * 15
+_CLUES = re.compile("|".join(re.escape(clue) for clue in SHAPES if clue != "://").encode())
+_LEAD = len("Bearer ")
 
 _SECRET_NAME = re.compile(
     r"(?:^|[_-])(?:api[_-]?key|(?:access|secret|private)[_-]key|secret|token|passw(?:or)?d|authorization)$", re.I
@@ -55,16 +57,14 @@ _KEY_LIKE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[\w.+/=:~-]{16,4096}", re.ASCI
 KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
 
 
-def may_hold_one(text: str) -> bool:
-    """False only where no shape matches. Every recorded byte passes here, so tokens are sought only in long words."""
-    for clue in filter(text.__contains__, _IN_CONTEXT):
-        if clue != "://" or _USER_IN_URL.search(text):
-            return True
-    data = text.encode("utf-8", "surrogatepass")
-    outline, words, end = data.translate(_OUTLINE) + b" ", [], 0
+def may_hold_one(data: bytes, keys: Iterable[bytes]) -> bool:
+    """False only where no shape matches and no key stands. Every recorded byte passes here, so it reads only long words."""
+    outline, words, end = data.translate(_OUTLINE) + b" ", set(), 0
     while (start := outline.find(_SHORTEST_TOKEN, end)) >= 0:
-        words.append(data[start : (end := outline.find(b" ", start))])
-    return bool(words) and any(map(b" ".join(set(words)).decode().__contains__, _TOKENS))
+        words.add(data[start - _LEAD if start > _LEAD else 0 : (end := outline.find(b" ", start))])
+    if words and (_CLUES.search(joined := b" ".join(words)) or any(map(joined.__contains__, keys))):
+        return True
+    return data.find(b"PRIVATE KEY") >= 0 or (ord("@") in data and _USER_IN_URL.search(data) is not None)
 
 
 def names_a_secret(name: str) -> bool:
@@ -82,7 +82,6 @@ def key_in_header(value: bytes) -> str:
     return key if _KEY_LIKE.fullmatch(key) else ""
 
 
-@functools.lru_cache(maxsize=32)
 def keys_in_url(url: str) -> list[str]:
     """An HTTP library quotes the URL in its errors."""
     parts = urlsplit(url)
@@ -90,7 +89,6 @@ def keys_in_url(url: str) -> list[str]:
     return list(filter(_KEY_LIKE.fullmatch, [*values, parts.password or ""]))
 
 
-@functools.lru_cache(maxsize=32)
 def without_credentials(url: str) -> str:
     """No user, password or query, except the version that Azure needs."""
     parts = urlsplit(url)
@@ -98,8 +96,8 @@ def without_credentials(url: str) -> str:
     return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, query, ""))
 
 
-def may_name_mcp_server(text: str) -> bool:
-    return '"server_' in text or '"authorization_token"' in text
+def may_name_mcp_server(data: bytes) -> bool:
+    return data.find(b'"server_') >= 0 or data.find(b'"authorization_token"') >= 0
 
 
 def mask_mcp_servers(value: Json) -> bool:

@@ -2,7 +2,10 @@
 
 import functools
 from collections.abc import Container
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
+from calltape.tracer.capture import credentials
 from calltape.tracer.model import Api
 
 _PATHS: dict[str, Api] = {
@@ -20,11 +23,18 @@ _MEMBERS: dict[Api, list[tuple[str, ...]]] = {
 }
 
 
+class Endpoint(NamedTuple):
+    api: Api
+    url: str  # without credentials
+    keys: list[str]  # those that were in it
+
+
 @functools.lru_cache(maxsize=64)
-def api_at(method: str, path: str) -> Api | None:
-    if method != "POST":
-        return None
-    return next((api for ending, api in _PATHS.items() if path.rstrip("/").endswith(ending)), None)
+def at(url: str) -> Endpoint | None:
+    """Where a POST to this URL may be a model request."""
+    path = unquote(urlsplit(url).path).rstrip("/")
+    api = next((api for ending, api in _PATHS.items() if path.endswith(ending)), None)
+    return Endpoint(api, credentials.without_credentials(url), credentials.keys_in_url(url)) if api else None
 
 
 def fits(api: Api, members: Container[str]) -> bool:

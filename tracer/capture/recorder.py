@@ -14,10 +14,11 @@ from calltape.tracer.capture.bodies import masked_request
 from calltape.tracer.capture.containment import Contained, warn_once
 from calltape.tracer.capture.hooks import Forwarder, Player
 from calltape.tracer.capture.redaction import Redactor, Rule
-from calltape.tracer.formats.jsontext import dumps
+from calltape.tracer.formats.jsontext import as_text, dumps, loads
 from calltape.tracer.model import Entry
 from calltape.tracer.store.location import Location
 from calltape.tracer.store.outbox import Outbox
+from calltape.tracer.store.packing import Request
 
 if TYPE_CHECKING:
     from calltape.tracer.capture.spans import Span
@@ -78,6 +79,9 @@ class Recorder:
             with Contained("a forwarded span"):
                 sent, mask = span.request, self.redactor
                 self.forwarder.finished(span, span.part, lambda: masked_request(sent, mask) if sent else {})
+
+    def model_of(self, request: Request) -> str:
+        return self.redactor.label(as_text(loads(bytes(request.members.get("model", b"null")))))
 
     def admits(self, conversation_id: str) -> bool:
         return self.outbox is not None and int(conversation_id[-8:], 16) < self.sample * 2**32

@@ -1,7 +1,6 @@
 """Masks secrets in text and in JSON. What was valid JSON stays valid, and what holds no secret stays byte for byte."""
 
 import functools
-import json
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -10,9 +9,9 @@ from dataclasses import replace
 
 from calltape.tracer.capture import credentials
 from calltape.tracer.capture.containment import warn_once
-from calltape.tracer.capture.credentials import MASK
+from calltape.tracer.capture.credentials import MASK, may_name_mcp_server
 from calltape.tracer.errors import InputError
-from calltape.tracer.formats.jsontext import dumps, loads
+from calltape.tracer.formats.jsontext import dumps, loads, plain
 from calltape.tracer.model import Failure, Json
 
 Rule = str | re.Pattern[str] | Callable[[str], str]
@@ -20,6 +19,7 @@ Rule = str | re.Pattern[str] | Callable[[str], str]
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _SCALARS = re.compile(rf'{_STRING}|".*|-?[0-9][0-9.eE+-]*', re.DOTALL)  # the last string may have been cut off
 _REMEMBERED_KEYS = 32
+_SHORT = 64  # characters; names and labels come again and again
 
 
 class Redactor:
@@ -29,21 +29,28 @@ class Redactor:
         self._rules = [_function_of(rule) for rule in rules]
         self._own_keys = tuple(credentials.keys_in_environment(os.environ))
         self._sent_keys: tuple[str, ...] = ()
-        self._keys = self._own_keys
+        self._take_keys()
+
+    def _take_keys(self) -> None:
+        self._keys = (*self._own_keys, *self._sent_keys)
+        self._raw_keys = [key.encode() for key in self._keys]
         self.label = functools.lru_cache(maxsize=256)(self.text)  # for a text that every round repeats, such as a URL
+        self._short_literal = functools.lru_cache(maxsize=1024)(self._literal)
 
     def learn(self, key: str) -> None:
-        """From now on this exact text is a secret."""
+        """From now on this exact text is a secret. It is one long word, as `credentials` finds them."""
         if key not in self._keys:
             self._sent_keys = (*self._sent_keys, key)[-_REMEMBERED_KEYS:]
-            self._keys = (*self._own_keys, *self._sent_keys)
-            self.label.cache_clear()
+            self._take_keys()
 
-    def suspects(self, text: str) -> bool:
+    def suspects(self, text: str | bytes) -> bool:
         """False only where nothing in the text would be masked. It is quick."""
-        return bool(self._rules) or any(map(text.__contains__, self._keys)) or credentials.may_hold_one(text)
+        data = text if isinstance(text, bytes) else text.encode("utf-8", "surrogatepass")
+        return bool(self._rules) or credentials.may_hold_one(data, self._raw_keys) or may_name_mcp_server(data)
 
     def text(self, text: str) -> str:
+        if "\\" not in text and not self.suspects(text):
+            return text
         masked = self._masked(text)
         if not text.lstrip().startswith(("{", "[")) or (masked == text and "\\" not in text) or not _is_json(text):
             return masked
@@ -59,20 +66,22 @@ class Redactor:
 
     def piece(self, data: bytes) -> bytes:
         """One message, or one other member, of a request."""
-        text = data.decode("utf-8", "surrogatepass")
-        masked = self.document(text)
-        return data if masked is text else masked.encode("utf-8", "surrogatepass")
+        if not self.suspects(data):
+            return data
+        return self.document(data.decode("utf-8", "surrogatepass")).encode("utf-8", "surrogatepass")
 
     def document(self, text: str) -> str:
         """As `json_text`, for what a host and a provider send each other."""
-        if credentials.may_name_mcp_server(text):
+        if may_name_mcp_server(text.encode("utf-8", "surrogatepass")):
             with suppress(ValueError):
                 if credentials.mask_mcp_servers(value := loads(text)):
                     text = dumps(value).decode()
         return self.json_text(text)
 
     def value(self, value: Json) -> Json:
-        text = json.dumps(value, ensure_ascii=False)
+        if not self.suspects(plain(value)):
+            return value
+        text = dumps(value).decode()
         masked = self.json_text(text)
         return value if masked == text else loads(masked)
 
@@ -82,6 +91,9 @@ class Redactor:
 
     def _scalar(self, match: re.Match[str]) -> str:
         literal = match[0]
+        return self._short_literal(literal) if len(literal) < _SHORT else self._literal(literal)
+
+    def _literal(self, literal: str) -> str:
         if literal[0] != '"':
             return literal if (masked := self._masked(literal)) == literal else dumps(masked).decode()
         try:

@@ -26,8 +26,13 @@ from calltape.tracer.model import Api, Exchange, Reply, Scope
 from calltape.tracer.store.packing import Request
 
 Decode = Callable[[list[bytes]], bytes]
+_JOINED: Decode = b"".join
 _UNDER_WAY = ("", "queued", "in_progress")
-_STOP_REASON = re.compile(rb'_reason": ?"\w')
+_LAST_EVENT = {
+    "chat": re.compile(rb'finish_reason": ?"\w').search,
+    "responses": re.compile(rb'response\.(?:completed|incomplete|failed)"').search,
+    "anthropic": re.compile(rb'stop_reason": ?"').search,
+}
 
 _stitcher = Stitcher()
 _open: "dict[str, weakref.ref[LiveRound]]" = {}  # by their ids
@@ -153,7 +158,7 @@ class LiveRound:
             _unstitched[conversation] = self
         if self._request_cut:
             request = bodies.within_limit(request, recorder.redactor)
-        self._span = conversation.start(self.exchange, request, recorder.redactor.label(history.member("model")))
+        self._span = conversation.start(self.exchange, request)
         self._ended = False
         _open[self.exchange.id] = weakref.ref(self)
         _latest.set(self)
@@ -184,7 +189,7 @@ class LiveRound:
         self._chunks: list[bytes] = []
         self._size = self._read = 0
         self._kept_early = False
-        self._decode: Decode = b"".join
+        self._decode = _JOINED
         self.exchange.cut = self._request_cut
 
     @property
@@ -200,17 +205,19 @@ class LiveRound:
         if self._span:
             self._span.update()
 
-    def responded(self, status: int, streamed: bool, decode: Decode) -> None:
-        self.exchange.status, self.exchange.streamed, self._decode = status, streamed, decode
+    def responded(self, status: int, streamed: bool, decode: Decode | None = None) -> None:
+        """`decode` is for a body that is compressed."""
+        self.exchange.status, self.exchange.streamed, self._decode = status, streamed, decode or _JOINED
 
     def received(self, chunk: bytes) -> None:
-        if not self._size and self.exchange.streamed:
-            self.exchange.first_chunk_at = time.time_ns()
-        if self._size <= SIZE_LIMIT:
+        exchange, size = self.exchange, self._size
+        if not size and exchange.streamed:
+            exchange.first_chunk_at = time.time_ns()
+        if size <= SIZE_LIMIT:
             self._chunks.append(chunk)
-        self._size += len(chunk)
+        self._size = size + len(chunk)
         # Many hosts stop at the finish reason and never close the stream, so it is kept before they see that.
-        if self.exchange.streamed and not self._kept_early and _is_last(chunk):
+        if exchange.streamed and _LAST_EVENT[exchange.api](chunk) and not self._kept_early:
             self._kept_early = True
             self.checkpoint()
 
@@ -235,7 +242,7 @@ class LiveRound:
             self.exchange.ended_at = self.conversation.active_at = time.time_ns()
             if isinstance(error, Exception):
                 self.exchange.error = recorder.redactor.failure(failure_of(error, whole=False))
-            if not (self.exchange.finished and self._read == self._size):
+            if not (self.exchange.finished and self._take_trailer()):
                 self._take_stock(exhausted=exhausted)
             if not self.failed:
                 self._finish(changed=True)
@@ -258,6 +265,17 @@ class LiveRound:
         span, self._span = self._span, None
         if span:
             span.end(self.exchange.ended_at, changed=changed)
+
+    def _take_trailer(self) -> bool:
+        """What follows the end of a reply that was kept, mostly token counts, needs no second reading of the whole."""
+        if self._decode is not _JOINED or self._size > SIZE_LIMIT:
+            return False
+        trailer = b"".join(self._chunks)[self._read :].decode("utf-8", "replace")
+        whole_events = self.exchange.body.endswith(("\n\n", "\r\n\r\n")) and bodies.adds_no_text(trailer)
+        if trailer and (not whole_events or recorder.redactor.suspects(trailer)):
+            return False
+        self.exchange.body += trailer
+        return True
 
     def _take_stock(self, *, exhausted: bool) -> None:
         exchange, self._read = self.exchange, self._size
@@ -291,10 +309,6 @@ class LiveRound:
                     _stitcher.answered(self._trail, reply)
                 matching.offer(self.conversation, self.exchange.id, reply.message.calls if reply.message else ())
         return self._reply or Reply()
-
-
-def _is_last(chunk: bytes) -> bool:
-    return b'"response.completed"' in chunk or _STOP_REASON.search(chunk) is not None
 
 
 def _is_stream(body: str) -> bool:

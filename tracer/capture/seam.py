@@ -12,6 +12,7 @@ from typing import Any
 from calltape.tracer.capture import credentials, endpoints, imports, rounds, serving, taps
 from calltape.tracer.capture.containment import Contained
 from calltape.tracer.capture.conversations import Live, place
+from calltape.tracer.capture.endpoints import Endpoint
 from calltape.tracer.capture.recorder import recorder
 from calltape.tracer.capture.rounds import LiveRound
 from calltape.tracer.capture.stitching import History
@@ -115,14 +116,14 @@ class _Attempt:
 def _begin(library: Any, request: Any) -> LiveRound | None:
     """The request's round, or None if it is to pass untouched."""
     with Contained("a model request"):
-        if api := endpoints.api_at(request.method, request.url.path):
+        if request.method == "POST" and (endpoint := endpoints.at(str(request.url))):
             headers = {name.lower(): value for name, value in request.headers.raw}
             # Only a body in memory can be read without using it up. After a redirect, `content` is not set.
             body = b"".join(request.stream) if isinstance(request.stream, library.ByteStream) else b""
-            from_an_sdk = b"x-stainless-lang" in headers and api != "anthropic"  # Assistants has a /messages too
-            if (parts := _split(body)) and (from_an_sdk or endpoints.fits(api, parts.members)):
+            from_an_sdk = b"x-stainless-lang" in headers and endpoint.api != "anthropic"  # Assistants has that path
+            if (parts := _split(body)) and (from_an_sdk or endpoints.fits(endpoint.api, parts.members)):
                 # A custom transport may hand the request on to another client.
-                return None if body == _sending.get() else _round(request, api, headers, body, parts)
+                return None if body == _sending.get() else _round(request, endpoint, headers, body, parts)
             if recorder.player or from_an_sdk:
                 raise ValueError(f"the request to {request.url.path} is not one that calltape can read")
         elif recorder.player:
@@ -137,11 +138,12 @@ def _split(body: bytes) -> Request | None:
         return None
 
 
-def _round(request: Any, api: Api, headers: dict[bytes, bytes], body: bytes, parts: Request) -> LiveRound:
+def _round(request: Any, endpoint: Endpoint, headers: dict[bytes, bytes], body: bytes, parts: Request) -> LiveRound:
+    api, url, keys = endpoint
     for name in credentials.KEY_HEADERS:
         if name in headers and (key := credentials.key_in_header(headers[name])):
             recorder.redactor.learn(key)
-    for key in credentials.keys_in_url(address := str(request.url)):
+    for key in keys:
         recorder.redactor.learn(key)
     if this := rounds.retried(body, by_sdk=headers.get(b"x-stainless-retry-count", b"0") != b"0"):
         _ask_watch(this.conversation, request, api, body, retry=True)
@@ -150,8 +152,7 @@ def _round(request: Any, api: Api, headers: dict[bytes, bytes], body: bytes, par
     history = History(api, parts)
     conversation = rounds.conversation_for(history, body)
     _ask_watch(conversation, request, api, body, retry=False)
-    url = recorder.redactor.label(credentials.without_credentials(address))
-    return LiveRound(conversation, api, url, body, parts, history)
+    return LiveRound(conversation, api, recorder.redactor.label(url), body, parts, history)
 
 
 def _ask_watch(conversation: Live, request: Any, api: Api, body: bytes, *, retry: bool) -> None:

@@ -27,6 +27,7 @@ _RESOURCE, _LIBRARY = Resource.get_empty(), InstrumentationScope("calltape", __v
 class Processor(Protocol):
     def on_change(self, span: "Span") -> None: ...
     def on_end(self, span: "Span") -> None: ...
+    def model_of(self, request: Request) -> str: ...
 
 
 class Span(ReadableSpan):
@@ -42,10 +43,9 @@ class Span(ReadableSpan):
         parent: "Span | None",
         part: Part,
         request: Request | None = None,
-        model: str = "",
     ) -> None:
         self.conversation_id, self.part, self.request = conversation_id, part, request
-        self._processor, self._above, self._model = processor, parent, model
+        self._processor, self._above = processor, parent
         self._id: str = getattr(part, "id", "") or os.urandom(8).hex()  # the host may have seeded `random`
         self._ended_at: int | None = None
         self._described = False
@@ -70,7 +70,7 @@ class Span(ReadableSpan):
 
     def _describe(self) -> None:
         part, self._described = self.part, True
-        name, attributes = _heading(part, self._model)
+        name, attributes = _heading(part, self._processor.model_of(self.request) if self.request else "")
         error = getattr(part, "error", None)
         if isinstance(part, Exchange) and self._ended_at:
             error = (reply := read_reply(part)).error

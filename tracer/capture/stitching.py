@@ -28,7 +28,8 @@ class History:
     """A request's messages, each read when it is first needed."""
 
     def __init__(self, api: Api, request: Request) -> None:
-        self._wire, self._members, self._read = WIRES[api], request.members, dict[int, Message]()
+        self._wire, self._members = WIRES[api], request.members
+        self._read: dict[int, Message] = {}
         only = request.members.get(self._wire.HISTORY)
         self._raws = request.history if request.history_key or only is None else [only]
 

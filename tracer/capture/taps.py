@@ -32,7 +32,8 @@ class _SyncTap(_Tap):
         try:
             for chunk in self._stream:
                 self._round.received(chunk)
-                self._check()
+                if self._round.conversation.watch:
+                    self._check()
                 yield chunk
         except BaseException as error:
             self._broke(error)
@@ -75,15 +76,13 @@ def attach(library: Any, response: Any, this: LiveRound, *, is_async: bool) -> N
     headers = {name.lower(): value for name, value in response.headers.raw}
     streamed = b"event-stream" in headers.get(b"content-type", b"")
     if response.is_stream_consumed:  # as a mock transport's is
-        this.responded(response.status_code, streamed, b"".join)
+        this.responded(response.status_code, streamed)
         with suppress(library.ResponseNotRead):
             this.received(response.content)
         this.closed(exhausted=True)
         return
     encoding = headers.get(b"content-encoding")
-    this.responded(
-        response.status_code, streamed, functools.partial(_decoded, library, encoding) if encoding else b"".join
-    )
+    this.responded(response.status_code, streamed, functools.partial(_decoded, library, encoding) if encoding else None)
     response.stream = _tap_class(library, is_async)(response.stream, this)
 
 

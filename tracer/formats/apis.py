@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Protocol
 
-from calltape.tracer.formats import anthropic, chat, responses, sse
+from calltape.tracer.formats import anthropic, chat, chat_stream, responses, sse
 from calltape.tracer.formats.jsontext import as_dict, as_list, as_text, loads
 from calltape.tracer.model import Api, Exchange, Failure, Json, Message, Reply, ToolDefinition
 
@@ -37,7 +37,7 @@ def history_of(api: Api, request: dict[str, Json]) -> list[Json]:
 def read_reply(exchange: Exchange) -> Reply:
     wire = WIRES[exchange.api]
     if exchange.streamed:
-        body = wire.assemble(sse.events(exchange.body))
+        body = wire.assemble(sse.events(chat_stream.without_repeats(exchange.body) if wire is chat else exchange.body))
     else:
         try:
             body = loads(exchange.body)

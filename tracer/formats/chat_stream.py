@@ -4,19 +4,27 @@ Compatible servers leave `index` out, send it as 0 for every call, or repeat the
 So a delta opens a new call when it brings a new id, and otherwise goes by its index or to the latest call.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from calltape.tracer.formats.content import extend, joined
+from calltape.tracer.formats.content import Pieces, extend, joined
 from calltape.tracer.formats.jsontext import as_count, as_dict, as_dicts, as_text
 from calltape.tracer.model import Json
+
+_HEAD = re.compile(r'\ndata: ?\{[^{}\[\]\r\n]{1,512}, ?(?="choices")')
 
 
 @dataclass
 class _Call:
     fields: dict[str, Json] = field(default_factory=dict)
     function: dict[str, Json] = field(default_factory=dict)
-    closed: bool = False  # its arguments so far end as an object does
+
+    @property
+    def closed(self) -> bool:
+        """Its arguments so far end as an object does."""
+        pieces = self.function.get("arguments") or self.function.get("input") or ()
+        return next((text for piece in reversed(pieces) if (text := piece.rstrip())), "").endswith("}")
 
     def add(self, function: dict[str, Json]) -> None:
         for key, value in function.items():
@@ -25,7 +33,6 @@ class _Call:
                 self.function["name"] = name if name.startswith(held) else held + name
             elif piece := as_text(value):
                 extend(self.function, key, piece)
-                self.closed = piece.rstrip().endswith("}")
 
 
 @dataclass
@@ -60,9 +67,6 @@ class _Choice:
         function = as_dict(part.get(kind))
         index = None if part.get("index") is None else as_count(part["index"])
         call_id = as_text(part.get("id"))
-        if index is not None and index in self.by_index and part.keys() == {"index", kind} and "name" not in function:
-            self.by_index[index].add(function)  # nearly every delta is only more arguments
-            return
         current = self.by_index.get(index) if index is not None else (self.calls[-1] if self.calls else None)
         call = self.by_id.get((index, call_id), current)
         if call is None or _opens_another(call, call_id, function):
@@ -94,13 +98,43 @@ def _opens_another(call: _Call, call_id: str, function: dict[str, Json]) -> bool
     return call.closed and as_text(function.get("arguments")).lstrip()[:1] in ("{", "")
 
 
+def without_repeats(body: str) -> str:
+    """Each event starts with the same id, time and model. They are most of a stream, and need be read only once."""
+    if not (head := _HEAD.match(body, max(0, body.rfind("\ndata:", 0, len(body) // 2)))):
+        return body
+    before, first, after = body.partition(head[0])
+    return before + first + after.replace(first, "\ndata:{")
+
+
+def _only_goes_on(event: dict[str, Json], choices: dict[int, _Choice]) -> bool:
+    """Takes a mere further piece of a text or of arguments. Nearly every event is one, and the host waits meanwhile."""
+    try:
+        (part,) = event["choices"]
+        if part.get("finish_reason") or "usage" in part or "error" in part:
+            return False
+        choice, delta = choices[part["index"]], part["delta"]
+        (key,) = delta if len(delta) == 1 else filter(delta.get, delta)
+        if key != "tool_calls":
+            held, piece = choice.message[key], delta[key]
+        else:
+            (call,) = delta[key]
+            if len(call) > 2 or len(function := call["function"]) > 1:
+                return False
+            held, piece = choice.by_index[call["index"]].function["arguments"], function["arguments"]
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return False
+    if fits := type(held) is Pieces and type(piece) is str:
+        held.append(piece)
+    return fits
+
+
 def assemble(events: Iterable[dict[str, Json]]) -> dict[str, Json]:
-    body: dict[str, Json] = {}
+    events = list(events)
+    body = {key: value for event in events for key, value in event.items() if value}
     choices: dict[int, _Choice] = {}
     for event in events:
-        for key, value in event.items():
-            if value:
-                body[key] = value
+        if choices and _only_goes_on(event, choices):
+            continue
         for part in as_dicts(event.get("choices")):
             if (choice := choices.get(index := as_count(part.get("index")))) is None:
                 choice = choices[index] = _Choice()

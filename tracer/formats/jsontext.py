@@ -30,6 +30,14 @@ def dumps(value: Json, *, indent: int | None = None, sort_keys: bool = False) ->
     return text.encode("utf-8", "backslashreplace")
 
 
+def plain(value: Json) -> bytes:
+    """As `dumps`, but quicker. It turns NaN into null, so it is not for keeping the host's own values."""
+    try:
+        return msgspec.json.encode(value)
+    except ValueError:  # a lone surrogate
+        return dumps(value)
+
+
 def as_dict(value: Json) -> dict[str, Json]:
     return value if isinstance(value, dict) else {}
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("calltape")
 
-# A delivery has a fixed cost, so few are made. Readers of a file take its journal in themselves, and do not wait for one.
+# A delivery has a fixed cost, so few are made. Readers of a file take its journal in themselves, so they never wait.
 _SERVER_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 3.0, 30.0
 _LOCK_SECONDS = 5.0
 _FLUSH_SECONDS = 60.0
@@ -94,7 +94,7 @@ class Outbox:
             pass  # they stay counted until the disk takes them
 
     def flush(self, timeout: float = _FLUSH_SECONDS) -> bool:
-        """Whether all that was put is now in the store. What the store refused stays in the journal, for the next try."""
+        """Whether all that was put is now in the store. What the store refused stays in the journal for another try."""
         with self._lock:
             self._note_losses()
         if not self._delivers or not self._delivering.acquire(timeout=timeout):

@@ -16,7 +16,7 @@ from typing import Literal
 
 import msgspec
 
-from calltape.tracer.formats.jsontext import dumps, loads
+from calltape.tracer.formats.jsontext import dumps, loads, plain
 from calltape.tracer.model import Action, Entry, Exchange, Failure, Json, Recording, Scope, ToolRun
 
 Part = Scope | Exchange | ToolRun | Action
@@ -129,7 +129,7 @@ class Packer:
         if isinstance(part, Exchange):
             facts["request"] = self._manifest(packet, request or _Splitter().split(part.request))
             body = facts.pop("body", "").encode("utf-8", "surrogatepass")
-            packet.data = b"%b\n%b" % (_plain_json(facts), body)
+            packet.data = b"%b\n%b" % (plain(facts), body)
             return packet
         if isinstance(part, Scope) and part.ended_at is not None:
             self._forget(conversation_id)
@@ -188,7 +188,7 @@ class Packer:
 
     def _blob(self, packet: Packet, raw: Raw) -> bytes:
         data = self._mask(bytes(raw))
-        name = hashlib.sha256(data).digest()[:16]
+        name = hashlib.blake2b(data, digest_size=16).digest()
         packet.blobs[name] = data
         return name
 
@@ -197,17 +197,9 @@ def _fields(value: Failure | Entry) -> dict[str, Json]:
     return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 
-def _plain_json(facts: dict[str, Json]) -> bytes:
-    """As `dumps`, but quicker. It would turn NaN into null, so it is not for the host's own values."""
-    try:
-        return msgspec.json.encode(facts)
-    except ValueError:  # a lone surrogate
-        return dumps(facts)
-
-
 def _link(packet: Packet, parent: bytes, blob: bytes) -> Link:
     """Its hash is short because it only has to be unique within one conversation."""
-    packet.links.append(link := (hashlib.sha256(parent + blob).digest()[:8], parent, blob))
+    packet.links.append(link := (hashlib.blake2b(parent + blob, digest_size=8).digest(), parent, blob))
     return link
 
 

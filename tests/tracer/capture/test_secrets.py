@@ -16,7 +16,18 @@ from calltape.tracer.capture.redaction import Redactor
 from calltape.tracer.errors import InputError
 from calltape.tracer.store.location import locate
 from tests.support import asks, call, calltape, says, user
-from tests.tracer.capture.hosts import ask, chunks_of, client, converse, event_stream, httpx, only, script, stored
+from tests.tracer.capture.hosts import (
+    ask,
+    chunk,
+    chunks_of,
+    client,
+    converse,
+    event_stream,
+    httpx,
+    only,
+    script,
+    stored,
+)
 
 KEY = "sk-proj-" + "Ab3x" * 10
 SHAPELESS = "9f86d081884c7d659a2feaa0c55ad015"
@@ -115,6 +126,12 @@ def test_a_key_that_streams_in_pieces_is_masked(recording, whole):
     assert not re.search("Ab3x|b3xA|3xAb|xAb3", journalled())
     said = only().rounds[0].reply.message
     assert (said.text, said.calls[0].arguments[:19]) == ("It is [REDACTED], yes.", '{"key": "[REDACTED]')
+
+
+def test_a_key_that_goes_on_after_an_early_finish_reason_is_masked(recording):
+    events = [chunk({"content": KEY[:12]}, "stop"), *(chunk({"content": one}) for one in KEY[12:])]
+    list(ask(client(lambda request: event_stream(events)), stream=True))
+    assert only().rounds[0].reply.message.text == "[REDACTED]"
 
 
 def test_no_header_or_url_credential_is_kept_even_where_the_provider_quotes_it(model, recording):

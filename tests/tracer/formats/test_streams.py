@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import re
 
 import pytest
 
@@ -40,12 +41,14 @@ def chat_events(rng, said, quirk="none"):
         again = {"id and name repeated": (call.id, call.name), "empty id and name": ("", "")}.get(quirk, (None, None))
         heads = [(call.id, call.name), *[again] * 9]
         parts = zip(heads, pieces(rng, call.arguments), strict=False)
-        lanes.append([{**index, "id": i, "function": {"name": name, "arguments": p}} for (i, name), p in parts])
+        lane = [{**index, "id": i, "function": {"name": name, "arguments": p}} for (i, name), p in parts]
+        lanes.append(rng.choice([lane, json.loads(re.sub(r'"(id|name)": null, ', "", json.dumps(lane)))]))
     if quirk == "interleaved":
         lanes = [[lane[n] for lane in lanes if n < len(lane)] for n in range(9)]
     deltas = [{"content": piece} for piece in pieces(rng, said.text)]
     deltas += [{"content": None, "tool_calls": [part]} for lane in lanes for part in lane]
-    events = [{"choices": []}, *({"choices": [{"index": 0, "delta": delta}]} for delta in deltas)]
+    head = rng.choice([{}, {"id": "c", "created": 1}])
+    events = [{"choices": []}, *({**head, "choices": [{"index": 0, "delta": delta}]} for delta in deltas)]
     return [*events, {"choices": [{"delta": {}, "finish_reason": "stop"}]}, {"usage": {"prompt_tokens": 5}}]
 
 
