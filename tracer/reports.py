@@ -98,7 +98,7 @@ class ToolRow:
 
 
 def symptom_table(store: Store, where: Filter) -> SymptomTable:
-    """Commonest first. A symptom that was not seen has no row."""
+    """Commonest first, and a cause before its effects. A symptom that was not seen has no row."""
     found = {key[0]: amount for key, amount in sums(store, where, "symptoms", ["symptom"]).items()}
     total, faulty = found.pop(ANY, Sum()).conversations, found.pop(FAULTY, Sum()).conversations
     rows = [
@@ -116,7 +116,8 @@ def symptom_table(store: Store, where: Filter) -> SymptomTable:
         )
         for symptom, n in found.items()
     ]
-    return SymptomTable(total, faulty, sorted(rows, key=lambda row: (-row.conversations, -row.certain, row.symptom)))
+    rows.sort(key=lambda row: (-row.conversations, -row.certain, -found[row.symptom].roots, row.symptom))
+    return SymptomTable(total, faulty, rows)
 
 
 def days(store: Store, where: Filter) -> list[Day]:

@@ -45,7 +45,8 @@ class _View:
         placed += [(finding, self._pages) for finding in self._left]
         self._page_by_key = {finding.key: page for finding, page in placed}
         self._heard = [finding for finding, _ in placed if not finding.muted]
-        asked_for = (finding for finding in self._heard if finding.symptom == address.value("symptom"))
+        wanted = {name: given for name in ("symptom", "tool", "cause") if (given := address.value(name))}
+        asked_for = (f for f in self._heard if all(getattr(f, name) == given for name, given in wanted.items()))
         self._first = next(asked_for, self._heard[0] if self._heard else None)
         self._page = address.number("page", self._page_by_key[self._first.key] if self._first else 1, self._pages)
 

@@ -53,7 +53,7 @@ def draw(workspace: Workspace) -> None:
         return h.a(href=link, data_stay=True)[name, column == sort and (" ↓" if descending else " ↑")]
 
     def link(summary: Summary) -> str:
-        return address.to("conversation", id=summary.id, symptom=where.symptom)
+        return address.to("conversation", id=summary.id, symptom=where.symptom, tool=where.tool, cause=where.cause)
 
     markup.show(
         _narrowers(where),

@@ -18,7 +18,8 @@ def _card(problem: Problem) -> Node:
     where = problem.where
     named = {name: getattr(where, name) for name in ("model", "tool", "symptom", "cause", "version")}
     everyone = address.to("conversations", **filters.carried() | named, offers=int(where.offers))
-    example = problem.examples and address.to("conversation", id=problem.examples[0], symptom=problem.symptom)
+    finding = {"symptom": problem.symptom, "tool": problem.tool, "cause": where.cause}
+    example = problem.examples and address.to("conversation", id=problem.examples[0], **finding)
     amount = f"{figures.plural(problem.conversations, 'conversation')} ({figures.rate(problem.rate)})"
     return h.article(".card")[
         h.header[
