@@ -92,7 +92,7 @@ class Importer:
         self._counted: dict[str, None] = {}
 
     def __enter__(self) -> Self:
-        # Parsed JSON is many small containers with no cycles, and looking for some would take a tenth of the time.
+        # Parsed JSON is many containers with no cycles, so garbage is collected between batches, when they are gone.
         self._exit.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(_COLLECT_EVERY)
         return self
@@ -140,6 +140,7 @@ class Importer:
                 yield from self._store_spans()
                 self._store_wholes()
                 self._characters = self._parts = 0
+                gc.collect(1)
                 progress(file.tell() if file.seekable() else 0)
         yield from self._store_spans()
 

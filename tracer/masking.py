@@ -5,8 +5,8 @@ from dataclasses import replace
 from calltape.tracer.capture import bodies, credentials, settings
 from calltape.tracer.capture.redaction import Redactor
 from calltape.tracer.formats.apis import WIRES, read_reply
-from calltape.tracer.formats.jsontext import dumps, loads
-from calltape.tracer.formats.sharing import pieces, quick_json
+from calltape.tracer.formats.jsontext import dumps, loads, plain
+from calltape.tracer.formats.sharing import pieces
 from calltape.tracer.model import Exchange, Failure, Json, Recording, Scope, ToolRun
 
 _AT_ONCE = 6
@@ -20,7 +20,7 @@ def project_redactor() -> Redactor:
 def masked(recording: Recording, redactor: Redactor) -> Recording:
     clean = not _has_secret(pieces(recording), redactor)
     steps = [*recording.exchanges, *filter(None, [recording.tail])]
-    clean_bodies = not _suspect("\n".join([text for each in steps for text in (each.body, each.url)]), redactor)
+    clean_bodies = not redactor.suspects("\n".join([text for each in steps for text in (each.body, each.url)]))
     done: dict[int, Json] = {}  # by the id of the original
 
     def step(exchange: Exchange) -> Exchange:
@@ -58,12 +58,8 @@ def masked_scope(scope: Scope, redactor: Redactor) -> Scope:
 def _has_secret(values: list[Json], redactor: Redactor) -> bool:
     """Most hold not even a clue of one, and one look at several is quicker than a look at each."""
     groups = (values[start : start + _AT_ONCE] for start in range(0, len(values), _AT_ONCE))
-    suspects = (value for group in groups if _suspect(quick_json(group).decode(), redactor) for value in group)
-    return any(redactor.piece(data) != data for data in map(quick_json, suspects))
-
-
-def _suspect(text: str, redactor: Redactor) -> bool:
-    return redactor.suspects(text)
+    suspects = (value for group in groups if redactor.suspects(plain(group)) for value in group)
+    return any(redactor.piece(data) != data for data in map(plain, suspects))
 
 
 def _request(exchange: Exchange, redactor: Redactor, done: dict[int, Json]) -> dict[str, Json]:

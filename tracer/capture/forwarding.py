@@ -19,14 +19,15 @@ from calltape import __version__
 from calltape.tracer.capture.containment import warn_once
 from calltape.tracer.formats import conventions as names
 from calltape.tracer.formats.jsontext import as_text, dumps
-from calltape.tracer.formats.spans.writing import span_of
-from calltape.tracer.model import Exchange, Json, ToolRun
+from calltape.tracer.formats.spans.writing import Gist, gist_with, span_of
+from calltape.tracer.model import Exchange, Json, Scope, ToolRun
 from calltape.tracer.store.packing import Part
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _WANTS_CONTENT = ("true", "span_only", "span_and_event")
 _GATHER_SECONDS, _FLUSH_SECONDS = 1.0, 2.0
 _QUEUE_BYTES, _BATCH_BYTES = 64 * 2**20, 2 * 2**20
+_MOST_GISTS = 2000
 _SPAN_BYTES = 4096  # what a span counts as beside its texts, so that the number of spans is bounded too
 
 
@@ -93,6 +94,7 @@ class _Sender:
         self._pid, self._exporter = os.getpid(), self._new_exporter()
         self._changed, self._hurry = threading.Condition(), threading.Event()
         self._queue: deque[_Item] = deque()
+        self._gists: dict[int, Gist] = {}  # by trace, until its root is sent
         self._size = 0  # of the queue and of the batch that is being sent
         self._thread: threading.Thread | None = None
         self._stuck = False  # a flush timed out, and no batch has arrived since
@@ -154,8 +156,18 @@ class _Sender:
                 self._stuck = self._stuck and not sent
                 self._changed.notify_all()
 
+    def _gist_after(self, item: _Item) -> Gist:
+        if not (self._content and item.span.context):
+            return Gist()
+        gist = self._gists.pop(trace_id := item.span.context.trace_id, Gist())
+        if not isinstance(item.part, Scope):
+            self._gists[trace_id] = gist_with(gist, item.part) if isinstance(item.part, Exchange) else gist
+        if len(self._gists) > _MOST_GISTS:
+            del self._gists[next(iter(self._gists))]
+        return gist
+
     def _readable(self, item: _Item) -> ReadableSpan:
-        ended, span = item.span, span_of("0" * 32, item.part, content=self._content)
+        ended, span = item.span, span_of("0" * 32, item.part, content=self._content, gist=self._gist_after(item))
         return ReadableSpan(
             span.name,
             ended.context,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 import msgspec
 
 from calltape.tracer.formats.apis import WIRES
-from calltape.tracer.formats.jsontext import dumps, loads
+from calltape.tracer.formats.jsontext import loads
 from calltape.tracer.model import Exchange, Json, Recording
 
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -34,14 +34,6 @@ class Parser:
         """Raises ValueError unless the text is an object, in strict JSON."""
         texts = {name: bytes(raw) for name, raw in _MEMBERS.decode(text).items()}
         return {name: self.items(raw, name) if raw[:1] == b"[" else loads(raw) for name, raw in texts.items()}
-
-
-def quick_json(value: Json) -> bytes:
-    """Several times quicker than `dumps`, and the same in its strings. NaN becomes null."""
-    try:
-        return msgspec.json.encode(value)
-    except ValueError:  # a lone surrogate
-        return dumps(value)
 
 
 def share_with(earlier: Exchange, later: Exchange) -> None:

@@ -66,9 +66,10 @@ def test_an_errors_message_is_content(model, collector):
 def test_content_goes_on_request_and_masked(model, collector, monkeypatch):
     monkeypatch.setenv(forwarding.CONTENT_VARIABLE, "SPAN_ONLY")
     forecast(model, question=f"天气？ {KEY}")
-    first, run, *_ = (span.attributes for span in collector.spans)
+    first, run, _, root = (span.attributes for span in collector.spans)
     question = '[{"role":"user","parts":[{"type":"text","content":"天气？ [REDACTED]"}]}]'
-    assert first["gen_ai.input.messages"] == question
+    assert first["gen_ai.input.messages"] == root["gen_ai.input.messages"] == question
+    assert root["gen_ai.output.messages"] == '[{"role":"assistant","parts":[{"type":"text","content":"晴。"}]}]'
     assert json.loads(first["gen_ai.output.messages"])[0]["parts"][0]["arguments"] == {"city": "成都"}
     assert (run["gen_ai.tool.call.arguments"], run["gen_ai.tool.call.result"]) == ('{"city": "成都"}', "多云")
     assert KEY.encode() not in b"".join(collector.bodies)

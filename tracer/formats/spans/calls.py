@@ -5,8 +5,7 @@ import re
 from dataclasses import dataclass
 
 from calltape.tracer.formats import conventions as names
-from calltape.tracer.formats.jsontext import as_count, as_dict, as_id, as_text, dumps
-from calltape.tracer.formats.sharing import quick_json
+from calltape.tracer.formats.jsontext import as_count, as_dict, as_id, as_text, dumps, plain
 from calltape.tracer.formats.spans.span import Span, parsed
 from calltape.tracer.model import Api, Exchange, Json, ToolRun
 
@@ -76,7 +75,7 @@ def rebuilt(
     request |= {key: value for key, value in settings.items() if key in ("tool_choice", "parallel_tool_calls")}
     request |= {"messages": history, **({"tools": tools} if tools else {})}
     silent = reply is None and span.failure()
-    body = "" if silent else quick_json(_completion(span, reply, finish_reason)).decode()
+    body = "" if silent else plain(_completion(span, reply, finish_reason)).decode()
     call = as_sent(span, "chat", request, body)
     if reply is None and not silent:
         call.exchange.status = None  # a 200 with no message would read as the provider's fault

@@ -3,8 +3,10 @@
 Without `content` a span holds names, counts, times and the types of errors, and nothing that anyone wrote.
 """
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from calltape.tracer.formats import conventions as names
@@ -16,24 +18,47 @@ from calltape.tracer.model import Action, Exchange, Failure, Json, Message, Reco
 Part = Scope | Exchange | ToolRun | Action
 
 
+class Gist(NamedTuple):
+    """What a backend's list of traces shows: it reads only the root span."""
+
+    question: str = ""
+    answer: str = ""
+
+
+_NO_GIST, _LONGEST_GIST = Gist(), 2000
+
+
+def gist_with(gist: Gist, exchange: Exchange) -> Gist:
+    """After one more round."""
+    latest_first = map(WIRES[exchange.api].message, reversed(history_of(exchange.api, exchange.request)))
+    question = gist.question or next((m.text for m in latest_first if m.role == "user" and m.text), "")
+    said = read_reply(exchange).message
+    return Gist(question[:_LONGEST_GIST], said.text[:_LONGEST_GIST] if said else "")
+
+
 def spans_of(recording: Recording, tape: dict[str, Json], stored_at: int) -> Iterator[Span]:
     """With content. The root carries the tape, which calltape reads in place of the spans."""
     parts: list[Part] = [recording.scope, *recording.exchanges, *recording.runs, *recording.actions]
     start = min((part.started_at for part in parts if part.started_at), default=stored_at)
     end = max(getattr(part, "ended_at", None) or start for part in parts)
+    gist = functools.reduce(gist_with, recording.exchanges, Gist())
     for part in parts:
-        span = span_of(recording.id, part, content=True)
+        span = span_of(recording.id, part, content=True, gist=gist)
         span.started_at = span.started_at or start
         span.ended_at = span.ended_at or (end if part is recording.scope else span.started_at)
         _add(span, {names.TAPE: dumps(tape).decode()} if part is recording.scope else {names.IN_TAPE: True})
         yield span
 
 
-def span_of(conversation_id: str, part: Part, *, content: bool) -> Span:
+def span_of(conversation_id: str, part: Part, *, content: bool, gist: Gist = _NO_GIST) -> Span:
     root = conversation_id[16:]
     if isinstance(part, Scope):
         span = Span(conversation_id, root, "", f"{names.INVOKE_AGENT} {part.name}", part.started_at, part.ended_at)
         _describe_scope(span, part, content)
+        for name, role, text in zip(
+            (names.INPUT_MESSAGES, names.OUTPUT_MESSAGES), ("user", "assistant"), gist, strict=True
+        ):
+            _add(span, {name: text and dumps([_message(Message(role, text))]).decode()})
     else:
         ended_at = part.started_at if isinstance(part, Action) else part.ended_at
         own = hex_id(f"{type(part).__name__}/{part.id}" if len(part.id) != 16 else part.id, 16)
