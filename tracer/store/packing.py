@@ -9,6 +9,7 @@ Everything here is a stored format. `unpacking` is its inverse.
 
 import dataclasses
 import hashlib
+import operator
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -85,16 +86,24 @@ class _Splitter:
 
     def __init__(self) -> None:
         self._texts: dict[int, tuple[Json, bytes]] = {}
+        self._history: list[Json] = []
+        self._history_texts: list[Raw] = []
 
     def split(self, request: dict[str, Json]) -> Request:
         key = next((key for key in _HISTORIES if isinstance(request.get(key), list)), "")
         members: dict[str, Raw] = {name: b"[]" if name == key else self._text(v) for name, v in request.items()}
-        history = [self._text(item) for item in request[key]] if key else []
+        items = request[key] if key else []
+        grown = len(items) >= len(self._history) and all(map(operator.is_, items, self._history))
+        kept = self._history_texts if grown else []
+        self._history, self._history_texts = items, (history := [*kept, *map(self._text, items[len(kept) :])])
         return Request(members, key, history, sum(map(len, history)) + sum(map(len, members.values())))
 
     def _text(self, value: Json) -> bytes:
         if (known := self._texts.get(id(value))) is None:
-            known = self._texts[id(value)] = value, dumps(value)
+            data = plain(value)
+            if b"null" in data and loads(data) != value:  # it held a NaN
+                data = dumps(value)
+            known = self._texts[id(value)] = value, data
         return known[1]
 
 
