@@ -2,8 +2,8 @@
 
     python -m benchmarks.ingest [--mlflow PATH]
 
-PATH is the `mlflow` command of an environment of its own. Both servers get the same bodies in turn and write to
-SQLite. A server's CPU is that of all its processes while it answers, after a warm-up. It needs Linux, for /proc.
+PATH is the `mlflow` command of an environment of its own. The servers and the importer get the same loops in turn, and
+write to SQLite. A server's CPU is that of all its processes while it answers, after a warm-up. It needs Linux's /proc.
 """
 
 import argparse
@@ -14,11 +14,13 @@ import os
 import signal
 import socket
 import sqlite3
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,10 +30,16 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from benchmarks.traffic import INSTRUMENTATIONS, ROUNDS, log_copy, spans_copy
 from calltape.tracer.importing import Importer, sources
+from calltape.tracer.store.opening import open_store
 
 LEAST_RATIO, MOST_GROWTH = 10, 12
-_BATCH, _BATCHES = 10, 10  # conversations in a request, and requests
-_OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "", "DO_NOT_TRACK": "true"}
+_BATCH, _BATCHES = 20, 8  # conversations in a request, and requests
+_MLFLOW_SETTINGS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "DO_NOT_TRACK": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",  # it would download prices
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # its idle workers would count against it
+}
 
 
 @dataclass
@@ -64,15 +72,12 @@ class Server:
 def serving(command: list[str], db: Path) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    environment = (
-        os.environ | _OFFLINE | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    )  # its idle workers would count
     with (
         db.with_suffix(".log").open("wb") as log,
         subprocess.Popen(
             [*command, "--port", str(port)],
             cwd=db.parent,
-            env=environment,
+            env=os.environ | _MLFLOW_SETTINGS,
             stdout=log,
             stderr=log,
             start_new_session=True,
@@ -96,31 +101,44 @@ def _answers(client: httpx2.Client) -> bool:
     return False
 
 
-def ingest_rates(servers: list[Server], instrumentation: str, first: int) -> list[float]:
-    def body(batch: int) -> bytes:
-        return b"".join(spans_copy(instrumentation, first + batch * _BATCH + n) for n in range(_BATCH))
+def rates(servers: dict[str, Server], folder: Path, instrumentation: str, first: int) -> dict[str, float]:
+    """Calls a CPU-second. Each takes a batch in turn, so that all meet the same load on the machine."""
+    seconds = defaultdict[str, list[float]](list)
+    before = [server.spans() for server in servers.values()]
+    for start in range(first, first + _BATCH * (_BATCHES + 1), _BATCH):
+        numbers = range(start, start + _BATCH)
+        body = b"".join(spans_copy(instrumentation, number) for number in numbers)
+        for name, server in servers.items():
+            seconds[name].append(server.seconds_for(body))
+        lines = (otlp_line(instrumentation, number) for number in numbers)
+        seconds["import of OTLP JSON"].append(import_seconds(lines, folder / "spans.db"))
+        seconds["import of chat logs"].append(import_seconds(map(log_copy, numbers), folder / "logs.db"))
+    for server, had in zip(servers.values(), before, strict=True):
+        assert server.spans() - had == _BATCH * (_BATCHES + 1) * (ROUNDS + 1), f"{server.db.name} lacks some spans"
+    return {name: _BATCH * _BATCHES * ROUNDS / sum(each[1:]) for name, each in seconds.items()}
 
-    for server in servers:
-        server.seconds_for(body(_BATCHES))
-    before = [server.spans() for server in servers]
-    seconds = [[server.seconds_for(data) for server in servers] for data in map(body, range(_BATCHES))]
-    for server, had in zip(servers, before, strict=True):
-        assert server.spans() - had == _BATCH * _BATCHES * (ROUNDS + 1), f"{server.db.name} lacks some spans"
-    return [_BATCH * _BATCHES * ROUNDS / sum(column) for column in zip(*seconds, strict=True)]
+
+def import_seconds(lines: Iterable[bytes], db: Path) -> float:
+    (path := db.with_suffix(".jsonl")).write_bytes(b"\n".join(lines := list(lines)))
+    open_store(db, create=True).close()
+    start = time.process_time()
+    with Importer(db) as importer:
+        unread = list(importer.read(sources([path])[0]))
+    seconds = time.process_time() - start
+    assert (unread, importer.tally.new) == ([], len(lines))
+    return seconds
 
 
-def import_seconds(lines: Iterable[bytes]) -> float:
-    """The least of three, each into a new store."""
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "lines.jsonl")).write_bytes(b"\n".join(lines := list(lines)))
-        times = []
-        for turn in range(3):
-            start = time.process_time()
-            with Importer(Path(folder, f"{turn}.db")) as importer:
-                unread = list(importer.read(sources([path])[0]))
-            times.append(time.process_time() - start)
-            assert (unread, importer.tally.new) == ([], len(lines))
-        return min(times)
+def growth(lines_of: Callable[[int], list[bytes]], size: int) -> float:
+    """Ten times the input against once, each into new stores. Small runs stand on both sides of each large one."""
+
+    def seconds(lines: list[bytes]) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            return import_seconds(lines, Path(folder, "calltape.db"))
+
+    small, large = lines_of(size), lines_of(10 * size)
+    turns = [[seconds(lines) for lines in (small, small, large, small, small)] for _ in range(3)]
+    return statistics.median(turn.pop(2) / statistics.mean(turn) for turn in turns)
 
 
 def otlp_line(instrumentation: str, number: int) -> bytes:
@@ -136,39 +154,30 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--mlflow", metavar="PATH")
     mlflow = parser.parse_args().mlflow
-    rates, peer, met = dict[str, float](), dict[str, float](), True
+    met = True
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         ours, theirs = Path(folder, "calltape.db"), Path(folder, "mlflow.db")
-        servers = [stack.enter_context(serving([sys.executable, "-m", "calltape", "serve", "--db", str(ours)], ours))]
+        command = [sys.executable, "-m", "calltape", "serve", "--db", str(ours)]
+        servers = {"receiver": stack.enter_context(serving(command, ours))}
         if mlflow:
             command = [str(Path(mlflow).absolute()), "server", "--workers", "1", "--backend-store-uri"]
-            servers.append(stack.enter_context(serving([*command, f"sqlite:///{theirs}"], theirs)))
-        for place, name in enumerate(INSTRUMENTATIONS):
-            rates[f"receiver, {name}"], *others = ingest_rates(servers, name, 1000 * place)
-            peer.update((name, rate) for rate in others)
-    for name in INSTRUMENTATIONS:
-        rates[f"import, {name}"] = 100 * ROUNDS / import_seconds(otlp_line(name, n) for n in range(100))
-    hundred = import_seconds(map(log_copy, range(100)))
-    rates["import, chat logs"] = 100 * ROUNDS / hundred
-    for name, rate in peer.items():
-        print(f"{'MLflow, ' + name:26}{rate:7,.0f} calls a CPU-second")
-    for name, rate in rates.items():
-        beside = peer and rate / peer.get(name.partition(", ")[2], max(peer.values()))
-        print(f"{name:26}{rate:7,.0f} calls a CPU-second" + (f", {beside:.1f} times MLflow" if beside else ""))
-        met &= not beside or beside >= LEAST_RATIO
-
-    def longer(rounds: int) -> float:
-        return import_seconds(log_copy(n, rounds) for n in range(10))
-
-    growths = {
-        "1,000 chat logs against 100": import_seconds(map(log_copy, range(1000))) / hundred,
-        "300 traces against 30": import_seconds(otlp_line("GenAI", n) for n in range(300))
-        / import_seconds(otlp_line("GenAI", n) for n in range(30)),
-        "logs of 500 rounds against 50": longer(500) / longer(50),
+            servers["MLflow"] = stack.enter_context(serving([*command, f"sqlite:///{theirs}"], theirs))
+        for place, instrumentation in enumerate(INSTRUMENTATIONS):
+            found = rates(servers, Path(folder), instrumentation, 1000 * place)
+            for name, rate in found.items():
+                ratio = rate / found["MLflow"] if mlflow and name != "MLflow" else None
+                beside = f", {ratio:.1f} times MLflow" if ratio else ""
+                print(f"{instrumentation:15}{name:21}{rate:7,.0f} calls a CPU-second{beside}", flush=True)
+                met &= not ratio or ratio >= LEAST_RATIO
+    inputs: dict[str, tuple[Callable[[int], list[bytes]], int]] = {
+        "chat logs": (lambda size: [log_copy(number) for number in range(size)], 50),
+        "traces": (lambda size: [otlp_line("GenAI", number) for number in range(size)], 30),
+        "rounds in a log": (lambda size: [log_copy(number, size) for number in range(10)], 50),
     }
-    for name, growth in growths.items():
-        print(f"{name}: {growth:.1f} times as long")
-    sys.exit(0 if met and max(growths.values()) <= MOST_GROWTH else 1)
+    for name, (lines_of, size) in inputs.items():
+        print(f"{10 * size} {name} against {size}: {(times := growth(lines_of, size)):.1f} times as long", flush=True)
+        met &= times <= MOST_GROWTH
+    sys.exit(0 if met else 1)
 
 
 if __name__ == "__main__":
