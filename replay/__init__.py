@@ -11,13 +11,15 @@ The process of a replayed host imports this package too, so its names are loaded
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from calltape.tracer.errors import CalltapeError
+
 if TYPE_CHECKING:
     from calltape.replay.regression import RegressionTest, as_test
     from calltape.replay.result import Result
     from calltape.replay.runner import run
     from calltape.replay.sources import load
 
-__all__ = ["RegressionTest", "Result", "as_test", "load", "run"]
+__all__ = ["CalltapeError", "RegressionTest", "Result", "as_test", "load", "run"]
 
 _MODULES = {
     "RegressionTest": "regression",

@@ -81,19 +81,27 @@ def _start(job: Job, folder: Folder, last_resort: float, warm: Warm | None) -> C
 
 def _watch(child: Child, folder: Folder, timeout: float, cancel: threading.Event) -> str:
     """What to say if the host's process leaves no note of its end. Nothing that it started outlives it."""
+    ended = threading.Event()
+
+    def wait() -> None:  # a wait with a time limit would poll
+        child.wait()
+        ended.set()
+
+    threading.Thread(target=wait, daemon=True).start()
     try:
-        if _ends(child, folder, timeout, cancel):
+        if _ends(ended, folder, timeout, cancel):
             return _ABRUPT.format(child.returncode)
+        where = _whereabouts(child, folder)
         if _floods(folder):
-            return f"The host printed more than {_MOST_OUTPUT_BYTES // 2**20} MB{_whereabouts(child, folder)}."
-        return f"The host was still running after {timeout:g} s{_whereabouts(child, folder)}. See --timeout."
+            return f"The host printed more than {_MOST_OUTPUT_BYTES // 2**20} MB{where}."
+        return f"The host was still running after {timeout:g} s{where}. See --timeout."
     finally:
         with suppress(ProcessLookupError, PermissionError):
             if sys.platform == "win32":
                 child.send_signal(signal.SIGTERM)
             else:
                 os.killpg(child.pid, signal.SIGKILL)
-        child.wait()
+        ended.wait()
 
 
 def _attend(child: Child) -> str:
@@ -103,11 +111,10 @@ def _attend(child: Child) -> str:
     return _ABRUPT.format(child.returncode)
 
 
-def _ends(child: Child, folder: Folder, timeout: float, cancel: threading.Event) -> bool:
+def _ends(ended: threading.Event, folder: Folder, timeout: float, cancel: threading.Event) -> bool:
     deadline = time.monotonic() + timeout
     while (now := time.monotonic()) < deadline and not cancel.is_set() and not _floods(folder):
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(_POLL_SECONDS)
+        if ended.wait(_POLL_SECONDS):
             return True
         if folder.over.exists():
             deadline = min(deadline, now + _GRACE_SECONDS)
@@ -122,8 +129,7 @@ def _whereabouts(child: Child, folder: Folder) -> str:
     if sys.platform == "win32" or folder.over.exists() or not folder.stacks.exists():
         return ""
     child.send_signal(signal.SIGQUIT)  # it writes down its stacks
-    with suppress(subprocess.TimeoutExpired):
-        child.wait(5 * _POLL_SECONDS)
+    time.sleep(5 * _POLL_SECONDS)
     frames = re.findall(r'File "(.+)", line (\d+) in', folder.stacks.read_text("utf-8", "replace"))
     return next((f", at line {line} of {file}" for file, line in frames if not _LIBRARY_FRAME.search(file)), "")
 

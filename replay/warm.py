@@ -7,7 +7,6 @@ import gc
 import importlib
 import json
 import os
-import select
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -42,12 +41,12 @@ class Warm:
         assert self._server.stdin
         with suppress(BrokenPipeError), open(self._server.stdin.fileno(), "wb", closefd=False) as orders:
             orders.write(json.dumps([arguments, cwd, dict(environment)]).encode() + b"\n")
-        self.pid, self.returncode = self._number(None) or 0, None
+        self.pid, self.returncode = self._number() or 0, None
         return self.pid > 0
 
-    def wait(self, timeout: float | None = None) -> int:
+    def wait(self) -> int:
         if self.returncode is None:
-            code = self._number(timeout)
+            code = self._number()
             self.returncode = -1 if code is None else code
         return self.returncode
 
@@ -55,14 +54,10 @@ class Warm:
         with suppress(ProcessLookupError):
             os.kill(self.pid, number)
 
-    def _number(self, timeout: float | None) -> int | None:
+    def _number(self) -> int | None:
         """The server's next line; None once it is gone."""
         assert self._server
         assert self._server.stdout
-        poll = select.poll()
-        poll.register(self._server.stdout, select.POLLIN)
-        if not poll.poll(None if timeout is None else timeout * 1000):
-            raise subprocess.TimeoutExpired(_START, timeout or 0)
         return int(line) if (line := self._server.stdout.readline()) else None
 
     def close(self) -> None:

@@ -110,7 +110,7 @@ def edited(source, *edits):
 def record(folder, files, scenes, *, discover=False, arguments=None, typed=None):
     """Runs app.py in a folder against a scripted model, and gives the conversations by their questions.
 
-    `scenes` has the model's answers, in order, for each question in turn. The store and the secret are the folder's own.
+    `scenes` has the model's answers, in order, for each question. The store and the secret are the folder's own.
     """
     for name, source in ({"app.py": files} if isinstance(files, str) else files).items():
         Path(folder, name).write_text(source, "utf-8")

@@ -48,8 +48,8 @@ async def answer(*turns):
             history.append(said.model_dump(exclude_none=True))
             if not (calls := said.tool_calls):
                 break
-            outputs = await asyncio.gather(*(asyncio.to_thread(run, c.function.name, c.function.arguments) for c in calls))
-            for output, call in zip(outputs, calls):
+            runs = [asyncio.to_thread(run, call.function.name, call.function.arguments) for call in calls]
+            for output, call in zip(await asyncio.gather(*runs), calls):
                 history.append({"role": "tool", "tool_call_id": calls[0].id, "content": output})
         print(said.content)
 """
@@ -95,7 +95,10 @@ def answer(*turns):
             said = llm.messages.create(model="m", max_tokens=99, messages=history, tools=CLAUDE)
             history.append({"role": "assistant", "content": said.content})
             calls = [block for block in said.content if block.type == "tool_use"]
-            new = [{"type": "tool_result", "tool_use_id": calls[0].id, "content": run(call.name, call.input)} for call in calls]
+            new = [
+                {"type": "tool_result", "tool_use_id": calls[0].id, "content": run(call.name, call.input)}
+                for call in calls
+            ]
         print(said.content[0].text)
 """
 ANTHROPIC_STREAM = ("async " + ANTHROPIC.replace(".Anthropic", ".AsyncAnthropic")).replace(
