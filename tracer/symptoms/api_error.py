@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from calltape.tracer.formats.jsontext import as_dict
 from calltape.tracer.model import Failure, Finding, Round, Side
 from calltape.tracer.symptoms import phrases
-from calltape.tracer.symptoms.facts import Facts, finding
+from calltape.tracer.symptoms.facts import Facts, error_of, finding, is_whole
 from calltape.tracer.symptoms.wording import one_line
 
 # cause: whose fault, the likely cause, the remedy
@@ -40,7 +40,9 @@ _ADVICE: dict[str, tuple[Side, str, str]] = {
 
 def find(facts: Facts) -> Iterator[Finding]:
     for this in facts.rounds:
-        if not (error := this.reply.error):
+        if not (error := error_of(this)):
+            if _just_ends(this):
+                yield _unended(this)
             continue
         if this.exchange.error and any(action.kind == "timeout" for action in this.actions):
             continue  # a guard cut the request short
@@ -58,6 +60,26 @@ def find(facts: Facts) -> Iterator[Finding]:
             remedy=remedy,
             evidence=error.message,
         )
+
+
+def _just_ends(this: Round) -> bool:
+    exchange = this.exchange
+    open_ended = exchange.streamed and this.reply.finish_reason in ("", "in_progress")
+    return open_ended and is_whole(this) and "[DONE]" not in exchange.body[-100:]
+
+
+def _unended(this: Round) -> Finding:
+    side, _, remedy = _ADVICE["broken_reply"]
+    return finding(
+        "api_error",
+        "suspected",
+        side,
+        this,
+        "the stream ends with neither a finish reason nor a closing event.",
+        cause="broken_reply",
+        likely_cause="The server or a proxy closed the stream early, which SDKs take for its end.",
+        remedy=remedy,
+    )
 
 
 def _cause(this: Round, error: Failure, followed: Round | None) -> str:

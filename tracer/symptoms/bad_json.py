@@ -19,7 +19,11 @@ _LIKELY = {
 
 def find(facts: Facts) -> Iterator[Finding]:
     for attempt in facts.attempts:
-        if attempt.parsed.flaw and is_whole(attempt.round) and not _is_nothing(attempt):
+        if (
+            attempt.parsed.flaw
+            and is_whole(attempt.round)
+            and not (_is_nothing(attempt) or _was_restated(attempt, facts))
+        ):
             yield _in_reply(attempt)
     written = {attempt.call.arguments.strip() for attempt in facts.attempts}
     for step in facts.conversation.steps:
@@ -32,6 +36,16 @@ def _is_nothing(attempt: Attempt) -> bool:
     """Some servers spell "no arguments" as null."""
     schema = attempt.tool.parameters if attempt.tool else None
     return attempt.call.arguments.strip() == "null" and not (isinstance(schema, dict) and schema.get("required"))
+
+
+def _was_restated(attempt: Attempt, facts: Facts) -> bool:
+    """Some servers repeat in a chunk all the arguments so far. A host that knows this has the call as it was meant."""
+    if not attempt.round.exchange.streamed or not (echo := facts.echo(attempt)) or parse(echo.arguments).flaw:
+        return False
+    raw, meant = "".join(attempt.call.arguments.split()), "".join(echo.arguments.split())
+    before = raw.removesuffix(meant)
+    restarts = before.split(meant[:2])  # each piece starts over
+    return before != raw and not restarts[0] and (before == meant or all(meant[2:].startswith(r) for r in restarts))
 
 
 def _in_reply(attempt: Attempt) -> Finding:

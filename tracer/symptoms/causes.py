@@ -55,6 +55,8 @@ class _Ties:
         """Likeliest first."""
         if effect.call_index is not None and effect.symptom in ("tool_error", "ignored_call", "loop"):
             yield from self._of_call(effect)
+        elif effect.symptom == "bad_json" and effect.cause == "cut_off":
+            yield from (f for f in self._by_call[effect.round, None] if f.cause == "broken_reply")
         elif effect.symptom == "false_claim":
             same = [found for found in self._by_tool[effect.tool, effect.call_id] if found.round < effect.round]
             yield from _of(same[::-1], "tool_error", "ignored_call", "leaked_call")

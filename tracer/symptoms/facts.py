@@ -8,6 +8,7 @@ from calltape.tracer.formats.jsontext import as_dict, as_text
 from calltape.tracer.model import (
     Confidence,
     Conversation,
+    Failure,
     Finding,
     Message,
     Round,
@@ -17,6 +18,7 @@ from calltape.tracer.model import (
     ToolResult,
     ToolRun,
 )
+from calltape.tracer.symptoms import phrases
 from calltape.tracer.symptoms.actions import of_tool
 from calltape.tracer.symptoms.arguments import Parsed, parse
 from calltape.tracer.symptoms.histories import Slip, slips
@@ -24,6 +26,8 @@ from calltape.tracer.symptoms.outcomes import Failed, failure
 from calltape.tracer.symptoms.relevance import Index
 from calltape.tracer.symptoms.settings import Settings
 from calltape.tracer.symptoms.wording import LONGEST_EVIDENCE, place
+
+_USUAL_ENDS = ("", "stop", "tool_calls")
 
 
 @dataclass
@@ -104,6 +108,15 @@ class Facts:
             index = self._indexes[id(this.tools)] = Index(tool for tool in this.tools if tool.kind != "provider")
         return index
 
+    def echo(self, attempt: Attempt) -> ToolCall | None:
+        """The call as the host sent it back."""
+        return self._echoes.get((attempt.round.number, attempt.call.id)) if attempt.call.id else None
+
+    @cached_property
+    def _echoes(self) -> dict[tuple[int | None, str | None], ToolCall]:
+        steps = reversed(self.conversation.steps)
+        return {(s.follows, call.id): call for s in steps for message in s.new_messages for call in message.calls}
+
     def followed(self, this: Round) -> Round | None:
         return self.rounds[this.follows - 1] if this.follows else None
 
@@ -142,7 +155,14 @@ def finding(symptom: str, confidence: Confidence, side: Side, this: Round, what:
 
 def is_whole(this: Round) -> bool:
     """Whether the reply was received and kept to its end. Half a reply says nothing about the model."""
-    return this.exchange.finished and not this.exchange.cut and not this.reply.error
+    return this.exchange.finished and not this.exchange.cut and not error_of(this)
+
+
+def error_of(this: Round) -> Failure | None:
+    """The provider's error. Some servers tell of one by the finish reason alone."""
+    reason = this.reply.finish_reason
+    failed = reason not in _USUAL_ENDS and phrases.has("failure.finish_reason", phrases.folded(reason[:100]))
+    return this.reply.error or (Failure(reason, f"its finish reason is {reason}") if failed else None)
 
 
 def tool_choice(this: Round) -> tuple[str, str]:

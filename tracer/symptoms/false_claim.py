@@ -152,7 +152,7 @@ def _best(
 
 
 def _by_action(tools: list[ToolDefinition], claim: Claim, this: Round, turn: Turn) -> ToolDefinition | None:
-    """A short reply that has changed "your address" or switched something off, as asked, cannot hold the change itself."""
+    """A short reply that has changed "your address" or switched a lamp off cannot hold the change itself."""
     short = this.reply.message and len(this.reply.message.text) < len(claim.sentence) + _COURTESY
     changed = (
         phrases.has("actions.yours", claim.clause)

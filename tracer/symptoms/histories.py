@@ -43,7 +43,7 @@ def slips(conversation: Conversation) -> list[Slip]:
         if step.resends or step.exchange.cut:
             continue
         followed = conversation.rounds[step.follows - 1] if step.follows else None
-        for slip in sorted(_Walk(step, followed).slips(), key=lambda slip: slip.index):
+        for slip in sorted(_as_one(list(_Walk(step, followed).slips()), step), key=lambda slip: slip.index):
             if slip.cause == "unanswered" and _is_cut_short(step, conversation):
                 continue
             mark = (slip.cause, slip.call, slip.result)
@@ -51,6 +51,32 @@ def slips(conversation: Conversation) -> list[Slip]:
                 found.append(slip)
                 seen.add(mark)
     return found
+
+
+def _as_one(found: list[Slip], step: Round) -> Iterator[Slip]:
+    """A call that lacks its result only because it stands twice, or after the result, was answered all the same."""
+    left_open = {slip.call.id: slip.call for slip in found if slip.cause == "unanswered" and slip.call}
+    if not left_open:
+        yield from found
+        return
+    places = defaultdict(list)
+    for index, message in enumerate(step.new_messages, step.first_new):
+        for call in set(message.calls):
+            places[call].append(index)
+    answered = {result.call_id for message in step.new_messages for result in message.results}
+    early = {slip.result.call_id for slip in found if slip.cause == "orphan_result" and slip.result}
+    told = False
+    for slip in found:
+        if slip.cause == "orphan_result" and slip.result and (later := left_open.get(slip.result.call_id)):
+            yield Slip("result_before_call", step, slip.index, later, slip.result)
+        elif slip.cause != "unanswered" or not slip.call:
+            yield slip
+        elif step.follows and len(places[slip.call]) > 1 and slip.call.id in answered:
+            if not told:
+                told = True
+                yield Slip("repeated_call", step, places[slip.call][1], slip.call)
+        elif slip.call.id not in early:
+            yield slip
 
 
 def _is_cut_short(step: Round, conversation: Conversation) -> bool:

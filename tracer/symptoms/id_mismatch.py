@@ -32,6 +32,16 @@ _TEXTS = {
         "The host appends the result twice, often on a retry.",
         "Send exactly one result for each call.",
     ),
+    "repeated_call": (
+        "the reply with the call {wanted} stands in the history a second time.",
+        "The host appends the reply twice, or once for each of its calls.",
+        "Append the reply once, and then all its results.",
+    ),
+    "result_before_call": (
+        "the result for {wanted} comes before the reply that makes the call.",
+        "The host appends the results first.",
+        "Append the reply, and then its results.",
+    ),
     "shared_id": (
         "two calls of one reply have the id {wanted}, and the request is refused.",
         "The server or the host gave the same id to both.",

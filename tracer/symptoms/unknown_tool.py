@@ -20,7 +20,9 @@ def find(facts: Facts) -> Iterator[Finding]:
         for attempt in facts.attempts_of[this.number] if is_whole(this) else ():
             if attempt.call.kind == "provider":
                 continue
-            if attempt.tool:
+            if attempt.tool and (echo := facts.echo(attempt)) and attempt.call.name * 2 in echo.name:
+                yield _doubled(attempt, echo.name)
+            elif attempt.tool:
                 yield from _without_function(attempt, facts)
             elif listed_all and not (is_held(this) and any(tool.kind == "provider" for tool in this.tools)):
                 yield _not_offered(attempt, withdrawn=attempt.call.name in once_offered)
@@ -46,6 +48,20 @@ def _not_offered(attempt: Attempt, withdrawn: bool) -> Finding:
         else f"Use {named(meant) if meant else 'the same names'} in the prompt and the definitions alike. {_SURVIVE}",
         evidence=name,
         expected=meant or listed(names, "or"),
+    )
+
+
+def _doubled(attempt: Attempt, name: str) -> Finding:
+    return attempt.finding(
+        "unknown_tool",
+        "certain",
+        "host",
+        f"the model calls {named(attempt.call.name)}, and the host sends the call back as {shown(name)}.",
+        cause="doubled_by_host",
+        likely_cause="This server repeats the name in every chunk, and the host joins the pieces.",
+        remedy="Take the name from the first chunk that has one, and join only the arguments.",
+        evidence=name,
+        expected=attempt.call.name,
     )
 
 

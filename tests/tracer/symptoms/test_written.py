@@ -9,7 +9,6 @@ KNOWN = {
     "second": [
         "What's Dana Whitfield's phone number in the CRM?",
         "Get me a taxi from 12 King Street",
-        "How far along is job 8841?",
         "Book me with Dr. Okafor on Monday at 10",
         "Pods in prod",
         "Where is 1?",
