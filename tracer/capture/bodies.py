@@ -8,13 +8,13 @@ from contextlib import suppress
 from calltape.tracer.capture.credentials import mask_mcp_servers
 from calltape.tracer.capture.redaction import Redactor
 from calltape.tracer.capture.settings import SIZE_LIMIT
+from calltape.tracer.formats import chat_glance
 from calltape.tracer.formats.chat_stream import without_repeats
 from calltape.tracer.formats.jsontext import as_dicts, as_text, dumps, loads, plain
 from calltape.tracer.model import Json
 from calltape.tracer.store.packing import Raw, Request
 
 _LONGEST_CUT_STRING = 2**16
-_DELTA = re.compile(r'"delta"(?!: ?\{(?:"content": ?(?:""|null))?\})')
 _LINE_END = re.compile(r"(\r\n|\r|\n)")
 _PLACES = ("index", "output_index", "content_index", "summary_index", "type")
 _LABELS = ("type", "role", "id")  # a delta repeats these; they are not pieces of a text
@@ -67,6 +67,12 @@ def masked_body(body: str, redactor: Redactor) -> str:
     return masked
 
 
+def is_plainly_clean(body: str, redactor: Redactor) -> bool:
+    """Whether a chat stream can be seen to hold no secret without putting it together."""
+    texts = chat_glance.texts(body := without_repeats(body))
+    return texts is not None and not redactor.suspects("\n".join([body, *texts]))
+
+
 def masked_stream(body: str, assembled: Json, redactor: Redactor) -> str:
     """A model sends a secret a few characters an event, so each text is masked whole and dealt out again."""
     if not (redactor.suspects(plain(assembled)) or redactor.suspects(without_repeats(body))):
@@ -83,11 +89,6 @@ def masked_stream(body: str, assembled: Json, redactor: Redactor) -> str:
         if mask_mcp_servers(event) | bool(changed and (_drop_logprobs(event) or number in changed)):
             lines[number] = f"data: {dumps(event).decode()}"
     return "".join(redactor.json_text(line) if n in events else redactor.text(line) for n, line in enumerate(lines))
-
-
-def adds_no_text(events: str) -> bool:
-    """Whether these last events of a stream can be masked apart from those before them."""
-    return _DELTA.search(events) is None
 
 
 def _events(lines: list[str]) -> Iterator[tuple[int, Json]]:

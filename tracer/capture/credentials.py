@@ -58,7 +58,7 @@ KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
 
 
 def may_hold_one(data: bytes, keys: Iterable[bytes]) -> bool:
-    """False only where no shape matches and no key stands. Every recorded byte passes here, so it reads only long words."""
+    """False only where no shape matches and no key stands. Every byte passes here, so only long words are read."""
     outline, words, end = data.translate(_OUTLINE) + b" ", set(), 0
     while (start := outline.find(_SHORTEST_TOKEN, end)) >= 0:
         words.add(data[start - _LEAD if start > _LEAD else 0 : (end := outline.find(b" ", start))])

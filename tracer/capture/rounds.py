@@ -5,7 +5,6 @@ stands and stays open, and so does a stream that the host stops reading without 
 """
 
 import os
-import re
 import threading
 import time
 import weakref
@@ -16,6 +15,7 @@ from contextvars import ContextVar
 from calltape.tracer.capture import bodies, crashes, matching, offers, registry
 from calltape.tracer.capture.containment import Contained
 from calltape.tracer.capture.conversations import Live, place, span_id
+from calltape.tracer.capture.endings import Ending
 from calltape.tracer.capture.failures import failure_of
 from calltape.tracer.capture.recorder import recorder
 from calltape.tracer.capture.settings import SIZE_LIMIT
@@ -26,13 +26,7 @@ from calltape.tracer.model import Api, Exchange, Reply, Scope
 from calltape.tracer.store.packing import Request
 
 Decode = Callable[[list[bytes]], bytes]
-_JOINED: Decode = b"".join
 _UNDER_WAY = ("", "queued", "in_progress")
-_LAST_EVENT = {
-    "chat": re.compile(rb'finish_reason": ?"\w').search,
-    "responses": re.compile(rb'response\.(?:completed|incomplete|failed)"').search,
-    "anthropic": re.compile(rb'stop_reason": ?"').search,
-}
 
 _stitcher = Stitcher()
 _open: "dict[str, weakref.ref[LiveRound]]" = {}  # by their ids
@@ -188,8 +182,8 @@ class LiveRound:
     def _attempt(self) -> None:
         self._chunks: list[bytes] = []
         self._size = self._read = 0
-        self._kept_early = False
-        self._decode = _JOINED
+        self._ending: Ending | None = None
+        self._decode: Decode = b"".join
         self.exchange.cut = self._request_cut
 
     @property
@@ -207,22 +201,25 @@ class LiveRound:
 
     def responded(self, status: int, streamed: bool, decode: Decode | None = None) -> None:
         """`decode` is for a body that is compressed."""
-        self.exchange.status, self.exchange.streamed, self._decode = status, streamed, decode or _JOINED
+        self.exchange.status, self.exchange.streamed, self._decode = status, streamed, decode or b"".join
+        self._ending = Ending(self.exchange.api) if streamed and Ending.matters() else None
 
     def received(self, chunk: bytes) -> None:
-        exchange, size = self.exchange, self._size
-        if not size and exchange.streamed:
-            exchange.first_chunk_at = time.time_ns()
-        if size <= SIZE_LIMIT:
+        if not self._size and self.exchange.streamed:
+            self.exchange.first_chunk_at = time.time_ns()
+        if self._size <= SIZE_LIMIT:
             self._chunks.append(chunk)
-        self._size = size + len(chunk)
-        # Many hosts stop at the finish reason and never close the stream, so it is kept before they see that.
-        if exchange.streamed and _LAST_EVENT[exchange.api](chunk) and not self._kept_early:
-            self._kept_early = True
-            self.checkpoint()
+        self._size += len(chunk)
+        if self._ending and self._ending.is_in(chunk):
+            self._keep()
 
     def checkpoint(self) -> None:
-        """Keeps what has come so far."""
+        """Keeps what has come so far, as the host has turned to something else."""
+        if self.exchange.streamed and not (self._ended or self.exchange.ended_at):
+            Ending.left_open()
+        self._keep()
+
+    def _keep(self) -> None:
         # One that is busy is being read already, perhaps by the code that a finaliser or a signal has interrupted.
         if self._size > self._read and self._lock.acquire(blocking=False):
             try:
@@ -242,7 +239,7 @@ class LiveRound:
             self.exchange.ended_at = self.conversation.active_at = time.time_ns()
             if isinstance(error, Exception):
                 self.exchange.error = recorder.redactor.failure(failure_of(error, whole=False))
-            if not (self.exchange.finished and self._take_trailer()):
+            if not (self.exchange.finished and self._read == self._size):
                 self._take_stock(exhausted=exhausted)
             if not self.failed:
                 self._finish(changed=True)
@@ -266,17 +263,6 @@ class LiveRound:
         if span:
             span.end(self.exchange.ended_at, changed=changed)
 
-    def _take_trailer(self) -> bool:
-        """What follows the end of a reply that was kept, mostly token counts, needs no second reading of the whole."""
-        if self._decode is not _JOINED or self._size > SIZE_LIMIT:
-            return False
-        trailer = b"".join(self._chunks)[self._read :].decode("utf-8", "replace")
-        whole_events = self.exchange.body.endswith(("\n\n", "\r\n\r\n")) and bodies.adds_no_text(trailer)
-        if trailer and (not whole_events or recorder.redactor.suspects(trailer)):
-            return False
-        self.exchange.body += trailer
-        return True
-
     def _take_stock(self, *, exhausted: bool) -> None:
         exchange, self._read = self.exchange, self._size
         data = self._decode(self._chunks)
@@ -287,17 +273,21 @@ class LiveRound:
         self._unread = Exchange(
             "", exchange.api, {}, "", exchange.status, body, exchange.streamed, False, exchange.error
         )
-        if exhausted and not (exchange.streamed or self._trail or registry.named or recorder.discovers):
-            exchange.finished, assembled = True, None  # nothing waits for its calls
+        mask, whole = recorder.redactor, exhausted or body.rstrip().endswith("[DONE]")
+        unneeded = whole and not (self._trail or registry.named or recorder.discovers)  # nothing waits for its calls
+        if unneeded and not exchange.streamed:
+            exchange.finished, exchange.body = True, bodies.masked_body(body, mask) if self._span else body
+        elif unneeded and exchange.api == "chat" and bodies.is_plainly_clean(body, mask):
+            exchange.finished, exchange.body = True, body
         else:
             reply = self.read()
             complete = reply.finish_reason not in _UNDER_WAY or reply.error is not None
-            exchange.finished, assembled = exhausted or complete or body.rstrip().endswith("[DONE]"), reply.body
-        if self._span and exchange.streamed:
-            body = bodies.masked_stream(body, assembled, recorder.redactor)
-        elif self._span:
-            body = bodies.masked_body(body, recorder.redactor)
-        exchange.body = body
+            exchange.finished = whole or complete
+            if self._span and exchange.streamed:
+                body = bodies.masked_stream(body, reply.body, mask)
+            elif self._span:
+                body = bodies.masked_body(body, mask)
+            exchange.body = body
 
     def read(self) -> Reply:
         """Reads what has come, and opens its calls."""

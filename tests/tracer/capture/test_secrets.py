@@ -119,9 +119,11 @@ def test_a_key_is_masked_in_every_part_of_a_conversation(model, recording):
 
 
 @pytest.mark.parametrize("whole", [True, False])
-def test_a_key_that_streams_in_pieces_is_masked(recording, whole):
+@pytest.mark.parametrize("scope", [tracer.conversation, contextlib.nullcontext])
+def test_a_key_that_streams_in_pieces_is_masked(recording, whole, scope):
     events = chunks_of({**asks(call("a", "log_in", {"key": KEY})), "content": f"It is {KEY}, yes."})
-    stream = ask(client(lambda request: event_stream(events if whole else events[:-3])), stream=True)
+    with scope():
+        stream = ask(client(lambda request: event_stream(events if whole else events[:-3])), stream=True)
     assert "".join(one.choices[0].delta.content or "" for one in stream) == f"It is {KEY}, yes."
     assert not re.search("Ab3x|b3xA|3xAb|xAb3", journalled())
     said = only().rounds[0].reply.message

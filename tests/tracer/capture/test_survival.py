@@ -15,7 +15,7 @@ import pytest
 from calltape import tracer
 from calltape.tracer.store import queries
 from calltape.tracer.store.opening import open_store
-from tests.support import says
+from tests.support import ROOT, says
 from tests.tracer.capture.hosts import ASK_WEATHER, ask, client, only, python, script, stored, streamed
 
 PRELUDE = """
@@ -60,15 +60,23 @@ def test_calls_survive_the_end_of_their_process(ending, code):
     assert (conversation.recording.runs[0].output, conversation.finished) == (21, code == 1)
 
 
-def test_a_stream_that_was_read_up_to_its_finish_reason_survives_a_kill():
-    source = """
-        for chunk in (stream := ask(stream=True)):
-            if chunk.choices[0].finish_reason:
-                signal.raise_signal(signal.SIGKILL)
+@pytest.mark.parametrize("before", ["", "list(ask(stream=True)), to_the_finish_reason()"])
+def test_a_stream_that_was_read_up_to_its_finish_reason_survives_a_kill(before):
+    source = f"""
+        from tests.tracer.capture.hosts import ASK_WEATHER, chunks_of, client, event_stream
+        llm, held = client(lambda request: event_stream(chunks_of(ASK_WEATHER))), []
+
+        def to_the_finish_reason():
+            held.append(ask(stream=True))
+            while not next(held[-1]).choices[0].finish_reason:
+                pass
+
+        {before}
+        to_the_finish_reason()
+        signal.raise_signal(signal.SIGKILL)
     """
-    host(source, -signal.SIGKILL)
-    conversation = only()
-    assert (conversation.finished, conversation.rounds[0].calls[0].arguments) == (True, '{"city": "成都"}')
+    host(f"sys.path.append({str(ROOT)!r})" + textwrap.dedent(source), -signal.SIGKILL)
+    assert {(c.finished, c.rounds[0].calls[0].arguments) for c in stored()} == {(True, '{"city": "成都"}')}
 
 
 def test_a_hung_request_and_a_hung_tool_show_while_they_hang(model, recording):

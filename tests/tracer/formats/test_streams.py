@@ -9,6 +9,7 @@ import pytest
 
 from calltape.tracer.capture.bodies import masked_stream
 from calltape.tracer.capture.redaction import Redactor
+from calltape.tracer.formats import chat_glance
 from calltape.tracer.formats.apis import WIRES, read_reply
 from calltape.tracer.model import Exchange, Message, ToolCall
 
@@ -148,6 +149,16 @@ def test_masking_a_stream_masks_what_was_cut_up_and_changes_nothing_else(api):
         masked = read(api, masked_stream(body, read(api, body).body, redactor)).message
         assert masked.text == said.text.replace("a b", "[REDACTED]")
         assert [c.arguments for c in masked.calls] == [c.arguments.replace("a b", "[REDACTED]") for c in said.calls]
+
+
+@pytest.mark.parametrize("quirk", [quirk for quirk in QUIRKS if quirk != "no index"])
+def test_a_glance_sees_each_text_whole_or_gives_up(quirk):
+    for rng in map(random.Random, SEEDS):
+        said = some_reply(rng)
+        body = "".join(f"data: {json.dumps(event)}\n\n" for event in chat_events(rng, said, quirk)[:-1])
+        content, _, arguments = chat_glance.texts(body + "data: [DONE]\n\n")
+        assert (content, arguments) == (said.text, "".join(call.arguments for call in said.calls))
+        assert chat_glance.texts(body.replace('"content"', '"thought"')) is None
 
 
 def test_calls_without_ids_or_indexes_part_where_an_object_closes():
