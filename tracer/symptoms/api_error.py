@@ -65,7 +65,7 @@ def find(facts: Facts) -> Iterator[Finding]:
 def _just_ends(this: Round) -> bool:
     exchange = this.exchange
     open_ended = exchange.streamed and this.reply.finish_reason in ("", "in_progress")
-    return open_ended and is_whole(this) and "[DONE]" not in exchange.body[-100:]
+    return open_ended and is_whole(this) and not any(end in exchange.body[-100:] for end in ("[DONE]", "message_stop"))
 
 
 def _unended(this: Round) -> Finding:

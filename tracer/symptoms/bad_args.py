@@ -25,7 +25,7 @@ _ADVICE = {
     ),
     "not_in_enum": (
         "The model used its own or the user's word, and the server does not enforce the schema.",
-        "Say in the description of {path} what each of {expected} stands for, or turn on strict mode.",
+        "Say in the description of {path} which of its values stands for what, or turn on strict mode.",
     ),
     "out_of_range": (
         "Models often overlook limits that stand only in the schema.",

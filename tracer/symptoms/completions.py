@@ -52,19 +52,23 @@ def ordered_tool(order: str, claim: Claim, reply: str, index: Index) -> ToolDefi
     if len(reply) > _BRIEF and phrases.has("actions.presents", phrases.folded(phrases.ends(reply))):
         acting = [fit for fit in acting if _action(fit.tool) != "update" and fit.subject == 1]
     said = actions.without_verbs(terms(claim.clause))
-    named = (fit for fit in acting if _is_named(fit, said, asked))
+    named = (fit for fit in acting if _is_named(fit, order, said, asked))
     # A deed outside the talk needs no shared word, where one tool alone does such things.
     alone = [fit for fit in acting if (action := _action(fit.tool)) in asked and actions.is_outward(action)]
     fit = next(named, alone[0] if len(alone) == 1 else None)
     return fit.tool if fit else None
 
 
-def _is_named(fit: Fit, said: frozenset[str], asked: set[str]) -> bool:
+def _is_named(fit: Fit, order: str, said: frozenset[str], asked: set[str]) -> bool:
     """The order and the reply speak of the tool's thing, and the order asks for no other deed to it."""
     action, deeds = _action(fit.tool), asked - {READING}
     if action and deeds and deeds.isdisjoint(actions.akin(action)):
         return False
-    return bool(actions.without_verbs(fit.shared)) or (bool(said & fit.own) and (bool(fit.shared) or action in deeds))
+    # Chinese splits a verb from its object: an order for "挂号" may read "挂周三的号".
+    parts = phrases.folded(fit.tool.description)[-2:]
+    split = not parts.isascii() and all(part in phrases.folded(phrases.ends(order)) for part in parts)
+    echoed = bool(said & fit.own) and (bool(fit.shared) or action in deeds)
+    return bool(actions.without_verbs(fit.shared)) or echoed or split
 
 
 def look_up(reply: str, index: Index) -> tuple[Claim, ToolDefinition] | None:

@@ -75,6 +75,8 @@ def find(facts: Facts) -> Iterator[Finding]:
 
 def _judgements(reply: str, this: Round, facts: Facts, record: _Record) -> Iterator[Finding | None]:
     turn = facts.turn_of[this.number]
+    if not turn.attempts and phrases.pattern("leaks.result_markup").match(phrases.folded(reply[:_COURTESY])):
+        yield _invented_result(this, reply)
     for claim in islice(actions.claims(reply), _MOST_CLAIMS):
         yield _judged(claim, this, turn, record)
     request = phrases.folded(phrases.ends(turn.request))
@@ -156,7 +158,7 @@ def _by_action(tools: list[ToolDefinition], claim: Claim, this: Round, turn: Tur
     short = this.reply.message and len(this.reply.message.text) < len(claim.sentence) + _COURTESY
     changed = (
         phrases.has("actions.yours", claim.clause)
-        or _addresses(claim.clause)
+        or _addresses(turn.request)
         or phrases.has("actions.switched", claim.verb)
     )
     if short and changed and claim.action in actions.asked_for(turn.request):
@@ -232,6 +234,21 @@ def _after_failure(this: Round, claim: Claim, attempt: Attempt) -> Finding:
         call_id=attempt.call.id,
         evidence=claim.sentence,
         expected="a reply that tells of the failure",
+    )
+
+
+def _invented_result(this: Round, reply: str) -> Finding:
+    return finding(
+        "false_claim",
+        "suspected",
+        "model",
+        this,
+        f"the model made no call, and wrote a tool's result itself: {one_line(reply, 100)}",
+        cause="invented_result",
+        likely_cause="The chat template does not fit the model, or examples in the prompt show results.",
+        remedy="Use the model's own tool template, and take sample results out of the prompt.",
+        evidence=reply,
+        expected="a call",
     )
 
 

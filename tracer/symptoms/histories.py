@@ -7,8 +7,9 @@ A slip is given once, at the first request that holds it, however often the hist
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from calltape.tracer.formats.jsontext import as_dict, as_dicts, as_id
+from calltape.tracer.formats.jsontext import as_dict, as_dicts, as_id, as_text
 from calltape.tracer.formats.threads import is_held
 from calltape.tracer.model import Conversation, Message, Round, ToolCall, ToolResult
 from calltape.tracer.symptoms import phrases
@@ -187,14 +188,21 @@ class _Walk:
             yield Slip("wrong_role" if legacy else cause, self._step, index, left.popleft()[1], result)
         elif answered:
             yield Slip("repeated_result", self._step, index, None, result)
-        elif not self._may_be_held():
+        elif not self._may_be_held(result):
             yield Slip("orphan_result", self._step, index, None, result)
 
-    def _may_be_held(self) -> bool:
+    def _may_be_held(self, result: ToolResult) -> bool:
         """Whether the call may be one that the server holds and the recording does not."""
         if is_held(self._step) and not (self._followed and self._followed.reply.message):
             return True
-        return not self._adjacent and any(as_dict(m.raw).get("type") == "item_reference" for m in self._messages)
+        return not self._adjacent and not self._other_items.isdisjoint(("item_reference", result.call_id))
+
+    @cached_property
+    def _other_items(self) -> set[str]:
+        """Of the Responses items that may stand for a call, the call's id or else the type."""
+        items = (as_dict(message.raw) for message in self._messages if not message.results)
+        kinds = ("item_reference", "tool_search_call")
+        return {as_text(item.get("call_id") or item["type"]) for item in items if item.get("type") in kinds}
 
 
 def carries_result(message: Message, call: ToolCall) -> bool:

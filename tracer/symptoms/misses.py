@@ -190,14 +190,19 @@ def _invention(prose: Prose, fits: list[Fit], this: Round, turn: Turn) -> Miss |
     if any(map(prose.request_has, ("about_ideas", "for_writing", "to_work_out"))):
         return None
     figures = set(_FIGURE.findall(prose.reply)) - set(_FIGURE.findall(prose.request))
-    timely = prose.request_has("live") or prose.reply_has("live") or prose.request_has("names_a_record")
     brief = prose.request_has("names_a_record") and len(prose.reply) <= _BRIEF
-    if not timely or not (figures or brief) or _is_grounded(prose, this):
+    if not _is_timely(prose, fit) or not (figures or brief) or _is_grounded(prose, this):
         return None
     if False in values.held(fit.tool, prose.request).values() and not (figures and fit.subject == 1):
         return None
     stated = next((text for text, folded in prose.sentences if figures & {*_FIGURE.findall(folded)}), prose.reply)
     return Miss("invented_answer", fit.tool.name, stated)
+
+
+def _is_timely(prose: Prose, fit: Fit) -> bool:
+    changing = fit.shared & terms(phrases.data("topics")["changing"]["subjects"])
+    said = prose.request_has("live") or prose.reply_has("live") or prose.request_has("names_a_record")
+    return said or (bool(changing) and values.is_concrete(prose.request))
 
 
 def _match(prose: Prose, fits: list[Fit], this: Round, turn: Turn, facts: Facts) -> Miss | None:

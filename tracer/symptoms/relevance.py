@@ -85,7 +85,7 @@ def _terms(text: str) -> frozenset[str]:
     text, filler = phrases.folded(text), _filler()
     found = {stem(word) for word in _LATIN.findall(text) if word not in filler}
     subjects = _subjects()
-    found |= {stem(name) for name in ("file", "url") if "." in text and phrases.has(f"topics.{name}", text)}
+    found |= {stem(name) for name in ("file", "url", "weather") if phrases.has(f"topics.{name}", text)}
     if not text.isascii():
         found |= {subject for word, subject in subjects.items() if not word.isascii() and word in text}
         runs = _HAN.findall(_chinese_filler().sub(" ", text))

@@ -14,6 +14,7 @@ def writing(api, raw):
     return streamed(
         {"type": "content_block_start", "index": 0, "content_block": block},
         {"type": "content_block_delta", "index": 0, "delta": {"type": "input_json_delta", "partial_json": raw}},
+        {"type": "message_stop"},
     )
 
 

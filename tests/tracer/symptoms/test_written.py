@@ -15,6 +15,7 @@ KNOWN = {
         "Write a short update for my boss saying the deal closed",
     ],
     "third": ["How much data have I used this month?"],
+    "fourth": [],
 }
 
 
