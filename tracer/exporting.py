@@ -49,7 +49,7 @@ def _documents(recording: Recording, form: Format, started_at: int, muted: list[
     if form == "chat":
         return histories.logs_of(read(recording))
     document = tape.document_of(recording)
-    dated = any(part.started_at == started_at for part in (recording.scope, *recording.exchanges, *recording.runs))
+    dated = started_at in (recording.scope.started_at, *(exchange.started_at for exchange in recording.exchanges))
     if notes := msgspec.to_builtins(Notes(None if dated else started_at, muted)):
         document[NOTES] = notes
     if form == "tape":

@@ -15,7 +15,8 @@ from calltape.tracer.formats.jsontext import loads
 from calltape.tracer.model import Json
 
 LARGEST_VALUE = 256 * 2**20  # characters, after decompression
-MOST_LINES = 10_000_000  # of one value, with the blank ones before it
+MOST_LINES = 5_000_000  # of one value, with the blank ones before it
+MOST_BLANK_LINES = 100_000  # between two values
 _PIECE = 2**20
 _GZIP = b"\x1f\x8b"
 
@@ -33,6 +34,8 @@ def values(file: io.BufferedReader, count: Callable[[int], object] = lambda char
         for number, line in enumerate(_lines(file), 1):
             if number - last_end > MOST_LINES:
                 raise InputError(f"One value passes the limit of {MOST_LINES:,} lines. Write one on each line.")
+            if number - last_end > MOST_BLANK_LINES and not start:
+                raise InputError(f"After {MOST_BLANK_LINES:,} blank lines in a row, the rest of the file is left.")
             if line is None:
                 yield from _block_values(start, block.getvalue()) if start else ()
                 yield number, InputError(f"The line passes the limit of {LARGEST_VALUE >> 20} MiB.")

@@ -78,7 +78,7 @@ def _records(values: Iterable[Located]) -> Iterator[tuple[int, Record]]:
                 yield line, InputError(f"{limit}, so it and the rest of the file are left. Split it.")
                 loose = []
                 break
-        elif _is_log(value) or not isinstance(value, list):
+        elif _is_log(value) or not as_list(value):
             yield from _read(line, value, joiner)
         else:
             for number, item in enumerate(value, 1):

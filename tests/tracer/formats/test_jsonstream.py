@@ -90,6 +90,13 @@ def test_limits_hold_after_decompression(monkeypatch):
     ]
 
 
+def test_blank_lines_without_end_are_given_up_on():
+    assert located("[1]" + "\n" * 10**6) == [
+        (1, [1]),
+        (100_003, "After 100,000 blank lines in a row, the rest of the file is left."),
+    ]
+
+
 def test_lines_are_read_in_constant_memory():
     file = io.BufferedReader(io.BytesIO(gzip.compress(b'{"a": "%b"}\n' % (b"x" * 10_000) * 2000, 1)))
     tracemalloc.start()

@@ -117,6 +117,7 @@ def test_a_refusal_in_a_pair_is_the_rounds_error():
         ({"turns": [], "score": 1}, """A chat log needs "messages", and this has 'turns', 'score'."""),
         (7, "This is not a chat log"),
         ({"messages": []}, '"messages" is empty.'),
+        ([], '"messages" is empty.'),
         ({"messages": "Hello"}, '"messages" is not a list.'),
         ({"messages": CHAT, "tools": {}}, '"tools" is not a list.'),
         ([user("a"), "b"], 'Message 2 is not an object with a "role".'),
