@@ -112,7 +112,9 @@ def seconds(path: Path, view: str) -> float:
     test = AppTest.from_string("import streamlit as st; st.session_state.draw()", default_timeout=300)
     test.session_state.draw = draw
     test.query_params.update(parse_qsl(query))
+    program = sys.modules["__main__"]
     drawn = "".join(element.proto.body for element in test.run().get("html"))
+    sys.modules["__main__"] = program  # Streamlit leaves its script there
     if test.exception or re.search('class="notice bad"|Record your first', drawn):
         raise RuntimeError(f"/{view} was not drawn: {test.exception}")
     return spent[0]

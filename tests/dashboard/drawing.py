@@ -2,6 +2,7 @@
 
 import html
 import re
+import sys
 from urllib.parse import parse_qsl
 
 from streamlit.testing.v1 import AppTest
@@ -19,7 +20,11 @@ class Drawn:
         self.run()
 
     def run(self):
-        assert not self.test.run().exception
+        program = sys.modules["__main__"]
+        try:
+            assert not self.test.run().exception
+        finally:
+            sys.modules["__main__"] = program  # Streamlit leaves its script there, for a later test's workers to run
         self.html = "".join(
             element.proto.body for element in self.test.get("html") if "<style>" not in element.proto.body
         )
