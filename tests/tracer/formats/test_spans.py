@@ -153,3 +153,16 @@ def test_a_history_is_parsed_only_where_it_grew_and_reads_the_same_however_it_ch
     for broken in (b'["],",]', b'["],",2', b"{}"):
         with pytest.raises(ValueError, match=r"array|Expecting"):
             parser.items(broken, "messages", note)
+
+
+@pytest.mark.parametrize("lost", ["the earlier history", "the call's id"])
+def test_responses_spans_that_cannot_prove_a_pairing_fault_raise_none(lost):
+    spans = genai_loop()
+    attributes = spans[2]["attributes"]
+    history = json.loads(attributes["gen_ai.input.messages"])
+    history[1]["parts"][0]["id"] = "fc_1"
+    sent = history[2:] if lost == "the earlier history" else history
+    attributes |= {"gen_ai.response.id": "resp_2", "gen_ai.input.messages": json.dumps(sent)}
+    imported(spans)
+    [conversation] = diagnosed()
+    assert (bool(conversation.scope.incomplete), conversation.findings) == (True, [])
