@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from calltape.replay import hosting, keys
 from calltape.replay.backstop import Backstop
-from calltape.replay.job import Folder, Job, Note
+from calltape.replay.job import EXITED, Folder, Job, Note
 from calltape.replay.keyboard import Keyboard
 from calltape.replay.player import Player
 from calltape.tracer.capture import crashes, launching, lifecycle, rounds
@@ -102,7 +102,7 @@ class _Ending:
     def __init__(self, folder: Folder, player: Player) -> None:
         self._folder, self._player, self._process = folder, player, os.getpid()
         self._error: Failure | None = None
-        self._broke_off = False
+        self._broke_off: str | None = None
 
     def run(self, job: Job, keyboard: Keyboard) -> None:
         try:
@@ -110,14 +110,14 @@ class _Ending:
         except hosting.Unusable as error:
             self._folder.note(Note("unusable", reason=str(error)))
         except SystemExit as error:
-            self._broke_off = bool(error.code)
+            self._broke_off = EXITED if error.code else ""
             if isinstance(error.code, str):
                 print(error.code, file=sys.stderr)
         except BaseException as error:
             if not self._player.stopped:
                 traceback.print_exc()
                 crashes.record(error)
-                self._broke_off = not isinstance(error, Exception)
+                self._broke_off = "" if isinstance(error, Exception) else f"The host ends with {type(error).__name__}."
                 self._error = recorder.redactor.failure(failure_of(error))
         if self._error or self._player.track.is_over:  # otherwise a thread may still be at it
             self._note()
@@ -136,7 +136,8 @@ class _Ending:
     def _note(self) -> None:
         rounds.catch_up(None)
         if os.getpid() == self._process:
-            self._folder.note(Note("end", error=self._error, broke_off=self._broke_off))
+            broke_off = self._player.unwound() if self._broke_off is None else self._broke_off
+            self._folder.note(Note("end", error=self._error, broke_off=broke_off))
             self._folder.over.touch()
 
 

@@ -4,6 +4,7 @@ A reply that calls a tool makes the host run it. A function with the tool's name
 another; the proof is a recorded run that really passed through.
 """
 
+import re
 from collections.abc import Iterator
 
 from calltape.replay.job import Cue, Need
@@ -12,6 +13,12 @@ from calltape.tracer.formats.jsontext import as_dicts
 from calltape.tracer.model import Conversation, Finding, Round
 from calltape.tracer.symptoms.outcomes import failure
 
+# How hosts turn down a call that is known to be broken, where the words would prove no failure by themselves.
+_NO_SUCH_TOOL = re.compile(
+    r"unknown|no such|unsupported|not (?:found|exist|available|supported)|未知|不存在|找不到|未找到|不支持", re.I
+)
+_NO_JSON = re.compile(r"json|argument|invalid|malformed|参数|解析", re.I)
+_LONGEST_REFUSAL = 300  # characters
 _STRICTNESS: list[Need] = ["made_up", "found", "named", "inferred"]
 
 
@@ -50,9 +57,10 @@ def _unproven(this: Round, index: int, faults: set[str]) -> Need:
     if run is None:
         return "made_up" if unknown else "found"
     call, failed = this.calls[index], failure(run, result)
-    if failed and unknown:
+    said = result.text if result and len(result.text) <= _LONGEST_REFUSAL else ""
+    if unknown and (failed or _NO_SUCH_TOOL.search(said)):
         return "made_up"
-    if failed and "bad_json" in faults:
+    if "bad_json" in faults and (failed or _NO_JSON.search(said)):
         return "found"
     guarded = any(action.call_id == call.id or action.tool == call.name for action in this.actions)
     return "named" if faults or guarded else "inferred"

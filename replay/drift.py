@@ -7,8 +7,8 @@ it was told. How a history is addressed, ordered and formatted is the host's to 
 import ast
 import re
 import warnings
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 
@@ -36,6 +36,7 @@ _NAMES = {"model": "the model", "tools": "the tool definitions", "functions": "t
 _NAMES |= dict.fromkeys(("system", "instructions", "prompt"), "the prompt")
 _RESHAPED = ("orphan_result", "result_lost", "history_not_growing")  # mending these changes what a history holds
 _MISCAST = ("wrong_role", "message_between", "text_before_result")  # and these, what one message is
+_PROMPTING = ("system", "developer", "user")
 _WORD = re.compile(r"[0-9A-Za-z_]+(?:[.-][0-9]+)*|-[0-9]+(?:\.[0-9]+)?|[^\W0-9A-Za-z_]")
 _LONGEST_LABEL = 2  # words
 _LONGEST_LITERAL = 100_000
@@ -84,7 +85,24 @@ class Drift:
             news = set(map(id, then.new_messages))
             old_left = [m for m in old_left if id(m) in news or m.role in ("system", "developer")]
         known = [m for step in self._recorded.steps for m in step.new_messages] if self._reshaped else []
-        return self._lost(old_left, now) or self._added(new_left, [*then.messages, *known])
+        changed = self._lost(old_left, now) or self._added(new_left, [*then.messages, *known])
+        if not changed and _flaws(new_left) - _flaws(then.messages):
+            return "the form of a message"
+        return changed or ("" if self._reshaped else self._rearranged(old_left, new_left))
+
+    def _rearranged(self, old: list[Message], new: list[Message]) -> str:
+        """All is still there, but in another order, or twice."""
+
+        def prompts(messages: list[Message]) -> list[tuple[str, str]]:
+            spoken = (m for m in messages if m.text and m.role in _PROMPTING and (m.role, m.text) not in self._free)
+            return [(message.role, self._masked(message.text)) for message in spoken]
+
+        if prompts(old) != prompts(new):
+            return "the prompt"
+        before, now = (Counter(call for message in messages for call in message.calls) for messages in (old, new))
+        issued = {call for this in self._recorded.rounds for call in this.calls}
+        mended = any(found.side == "host" for found in self._recorded.findings)
+        return "the history" if any(call in issued and (call in before or not mended) for call in now - before) else ""
 
     def _unpaired(self, then: Round, now: Round, history: str) -> tuple[list[Message], list[Message]]:
         same = {
@@ -152,9 +170,32 @@ class Drift:
 
 
 def _tells_the_same(old: frozenset[tuple[str, str]], new: frozenset[tuple[str, str]]) -> bool:
-    """An envelope may add flags and names. A sentence is one more thing that the model is told."""
-    said = {words for _, words in old}
-    return old <= new and all(words in said or words.count(" ") < _LONGEST_LABEL for _, words in new)
+    """An envelope may add flags and names. A sentence, or another value for a field, tells the model more."""
+    said, fields = {words for _, words in old}, {name for name, _ in old if name}
+    added = [(name, words) for name, words in new if words not in said]
+    return old <= new and not any(name in fields or words.count(" ") >= _LONGEST_LABEL for name, words in added)
+
+
+def _flaws(messages: Iterable[Message]) -> set[str]:
+    """What reads the same to us, and most servers refuse."""
+    found = set()
+    for raw in (as_dict(message.raw) for message in messages):
+        blocks = [block for block in as_dicts(raw.get("content")) if block.get("type") == "tool_result"]
+        outputs = [block.get("content", "") for block in blocks]
+        outputs += [raw.get("content")] if raw.get("role") == "tool" else []
+        outputs += [raw.get("output")] if raw.get("type") == "function_call_output" else []
+        if not all(map(_is_content, outputs)):
+            found.add("result")
+        for call in as_dicts(raw.get("tool_calls")):
+            if not call.get("type"):
+                found.add("type")
+            if not isinstance(as_dict(call.get("function")).get("arguments", ""), str):
+                found.add("arguments")
+    return found
+
+
+def _is_content(value: Json) -> bool:
+    return all("type" in as_dict(part) for part in value) if isinstance(value, list) else isinstance(value, str)
 
 
 def _values(text: str, ignore: Ignore) -> frozenset[tuple[str, str]]:

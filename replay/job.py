@@ -29,6 +29,7 @@ Ending = Literal[
     "no_result",  # it ran a tool, and the tape has no such run
     "blocked",  # the replay cannot go on safely or truthfully
 ]
+EXITED = "The host exits with a failure."
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Note:
     ending: Ending | None = None
     reason: str = ""
     error: Failure | None = None  # at the end, the exception that left the host
-    broke_off: bool = False  # at the end: it exited with a failure, or was cancelled
+    broke_off: str = ""  # at the end or a stop: how the loop was left, if by neither a return nor a crash
 
 
 class Folder:

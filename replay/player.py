@@ -10,8 +10,11 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from types import FrameType
 from typing import NoReturn
 
+from calltape.replay import unwinding
 from calltape.replay.cues import explanation
 from calltape.replay.diff import Ignore, first_difference
 from calltape.replay.job import Cue, Ending, Folder, Job, Need, Note
@@ -23,6 +26,7 @@ from calltape.tracer.capture.conversations import Live, place
 from calltape.tracer.model import Exchange, Failure, Round, ToolRun
 
 _ONLY_THIS = " To run only this conversation, give --entry module:function."
+_DONE = ("moved_on", "after_answer")
 _PATIENCE = 50  # halts that a host may swallow before its process is ended
 
 
@@ -42,6 +46,7 @@ class Player:
         self._lock = threading.RLock()
         self._tracks: dict[Live, Track] = {}
         self._caller: object = None  # the thread or task that made the conversation's latest request
+        self._frames: list[FrameType] = []  # those that made it, where nothing else would see the loop crash
         self._halts = 0
         self._in_use: set[str] = set()  # tools whose functions are no leftovers
         self._tool_may_run = False
@@ -89,6 +94,8 @@ class Player:
                     self._expire(conversation, this)
                 self._stop_on(track, ending, reason, this.number if this else 0)
             track.play(this, asked)
+            if track is self.track and not (self.called or conversation.scope.explicit):
+                self._frames = [] if this.reply.error else unwinding.callers()
             self._tool_may_run = not self._allowed.isdisjoint(track.cues[this.number - 1].needs)
         if this.exchange.error or not this.exchange.finished:
             self._expire(conversation, this)
@@ -195,7 +202,10 @@ class Player:
                     f"The host runs {asked.name} in a way for which the tape has no result. "
                     f"To run it for real, give --allow {asked.name}."
                 )
-                self._stop_on(track, "no_result", reason, this.number if this else 0, asked.call_index)
+                binds = not (conversation and misfit(conversation.scope.functions.get(asked.name), asked.input))
+                self._stop_on(
+                    track, "no_result", reason, this.number if this else 0, asked.call_index if binds else None
+                )
             return run
 
     def _as_it_binds_today(self, run: ToolRun, track: Track, live: Live | None, asked: ToolRun) -> ToolRun | None:
@@ -215,6 +225,10 @@ class Player:
             from calltape.tracer.guard.watching import expire
 
             expire(conversation)
+
+    def unwound(self) -> str:
+        place = unwinding.where_unwound(self._frames, may_raise=not self.track.is_over)  # to end a loop
+        return place and f"An exception leaves the loop at {place}, and its caller catches it.{_ONLY_THIS}"
 
     def other_request(self, method: str, url: str) -> None:
         if not (self.runs_real_tool or self.reaches(url)):
@@ -243,7 +257,8 @@ class Player:
                 ours = [live for live, track in self._tracks.items() if track is self.track]
                 if any(live.scope.explicit and live.ended for live in ours[:1]):
                     ending = "moved_on"
-                self._folder.note(Note("stop", round=number, call_index=call_index, ending=ending, reason=reason))
+                note = Note("stop", round=number, call_index=call_index, ending=ending, reason=reason)
+                self._folder.note(replace(note, broke_off=self.unwound() if ending in _DONE else ""))
                 self._folder.over.touch()
             elif self._halts > _PATIENCE:
                 with suppress(Exception):

@@ -44,7 +44,7 @@ class Take:
     stop: Note | None = None  # None where the host ended by itself
     companions: list[str] = field(default_factory=list)
     output: str = ""
-    broke_off: bool = False  # the host exited with a failure, or was cancelled
+    broke_off: str = ""  # how the loop was left, if by neither a return nor a crash
 
 
 def play(job: Job, recorded: Scope, timeout: float, cancel: threading.Event | None, warm: Warm | None) -> Take:
@@ -167,7 +167,7 @@ def _take(folder: Folder, recorded: Scope, mishap: str) -> Take:
         None if stop and stop.ending == "moved_on" else stop,
         [note.id for note in notes if note.kind == "companion"],
         _end_of(folder),
-        bool(end and end.broke_off),
+        last.broke_off if (last := stop or end) else "",
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from calltape.replay.diff import Difference, Ignore, first_difference
 from calltape.replay.drift import Drift
 from calltape.replay.fates import OF_A_CALL, fates_of
+from calltape.replay.job import EXITED
 from calltape.replay.playing import Take
 from calltape.replay.result import Result, Verdict
 from calltape.replay.tracks import is_answered, issued_ids
@@ -80,10 +81,10 @@ class _Case:
             return "reproduced", reason
         if self._is_unfinished() and not self.fates.cut_short:
             return "undecided", f"The faults are gone, but the host ends before round {self._unplayed[0].number}."
-        if self._breaks_off():
-            return "undecided", "The host does not return: it exits with a failure, or is cancelled."
+        if reason := self._breaking_off():
+            return "undecided", reason
         stop = self._take.stop
-        unseen = f" {stop.reason} The replay ends there." if stop and stop.ending in _CUT_OFF else ""
+        unseen = f" The replay ends early. {stop.reason}" if stop and stop.ending in _CUT_OFF else ""
         return (
             ("fixed", self._mends() + unseen) if self._faults else ("passed", f"No fault then, and none now.{unseen}")
         )
@@ -105,12 +106,14 @@ class _Case:
     def _is_unfinished(self) -> bool:
         return not self._take.stop and bool(self._unplayed)
 
-    def _breaks_off(self) -> bool:
-        """An exit or a cancellation is no crash, and no answer either."""
+    def _breaking_off(self) -> str:
+        """An exit, a cancellation or an exception that was caught further out is no crash, and no answer either."""
         then, now = self._recorded.scope, self._take.replayed.scope
-        if self._take.stop or self._error or self.fates.cut_short or now.returned:
-            return False
-        return self._take.broke_off or (then.returned and bool(now.entry and now.entry.arguments is not None))
+        if self._error or now.returned or (self.fates.cut_short and self._take.broke_off == EXITED):
+            return ""
+        looped = then.returned and now.entry and now.entry.arguments is not None
+        left = looped and not (self._take.stop or self.fates.cut_short)
+        return self._take.broke_off or ("The loop no longer returns." if left else "")
 
     def _regressions(self) -> Iterator[str]:
         for found in self.fates.came:

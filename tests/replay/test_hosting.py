@@ -19,6 +19,7 @@ from tests.replay.hosts import (
     SEND,
     TRACE,
     TWO,
+    UNEDITED,
     WRAPPED,
     WRONG_ID,
     deeds,
@@ -99,6 +100,24 @@ def test_a_command_is_served_the_conversations_that_come_before(here):
     assert calltape_json("replay", recorded.id, "--yes")["verdict"] == "fixed"
     alone = replay.run(recorded, confirmed=True)
     assert (alone.verdict, "not on the tape: 'one'" in alone.reason) == ("undecided", True)
+
+
+def test_an_exception_that_the_main_block_catches_is_not_taken_for_an_ending(here):
+    repeats = [asks(weather("Oslo", f"call_{number}")) for number in range(4)]
+    found = here(UNEDITED, {"loop": [*repeats, DONE], "one": ONE}, discover=True)
+
+    def verdict(question, *edits):
+        Path("app.py").write_text(edited(UNEDITED, *edits), "utf-8")
+        others = [found[name] for name in found if name != question]
+        return replay.run(found[question], confirmed=True, companions=others).verdict
+
+    assert verdict("one") == "passed"
+    assert (
+        verdict("one", ('return reply["content"]', 'return reply["contents"] if question == "one" else 0'))
+        == "undecided"
+    )
+    assert verdict("loop", (SEND, f"{SEND}; (1, 2)[_]")) == "undecided"
+    assert verdict("loop", (SEND, f"{SEND}\n        if _ == 2: raise RuntimeError('stuck')")) == "fixed"
 
 
 def test_a_tool_that_asks_a_model_itself_is_stood_in_for_whole(here):

@@ -54,6 +54,11 @@ SCENES = {
     "bad name": ([], [asks(call("c", "get_weather", {"town": "Oslo"}))], ["bad_args", "tool_error", "host_crash"]),
     "bad enum": ([], [asks(weather("Oslo", units="celsius")), DONE], ["bad_args"]),
     "unknown": ([], [asks(call("c", "weather", {"city": "Oslo"}))], ["unknown_tool", "host_crash"]),
+    "unknown, answered": (
+        [catching('result = "no such tool"')],
+        [asks(call("c", "wether", {})), DONE],
+        ["unknown_tool"],
+    ),
     "raises": ([], [asks(weather("Atlantis"))], ["tool_error", "host_crash"]),
     "raises, answered": ([ANSWER_ERRORS], [asks(weather("Atlantis")), DONE], ["tool_error"]),
     "loop": ([], [*REPEATS[:6], DONE], ["loop"]),
@@ -146,6 +151,12 @@ CASES = {
     },
     "parallel": {
         "the calls in reverse": ("passed", (EACH, "for call in reversed(calls):")),
+        "another city added to a result": ("undecided", content('json.dumps([result, {"city": "Rome"}])')),
+        "the question before the prompt": ("undecided", (ASK, "reply = ask([history[1], history[0], *history[2:]])")),
+        "the question twice": ("undecided", (ASK, "reply = ask(history + history[1:2] * _)")),
+        "the calls twice": ("undecided", (ASK, "reply = ask(history + history[2:])")),
+        "a result that is no text": ("undecided", content("result")),
+        "a call without its type": ("undecided", (SEND, SEND + '; del call["type"]')),
         "the first call only": ("regressed", FIRST_ONLY),
         "the results swapped": ("regressed", ('call["id"]', 'calls[1 - calls.index(call)]["id"]')),
     },
@@ -183,6 +194,7 @@ CASES = {
     "first only": {
         "mended": ("fixed",),
         "the last only": ("undecided", (EACH, "for call in calls[-1:]:")),
+        "run in a way that cannot bind": ("undecided", (RUN, f"{RUN} if call is calls[0] else get_weather(town=1)")),
         "the first twice": ("undecided", (EACH, "for call in calls[:1] * 2:")),
         "the rest cut from the reply": ("undecided", (EACH, "del calls[1:]\n        " + EACH)),
         "the rest given the first's result": ("undecided", (RUN, f"if call is calls[0]: {RUN}")),
@@ -223,6 +235,7 @@ CASES = {
     "loop": {
         "cut short": ("fixed", cap(3)),
         "cut short by an exception": ("fixed", cap(3), RAISES_AT_CAP),
+        "cut short by an exit": ("fixed", cap(3), (END, 'sys.exit("too many rounds")')),
         "cut short by a guard": ("fixed", ("@tracer.loop", "@tracer.loop(stop_on_loop=True)")),
         "cut before a repeat": ("undecided", cap(1)),
         "a cap that is never reached": ("reproduced", cap(7)),
