@@ -20,6 +20,14 @@ def batch(label, healthy, faulty, start, **options):
     ]
 
 
+def test_of_two_symptoms_as_common_the_cause_comes_first(store):
+    refused = weather("refused", "id_mismatch")
+    refused.exchanges[1].status = 400
+    refused.exchanges[1].body = '{"error": {"message": "No tool message answers the tool_call_id call_1."}}'
+    fill(store, refused)
+    assert [row.symptom for row in reports.symptom_table(store, Filter()).rows] == ["id_mismatch", "api_error"]
+
+
 def test_the_symptom_table_equals_a_plain_count_under_any_filter(store):
     chance = random.Random(7)
     facts = [
