@@ -102,3 +102,10 @@ def test_a_schema_that_would_run_away_is_left_unchecked():
     schema = {"properties": {"a": {"$ref": "#/$defs/n0"}}, "$defs": {**doubling, "n60": {"type": "integer"}}}
     assert violations({"a": "x"}, schema) == []
     assert violations({"a": "a" * 5000 + "!"}, {"properties": {"a": {"pattern": r"^(?=a)(a+)+\1$"}}}) == []
+
+
+@pytest.mark.parametrize(("value", "spelt_out"), [("60", True), ("-1.5", True), ("market", False)])
+def test_a_value_inside_a_string_has_its_own_remedy(value, spelt_out):
+    tools = [tool("set_speed", speed={"type": "number"})]
+    [found] = findings("chat", QUESTION, asks(call("a", "set_speed", {"speed": value})), tools=tools)
+    assert ("from its string" in found.remedy) is spelt_out

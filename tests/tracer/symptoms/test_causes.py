@@ -84,3 +84,15 @@ def test_a_crash_names_its_line_even_before_the_first_round():
 @pytest.mark.parametrize("kind", ["KeyboardInterrupt", "SystemExit", "CancelledError"])
 def test_a_stop_that_someone_asked_for_is_no_crash(kind):
     assert diagnose(recorded(error=Failure(kind))) == []
+
+
+def test_a_tool_that_fails_for_a_reason_of_its_own_is_not_tied_to_a_mistyped_value():
+    def tied(error):
+        made = call("a", "get_weather", {"city": 47})
+        return findings("chat", QUESTION, asks(made), result("a", {"error": error}))[-1].caused_by is not None
+
+    assert [tied(error) for error in ("Invalid access token", "city must be a string", "no such place: 47")] == [
+        False,
+        True,
+        True,
+    ]

@@ -52,6 +52,12 @@ def test_a_loop_that_returns_on_a_call_is_suspected(api):
     assert diagnose(recorded(ending, returned=True)) == [], "an unwrapped function may have run unseen"
 
 
+def test_a_loop_that_returns_after_only_the_first_of_two_calls_is_suspected():
+    ending = exchange("chat", [QUESTION], asks(OSLO, ROME))
+    [found] = diagnose(recorded(ending, returned=True, functions=WRAPPED, runs=[ran(OSLO, output=3)]))
+    assert (found.cause, found.confidence, found.call_id) == ("partly_answered", "suspected", "b")
+
+
 def test_a_loop_that_stops_for_a_reason_ignores_nothing():
     def ignored(*rounds, **more):
         return "ignored_call" in dict(kinds(diagnose(recorded(*rounds, returned=True, functions=WRAPPED, **more))))

@@ -23,6 +23,8 @@ def test_no_phrase_has_an_unbounded_repeat():
     assert has_unbounded_repeat(_parser.parse(r"a|(?:b(?=c+))"))
     assert len(LISTS) > 40
     assert [name for name in LISTS if has_unbounded_repeat(_parser.parse(phrases.source(name)))] == []
+    wishes = [action["wish"] for action in phrases.data("actions")["actions"].values()]
+    assert not any(has_unbounded_repeat(_parser.parse(wish)) for wish in wishes)
 
 
 @pytest.mark.parametrize("path", sorted(phrases.FOLDER.glob("*.toml")), ids=lambda path: path.stem)

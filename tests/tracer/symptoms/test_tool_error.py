@@ -60,7 +60,22 @@ def test_an_exception_is_proof_whatever_the_model_was_told(api):
     assert (found.message, found.confidence) == ("round 1: get_weather raised OSError: no route", "certain")
 
 
-def test_a_guard_s_refusal_is_no_failure():
+@pytest.mark.parametrize("kind", ["refused", "bad_json", "bad_args", "unknown_tool"])
+def test_a_guard_s_refusal_is_no_failure(kind):
     history = [QUESTION, asks(OSLO), result("a", {"error": "not allowed"})]
     rounds = exchange("chat", [QUESTION], asks(OSLO)), exchange("chat", history, says("Sorry."))
-    assert diagnose(recorded(*rounds, actions=[Action("x", "refused", round_id="1", call_id="a")])) == []
+    assert diagnose(recorded(*rounds, actions=[Action("x", kind, round_id="1", call_id="a")])) == []
+
+
+@pytest.mark.parametrize(
+    ("error", "advice"),
+    [
+        ("请求超时", "Retry inside get_weather"),
+        ("401 Unauthorized", "supply the credentials"),
+        ("city not found", "where its values come from"),
+        ("the station is closed", "state the condition"),
+    ],
+)
+def test_the_remedy_fits_the_kind_of_failure(error, advice):
+    [found] = returning("chat", {"error": error})
+    assert advice in found.remedy
