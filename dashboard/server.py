@@ -17,10 +17,11 @@ from calltape.dashboard.workspace import Workspace
 # Fonts are the system's, so that Chinese matches Latin text and nothing is fetched.
 _SANS = 'Inter, system-ui, "Segoe UI", "PingFang SC", "Microsoft YaHei", "Noto Sans CJK SC", sans-serif'
 _MONO = '"Source Code Pro", ui-monospace, Menlo, Consolas, "PingFang SC", "Noto Sans CJK SC", monospace'
-_COLOURS = {  # light, dark; frame.css has the same
+_COLOURS = {  # light, dark; they go with those of frame.css
     "primaryColor": ("#3b5bdb", "#5c7cfa"),
     "backgroundColor": ("#f8f9fb", "#111318"),
     "secondaryBackgroundColor": ("#ffffff", "#181b22"),
+    "codeBackgroundColor": ("#eef0f4", "#20242d"),
     "textColor": ("#1b1f27", "#e4e7ee"),
     "borderColor": ("#e1e4ea", "#2b303b"),
 }

@@ -17,10 +17,10 @@ def get_weather(city): ...
 def answer(question): ...  # your loop, unchanged
 """
 _WAYS = [
-    ("Run your program as it is", "calltape run app.py", "bash"),
+    ("Run your program as it is", "calltape run app.py", None),
     ("Or mark its loop and tools", EXAMPLE, "python"),
-    ("Or read logs that you already have", "calltape import conversations.jsonl", "bash"),
-    ("Or see a faulty help desk first, with no key and no network", "calltape demo", "bash"),
+    ("Or read logs that you already have", "calltape import conversations.jsonl", None),
+    ("Or see a faulty help desk first, with no key and no network", "calltape demo", None),
 ]
 
 
