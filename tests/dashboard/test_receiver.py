@@ -186,3 +186,16 @@ def test_serve_off_loopback_makes_a_token_and_keeps_what_it_acknowledged():
         finally:
             process.kill()
     assert [(each.id, len(each.exchanges)) for each in recordings()] == [(TRACE, 2)]
+
+
+def test_the_dashboards_port_receives_too_behind_the_same_token(monkeypatch):
+    monkeypatch.setenv("CALLTAPE_TOKEN", "secret")
+    with subprocess.Popen([COMMAND, "ui", "--port", "0"], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            url = next(filter(None, (re.search(r"http://127\.0\.0\.1:\d+", line) for line in process.stdout)))
+            with client_of(url[0]) as client:
+                assert post(client, export(*genai_loop("1" * 32))).status_code == 401
+                assert post(client, export(*genai_loop()), Authorization="Bearer secret").status_code == 200
+        finally:
+            process.kill()
+    assert [each.id for each in recordings()] == [TRACE]
