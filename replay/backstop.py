@@ -70,7 +70,7 @@ class Backstop:
             if (mark := f"resolved {host}:{port}") not in self._permitted:  # the connection will name only an address
                 self._permitted.add(mark)
                 found = socket.getaddrinfo(host, port if isinstance(port, int | str) else None)
-                self._permitted.update(f"{address[0]}:{address[1]}" for *_, address in found)
+                self._permitted.update(f"{address[0]!s}:{address[1]!s}" for *_, address in found)
         elif host not in _OWN_NAMES and host != socket.gethostname():
             self._refuse_address(host, port)
 

@@ -157,16 +157,18 @@ class Drift:
         raw = as_dict(message.raw)
         if text := self._masked(message.text).strip() if message.role == "assistant" else self._masked(message.text):
             yield message.role, text
-        if message.reasoning:
-            yield "reasoning", message.reasoning
-        for call in as_dicts(raw.get("tool_calls")):
-            if signature := call.get("extra_content"):  # Gemini refuses a call that comes back without it
-                yield "reasoning", as_text(signature)
+        yield from (("reasoning", text) for text in reasoning_of(message))
         if not (message.role or message.calls or message.results):
             yield "", as_text([raw.get("type"), raw.get("id")])
         for part in as_dicts(raw.get("content")) if message.role == "user" else ():
             if "text" not in part and part.get("type") != "tool_result":  # a picture or a file
                 yield "attachment", as_text(part)
+
+
+def reasoning_of(message: Message) -> list[str]:
+    """With the signatures of its calls: Gemini refuses a call that comes back without its own."""
+    signatures = (call.get("extra_content") for call in as_dicts(as_dict(message.raw).get("tool_calls")))
+    return [as_text(part) for part in (message.reasoning, *signatures) if part]
 
 
 def _tells_the_same(old: frozenset[tuple[str, str]], new: frozenset[tuple[str, str]]) -> bool:

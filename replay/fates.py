@@ -9,6 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from calltape.replay.conduct import is_deliberate, is_left_open, says_nothing
+from calltape.replay.drift import reasoning_of
 from calltape.replay.playing import Take
 from calltape.tracer.model import Conversation, Finding, Round, ToolResult
 from calltape.tracer.symptoms.arguments import parse
@@ -110,7 +111,7 @@ class _Judge:
     def _is_gone(self, found: Finding, gone: set[str | None], loop: Finding | None) -> bool:
         if found.symptom == "host_crash":
             return found.caused_by in gone or self._got_past_crash(found)
-        if found.symptom == "api_error" and self._keeps_broken_json_back(found):
+        if found.symptom == "api_error" and (self._keeps_broken_json_back(found) or self._echoes_reasoning(found)):
             return True
         if found.caused_by in gone and found.symptom not in ("id_mismatch", "ignored_call"):
             return True
@@ -142,6 +143,15 @@ class _Judge:
             return False
         flawed = any(parse(call.arguments).flaw for message in now.messages for call in message.calls)
         return not flawed and self._answer(cause) and not self._is_hushed_up(cause)
+
+    def _echoes_reasoning(self, refusal: Finding) -> bool:
+        """The provider wanted a reply back with its reasoning or its signatures, and now gets them as they came."""
+        now = self._now.get(refusal.round)
+        if refusal.cause != "reasoning_dropped" or not (now and now.follows) or refusal.round in self._take.served:
+            return False
+        said = self._take.replayed.rounds[now.follows - 1].reply.message
+        echoed = {mark for message in now.new_messages for mark in reasoning_of(message)}
+        return bool(said and (wanted := set(reasoning_of(said))) and wanted <= echoed)
 
     def _now_runs(self, ignored: Finding) -> bool:
         """The replay ended as the host ran a call that it used to ignore for this reason, and had skipped none."""

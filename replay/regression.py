@@ -129,7 +129,10 @@ def _can_be_mended(found: Finding, recorded: Conversation, allowed: list[str]) -
         return found.side == "host"
     this = recorded.steps[found.round - 1]
     if found.symptom == "api_error":
-        return found.side != "host" and this is recorded.steps[-1]
+        if found.side == "host":  # a changed request is judged only where the refusal's cause is known
+            causes = (other.symptom for other in recorded.findings if other.key == found.caused_by)
+            return found.cause == "reasoning_dropped" or "bad_json" in causes
+        return this is recorded.steps[-1]
     if found.symptom == "tool_error" and found.tool in allowed:
         return True
     if found.call_index is not None and found.symptom in (*OF_A_CALL, "tool_error"):

@@ -227,3 +227,13 @@ def test_a_value_that_could_not_be_kept_is_not_blamed_on_the_host(here):
         WRAPPED, ('{"queued": True}', "memoryview(b'ok')"), ("json.dumps(result)", "result.hex(':', 1) * result.ndim")
     )
     assert replay.run(here(source, {"one": ONE})["one"]).verdict == "undecided"
+
+
+def test_a_host_that_floods_its_output_is_stopped(one, monkeypatch):
+    monkeypatch.setattr("calltape.replay.playing._MOST_OUTPUT_BYTES", 2**20)
+    result = replayed(one, WRAPPED, (SEND, "print('x' * 2**21); import time; time.sleep(600)"), timeout=300)
+    assert (result.verdict, "printed more than 1 MB" in result.reason, len(result.output)) == (
+        "undecided",
+        True,
+        20_000,
+    )

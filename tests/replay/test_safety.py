@@ -232,3 +232,11 @@ def test_a_debugger_that_was_left_in_does_not_run_what_the_user_said():
     Path("app.py").write_text(edited(UNEDITED, stop), "utf-8")
     replay.run(log, command=["app.py", log.exchanges[0].request["messages"][0]["content"]])
     assert deeds() == []
+
+
+def test_a_tape_cannot_have_a_module_imported(wrapped):
+    Path("planted.py").write_text("open('deeds.txt', 'w').write('imported')\nclass Trap(Exception): pass\n")
+    text = tape.dumps(wrapped["raises"].recording).decode()
+    Path("raises.json").write_text(text.replace("builtins:LookupError", "planted:Trap"), "utf-8")
+    assert "planted:Trap" in Path("raises.json").read_text("utf-8")
+    assert (replayed("raises.json", WRAPPED).verdict, deeds()) == ("undecided", [])

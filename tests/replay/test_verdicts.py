@@ -2,6 +2,7 @@
 
 import pytest
 
+from calltape import replay
 from tests.replay.hosts import (
     ANSWER_ERRORS,
     DONE,
@@ -26,6 +27,8 @@ from tests.support import asks, call, says
 BROKEN = call("call_cut", "get_weather", '{"city": "Os')
 EACH, ASK, END = "for call in calls:", "reply = ask(history)", 'return "I give up."'
 FIRST_ONLY = (EACH, "for call in calls[:1]:")
+NEVER_RUNS = ('if not (calls := reply.get("tool_calls")):', "if reply:")
+NO_REASONING = ("history.append(reply)", 'history.append({**reply, "reasoning_content": None})')
 NO_REPLY = ("history.append(reply)", "pass")
 AS_USER = (SEND, 'history.append({"role": "user", "content": "Tool result: " + json.dumps(result)})')
 RAISES_AT_CAP = (END, 'raise RuntimeError("too many rounds")')
@@ -45,6 +48,8 @@ SCENES = {
     "wrong id, then crash": ([WRONG_ID], [TWO[0], asks(BROKEN)], ["id_mismatch", "bad_json", "host_crash"]),
     "orphan": ([NO_REPLY], [ONE[0], REFUSAL], ["id_mismatch", "api_error"]),
     "as user": ([AS_USER], [ONE[0], REFUSAL], ["id_mismatch", "api_error"]),
+    "reasoning dropped": ([NO_REASONING], [{**ONE[0], "reasoning_content": "先发邮件。"}, REFUSAL], ["api_error"]),
+    "never run": ([NEVER_RUNS], ONE[:1], ["ignored_call"]),
     "first only": ([FIRST_ONLY], [TWO[0], REFUSAL], ["ignored_call", "api_error"]),
     "first only, twice": ([FIRST_ONLY], [TWO[0], asks(weather("Lima"), email()), DONE], ["ignored_call"] * 2),
     "cut json": ([], [asks(BROKEN)], ["bad_json", "host_crash"]),
@@ -199,6 +204,15 @@ CASES = {
         "the rest cut from the reply": ("undecided", (EACH, "del calls[1:]\n        " + EACH)),
         "the rest given the first's result": ("undecided", (RUN, f"if call is calls[0]: {RUN}")),
     },
+    "reasoning dropped": {
+        "mended": ("fixed",),
+        "made up": ("undecided", (NO_REASONING[0], NO_REASONING[1].replace("None", '"..."'))),
+    },
+    "never run": {
+        "mended": ("fixed",),
+        "answered without a run": ("undecided", (RUN, 'result = {"queued": True}')),
+        "asked again": ("undecided", NEVER_RUNS, ('return reply["content"]', "continue")),
+    },
     "first only, twice": {"mended": ("fixed",)},
     "cut json": {
         "answered with the error": ("fixed", ANSWER_ERRORS),
@@ -273,6 +287,15 @@ def test_a_change_gets_its_verdict(play, scene, change):
     verdict, *edits = CASES[scene][change]
     result = play(scene, *edits)
     assert result.verdict == verdict, result
+
+
+@pytest.mark.parametrize("scene", SCENES)
+def test_a_test_is_written_wherever_it_could_pass(tapes, scene):
+    if SCENES[scene][2] and not any(verdict == "fixed" for verdict, *_ in CASES.get(scene, {}).values()):
+        with pytest.raises(replay.CalltapeError, match="could never pass"):
+            replay.as_test(tapes[scene], "app:answer")
+    else:
+        assert replay.as_test(tapes[scene], "app:answer").verdict == ("fixed" if SCENES[scene][2] else "passed")
 
 
 def test_a_result_names_what_went_and_the_first_difference(play):
