@@ -1,5 +1,6 @@
 """An exception left the loop. The provider's own errors are `api_error`s, and are not told twice."""
 
+import re
 from collections.abc import Iterator
 
 from calltape.tracer.model import Finding
@@ -7,6 +8,10 @@ from calltape.tracer.symptoms.facts import Facts
 from calltape.tracer.symptoms.wording import LONGEST_EVIDENCE, one_line, place
 
 _CLIENTS = ("openai", "anthropic", "httpx", "httpx2", "httpcore", "httpcore2", "litellm")
+# Not the host's own code. The traceback may be from another machine, so this goes by the path's form.
+_LIBRARY = re.compile(
+    r'[/\\](?:(?:site|dist)-packages|lib[/\\]python3[.\d]{0,4}t?|Lib|calltape[/\\]tracer)[/\\]|"<frozen '
+)
 _STOPS = ("KeyboardInterrupt", "SystemExit", "CancelledError", "GeneratorExit")  # someone asked for these
 
 
@@ -20,7 +25,8 @@ def find(facts: Facts) -> Iterator[Finding]:
     if last and last.reply.error and (error.module or error.type).partition(".")[0] in _CLIENTS:
         return
     frames = [line.strip() for line in error.traceback.splitlines() if line.lstrip().startswith('File "')]
-    where = f" It was raised in {one_line(frames[-1].removeprefix('File '))}." if frames else ""
+    own = [frame for frame in frames if not _LIBRARY.search(frame)] or frames
+    where = f" It came from {one_line(own[-1].removeprefix('File '))}." if own else ""
     said = one_line(f"{error.type}: {error.message}".removesuffix(": "))
     yield Finding(
         "host_crash",

@@ -96,3 +96,10 @@ def test_a_tool_that_fails_for_a_reason_of_its_own_is_not_tied_to_a_mistyped_val
         True,
         True,
     ]
+
+
+def test_a_crash_is_placed_in_the_host_s_own_code():
+    files = ["/app/main.py", "/app/desk.py", "/env/site-packages/calltape/x.py", "/usr/lib/python3.11/json/decoder.py"]
+    traceback = "".join(f'  File "{file}", line 7, in f\n' for file in files)
+    [found] = diagnose(recorded(error=Failure("ValueError", "no", "builtins", traceback)))
+    assert found.likely_cause.endswith('It came from "/app/desk.py", line 7, in f.')
