@@ -24,7 +24,6 @@ SHAPES = {
     "streamed": "--stream --conversations 10",
 }
 _TIMED = ("calltape", "calltape_run", "langfuse", "mlflow")
-_REPEATS = 3
 _OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "", "DO_NOT_TRACK": "true"}
 
 
@@ -42,8 +41,8 @@ class Sink(BaseHTTPRequestHandler):
 
 
 class Bench:
-    def __init__(self, pythons: dict[str, Path], sink: str) -> None:
-        self._pythons, self._sink, self.met = pythons, sink, True
+    def __init__(self, pythons: dict[str, Path], sink: str, repeats: int) -> None:
+        self._pythons, self._sink, self._repeats, self.met = pythons, sink, repeats, True
 
     def _run(self, tool: str, options: str) -> Figures:
         python = self._pythons.get(tool, Path(sys.executable)).absolute()
@@ -57,7 +56,7 @@ class Bench:
         return {**json.loads(done.stdout.splitlines()[-1]), "disk": disk}
 
     def _medians(self, tools: tuple[str, ...], options: str) -> dict[str, Figures]:
-        runs = [{tool: self._run(tool, options) for tool in tools} for _ in range(_REPEATS)]
+        runs = [{tool: self._run(tool, options) for tool in tools} for _ in range(self._repeats)]
         return {t: {name: statistics.median(run[t][name] for run in runs) for name in runs[0][t]} for t in tools}
 
     def _judge(self, subject: str, found: dict[str, Figures], name: str, peer: str, most: float) -> None:
@@ -99,11 +98,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--langfuse", metavar="PYTHON", type=Path, required=True)
     parser.add_argument("--mlflow", metavar="PYTHON", type=Path, required=True)
+    parser.add_argument("--repeats", type=int, default=3, help="runs of cpu and setup, of which the median counts")
     parser.add_argument("parts", nargs="*", default=["cpu", "paced", "disk", "setup"])
     options = parser.parse_args()
     with ThreadingHTTPServer(("127.0.0.1", 0), Sink) as sink:
         threading.Thread(target=sink.serve_forever, daemon=True).start()
-        bench = Bench({"langfuse": options.langfuse, "mlflow": options.mlflow}, f"http://127.0.0.1:{sink.server_port}")
+        pythons = {"langfuse": options.langfuse, "mlflow": options.mlflow}
+        bench = Bench(pythons, f"http://127.0.0.1:{sink.server_port}", options.repeats)
         parts = {part.__name__: part for part in (bench.cpu, bench.paced, bench.disk, bench.setup)}
         if unknown := set(options.parts) - parts.keys():
             parser.error(f"there is no part named {unknown.pop()}")

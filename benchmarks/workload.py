@@ -63,14 +63,15 @@ def mlflow(sink: str) -> Tracing:
 
 
 def openinference(sink: str) -> Tracing:
-    from openinference.instrumentation.openai import OpenAIInstrumentor
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
     provider = TracerProvider()
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{sink}/v1/traces")))
-    OpenAIInstrumentor().instrument(tracer_provider=provider)
+    importlib.import_module("openinference.instrumentation.openai").OpenAIInstrumentor().instrument(
+        tracer_provider=provider
+    )
     return Tracing(provider.get_tracer("workload").start_as_current_span, provider.force_flush)
 
 

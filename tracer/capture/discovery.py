@@ -56,7 +56,8 @@ def _meant(names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> s
 def intercept(names: Collection[str]) -> dict[str, Json]:
     """The signature of each name that is now intercepted wherever it was found. Call it below the host's frames."""
     found = list(search.from_frames(names))
-    found += [search.Found(name, tool.function) for name in names if _is_function(tool := registry.named.get(name))]
+    named = {name: tool.function for name in names if (tool := registry.named.get(name))}
+    found += [search.Found(name, function) for name, function in named.items() if type(function) is FunctionType]
     if missing := [n for n in {*names} - {one.name for one in found} if n not in registry.named]:
         found += _from_heap(missing)
     signatures = {name: tool.parameters.described() for name in names if (tool := registry.named.get(name))}
@@ -66,10 +67,6 @@ def intercept(names: Collection[str]) -> dict[str, Json]:
                 signatures.setdefault(one.name, tool.parameters.described())
     out_of_reach = {one.name for one in found if not one.function}
     return {name: signature for name, signature in signatures.items() if name not in out_of_reach}
-
-
-def _is_function(tool: Tool | None) -> bool:
-    return tool is not None and type(tool.function) is FunctionType
 
 
 def _from_heap(names: list[str]) -> list[search.Found]:

@@ -4,7 +4,7 @@ import json
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from calltape.tracer.capture.values import Encoder, RebuildError, decode, find_class, name_of
 from calltape.tracer.formats.jsontext import as_dict
@@ -62,15 +62,13 @@ def exception_of(failure: Failure, main: str = "__main__") -> Exception:
 
 
 def _rebuilt(kind: Any, state: dict[str, Json], message: str, main: str) -> Exception:
-    error: Exception
     if "errors" in state:
-        error = kind.from_exception_data(state["title"], [_line(line) for line in state["errors"]])
-        return error
+        return cast(Exception, kind.from_exception_data(state["title"], [_line(line) for line in state["errors"]]))
     arguments, base = decode(state.get("args", [message]), main), _built_in(kind)
     error = base.__new__(kind, *arguments)
     base.__init__(error, *arguments)
     vars(error).update(decode(state.get("attributes", {}), main))
-    return error
+    return cast(Exception, error)
 
 
 def _line(line: dict[str, Json]) -> dict[str, Json]:

@@ -41,7 +41,7 @@ def serve(library: Any, player: Player, request: Any, this: LiveRound) -> Any:
             asked = masked_request(split(this.body), recorder.redactor)
             this.served = player.answer(this.conversation, replace(this.exchange, request=asked))
         served = this.served
-        error = served.error and _transport_error(library, served.error, request)
+        error = _transport_error(library, served.error, request) if served.error else None
         if served.status is not None:
             kind = "text/event-stream" if served.streamed else "application/json"
             headers = {"content-type": f"{kind}; charset=utf-8", "x-should-retry": "false"}

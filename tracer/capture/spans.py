@@ -78,7 +78,7 @@ class Span(ReadableSpan):
         super().__init__(
             name,
             _context(self),
-            self._above and _context(self._above),
+            _context(self._above) if self._above else None,
             _RESOURCE,
             attributes | {names.ERROR_TYPE: error.type} if error else attributes,
             kind=SpanKind.CLIENT if isinstance(part, Exchange) else SpanKind.INTERNAL,

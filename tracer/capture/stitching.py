@@ -141,7 +141,7 @@ class Stitcher:
             trail = self._by_reply(history, own) or self._by_growth(history, own)
         if trail:
             trail.continued = True
-        return trail and trail.conversation
+        return trail.conversation if trail else None
 
     def _by_reply(self, history: History, own: Live | None) -> Trail | None:
         start, end = history.last_reply()

@@ -3,7 +3,7 @@
 import inspect
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from calltape.tracer.capture import interception, matching, registry, rounds
 from calltape.tracer.capture.arguments import Parameters
@@ -14,6 +14,9 @@ from calltape.tracer.capture.following import Kind, follow
 from calltape.tracer.capture.recorder import recorder
 from calltape.tracer.capture.values import Encoder, decode
 from calltape.tracer.model import Capture, Json, ToolRun
+
+if TYPE_CHECKING:
+    from calltape.tracer.capture.spans import Span
 
 
 class Tool:
@@ -81,7 +84,7 @@ class _Run:
         if call:
             self.part.call_id = call.call.id and mask.text(call.call.id)
             self.part.round_id, self.part.call_index = call.round_id, call.index
-        self._span = None
+        self._span: Span | None = None
 
     def start(self) -> None:
         self.part.kind, self.part.finished, self.part.started_at = self.kind, False, time.time_ns()

@@ -1,5 +1,7 @@
 """What is recorded is a trace of OpenTelemetry SDK spans."""
 
+from types import SimpleNamespace
+
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan
 
@@ -8,16 +10,9 @@ from calltape.tracer.capture.recorder import recorder
 from tests.tracer.capture.hosts import ONE_CALL, converse, only
 
 
-class Collected(list):
-    def finished(self, span, part, request):
-        self.append(span)
-
-    def flush(self):
-        pass
-
-
 def test_a_conversation_is_one_trace_that_an_sdk_exporter_takes(model, recording):
-    model.queue, recorder.forwarder = list(ONE_CALL), (spans := Collected())
+    model.queue, spans = list(ONE_CALL), []
+    recorder.forwarder = SimpleNamespace(finished=lambda span, *content: spans.append(span), flush=lambda: None)
     tracer.loop(name="desk")(converse)(tracer.tools({"get_weather": lambda city: 21}))
     *parts, root = spans
     assert [span.name for span in spans] == ["chat m", "execute_tool get_weather", "chat m", "invoke_agent desk"]
