@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+import msgspec
+
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats.sharing import pieces
 from calltape.tracer.formats.spans.span import parsed
@@ -10,6 +12,7 @@ from calltape.tracer.model import Json, Recording
 
 DEEPEST = 200  # levels of nesting; well within what Python's own JSON functions can follow
 TOO_DEEP = f"It is nested more than {DEEPEST} levels deep."
+MISSHAPEN = (msgspec.ValidationError, UnicodeError)  # `msgspec.convert` raises the second for a key's lone surrogate
 _ID = re.compile("[0-9a-f]{32}")
 _SPAN_ID = re.compile("[ -~]{0,64}")
 _TIMES = ("started_at", "first_chunk_at", "ended_at")

@@ -13,6 +13,7 @@ import msgspec
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats import chatlog
 from calltape.tracer.formats.apis import WIRES, history_of
+from calltape.tracer.formats.checking import MISSHAPEN
 from calltape.tracer.formats.jsontext import as_list
 from calltape.tracer.formats.threads import is_held
 from calltape.tracer.model import Conversation, Exchange, Json, Recording, Round
@@ -86,7 +87,7 @@ def origin_in(fields: dict[str, Json], log: Recording) -> Origin | None:
     """None for a log that calltape did not write, or that has been changed."""
     try:
         origin = msgspec.convert(fields.get(_ORIGIN), Origin | None)
-    except msgspec.ValidationError:
+    except MISSHAPEN:
         return None
     return origin if origin and origin.hash == log.id else None
 

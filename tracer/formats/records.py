@@ -8,7 +8,7 @@ import msgspec
 
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats import chatlog, histories, pairs, tape
-from calltape.tracer.formats.checking import TOO_DEEP
+from calltape.tracer.formats.checking import MISSHAPEN, TOO_DEEP
 from calltape.tracer.formats.jsonstream import Located
 from calltape.tracer.formats.jsontext import as_dict, as_list
 from calltape.tracer.formats.spans.exports import spans_in
@@ -99,7 +99,7 @@ def _read(line: int, value: Json, joiner: pairs.Joiner, place: str = "") -> Iter
             yield from ((start, Whole(recording)) for start, recording in joiner.add(line, fields))
         else:
             yield line, _record(fields)
-    except (InputError, msgspec.ValidationError) as error:
+    except (InputError, *MISSHAPEN) as error:
         yield line, InputError(f"{place}{error}")
     except RecursionError:
         yield line, InputError(f"{place}{TOO_DEEP}")
@@ -128,5 +128,5 @@ def whole_in(document: Json) -> Whole:
     recording = tape.recording_in(document)
     try:
         return Whole(recording, msgspec.convert(document.get(NOTES), Notes | None))
-    except msgspec.ValidationError as error:
+    except MISSHAPEN as error:
         raise InputError(f'The tape is malformed in "{NOTES}": {error}') from error

@@ -76,7 +76,12 @@ def test_every_form_reads_as_the_same_two_rounds(form):
 
 def test_identity_is_the_id_and_the_content_and_nothing_else():
     log = {"id": "one", "messages": CHAT}
-    same = {"labels": [1], "messages": [dict(reversed(message.items())) for message in CHAT], "id": "one"}
+    same = {
+        "labels": [1],
+        "calltape": {"\ud800": 1},
+        "messages": [dict(reversed(message.items())) for message in CHAT],
+        "id": "one",
+    }
     ids = [recording.id for _, recording in found(log, same, log | {"id": "two"}, log | {"messages": CHAT[:3]})]
     assert (ids[0] == ids[1], len(set(ids))) == (True, 3)
 
@@ -125,6 +130,8 @@ def test_a_refusal_in_a_pair_is_the_rounds_error():
         ({"request": {}}, 'neither "messages" nor "input"'),
         ({"exchanges": [{"request": PAIRS[0][0]}, 7]}, "Exchange 2: "),
         ({"messages": [user("a")] * 10_001}, "has 10,001 messages, and the limit is 10,000"),
+        ({"format": "calltape.store", "\ud800": 1}, "surrogates not allowed"),
+        ({"format": "calltape.tape", "version": 1, "id": "a" * 32, "store": {"\ud800": 1}}, 'malformed in "store"'),
         ({"format": "calltape.store", "losses": {"full": -1}}, "Expected `int` >= 0"),
     ],
 )
