@@ -17,7 +17,8 @@ MENDS = {
 
 
 @pytest.fixture
-def demo(monkeypatch):
+def demo(monkeypatch, model):
+    """With `model`, the help desk's client has a loopback address in a replay too."""
     monkeypatch.delenv("CALLTAPE_DB")
     printed = calltape("demo", "--no-ui").stdout
     monkeypatch.chdir("calltape-demo")
@@ -42,7 +43,7 @@ def test_a_second_demo_keeps_the_user_s_mends_and_records_nothing_twice(demo):
     assert (host.read_text("utf-8"), len(calltape_json("list", "--limit", 0))) == (mended, len(SCENES))
 
 
-def test_each_marked_bug_can_be_mended_and_the_replay_says_so(demo):
+def test_each_marked_bug_can_be_mended_and_the_replay_says_so(demo, model):
     host = Path("helpdesk.py")
     source = host.read_text("utf-8")
     for (bug, mend), symptom in zip(MENDS.items(), ("ignored_call", "bad_json", "id_mismatch"), strict=True):
@@ -51,6 +52,7 @@ def test_each_marked_bug_can_be_mended_and_the_replay_says_so(demo):
         assert calltape_json("replay", name, code=1)["verdict"] == "reproduced"
         host.write_text(source.replace(bug, mend), "utf-8")
         assert calltape_json("replay", name)["verdict"] == "fixed"
+    assert model.seen == []
 
 
 def test_the_demo_does_not_run_a_file_of_the_user_s():
