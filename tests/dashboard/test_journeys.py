@@ -218,7 +218,7 @@ def test_every_page_reads_well_and_fits_a_narrow_window(site, page, scheme):
         "/tools": "check_stock",
         "/tools?name=get_weather": "Versions of the definition",
         "/cost": "What would save them",
-        f"/conversation?id={name}&raw=1": "/chat/completions",
+        f"/conversation?id={name}&raw=1": re.compile(r"^http.*/chat/completions$"),
     }
     for view, words in views.items():
         go(page, view)
