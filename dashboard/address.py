@@ -47,41 +47,41 @@ def choice(name: str, label: str, options: Mapping[str, str], *, width: int = 16
 
     `alias` is how a link may spell the default.
     """
-    now = _show(name, "" if value(name) == alias else value(name))
+    now = "" if value(name) == alias else value(name)
     words = {**options, now: options.get(now, now)}
-    st.selectbox(
+    chosen = st.selectbox(
         label,
         list(words),
+        list(words).index(now),
         format_func=lambda option: visible(words[option]),
-        key=name,
-        on_change=_keep,
-        args=(name,),
+        key=_key(name),
         label_visibility="collapsed",
         width=width,
     )
+    _keep(name, now, chosen)
 
 
 def search(name: str, label: str, *, width: int | Literal["stretch"] = "stretch") -> None:
-    _show(name, value(name))
-    st.text_input(
+    typed = st.text_input(
         label,
-        key=name,
+        value(name),
+        key=_key(name),
         type="search",
         max_chars=_LONGEST,
         placeholder=label,
-        on_change=_keep,
-        args=(name,),
         label_visibility="collapsed",
         width=width,
     )
+    _keep(name, value(name), typed)
 
 
-def _show(name: str, now: str) -> str:
-    """Only a change is sent to the widget: a page that follows a program must not wipe what is being typed."""
-    if st.session_state.get(name) != now:
-        st.session_state[name] = now
-    return now
+def _key(name: str) -> str:
+    """Each value of the address has a widget of its own, so one that differs from the address was changed by hand."""
+    return f"{name}={value(name)}"
 
 
-def _keep(name: str) -> None:
-    change(**{name: st.session_state[name], "page": None})
+def _keep(name: str, now: str, chosen: str) -> None:
+    """Not as a callback: a page's poll runs those too, with the address and the widgets as they were a moment ago."""
+    if chosen != now:
+        change(**{name: chosen, "page": None})
+        st.rerun()
