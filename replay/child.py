@@ -5,6 +5,7 @@ and they stay in place until the process is gone.
 import atexit
 import faulthandler
 import os
+import re
 import signal
 import sys
 import traceback
@@ -24,6 +25,7 @@ from calltape.tracer.errors import CalltapeError
 from calltape.tracer.model import Failure
 
 _SHARED = {"openai", "anthropic", "httpx", "httpx2", "httpcore", "httpcore2", "pydantic"}
+_OUR_FILE = re.compile(r"calltape[/\\](?:replay|tracer)[/\\]|<frozen runpy>")
 _FOLDER = "CALLTAPE_REPLAY"
 
 
@@ -57,6 +59,7 @@ def _start(job: Job, folder: Folder) -> Player:
     backstop = Backstop(job.allow_io, lambda: player.runs_real_tool, player.refuse)
     player.reaches = backstop.permits_url
     backstop.install()
+    player.watch()
     if job.debug_round:
         from calltape.replay.debugging import break_after_reply
 
@@ -115,7 +118,7 @@ class _Ending:
                 print(error.code, file=sys.stderr)
         except BaseException as error:
             if not self._player.stopped:
-                traceback.print_exc()
+                _print_as_python_would(error)
                 crashes.record(error)
                 self._broke_off = "" if isinstance(error, Exception) else f"The host ends with {type(error).__name__}."
                 self._error = recorder.redactor.failure(failure_of(error))
@@ -136,9 +139,17 @@ class _Ending:
     def _note(self) -> None:
         rounds.catch_up(None)
         if os.getpid() == self._process:
+            self._player.ended(crashed=bool(self._error))
             broke_off = self._player.unwound() if self._broke_off is None else self._broke_off
             self._folder.note(Note("end", error=self._error, broke_off=broke_off))
             self._folder.over.touch()
+
+
+def _print_as_python_would(error: BaseException) -> None:
+    """Without the frames that only a replay has."""
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [frame for frame in report.stack if not _OUR_FILE.search(frame.filename)]
+    print(*report.format(), sep="", end="", file=sys.stderr)
 
 
 def _libraries() -> list[str]:

@@ -1,6 +1,7 @@
 """Finds the other conversations that a host holds on its way to one: a router's, a sub-agent's, earlier questions."""
 
 from calltape.replay.job import Target
+from calltape.replay.tracks import messages_of, user_texts
 from calltape.tracer.model import Recording
 from calltape.tracer.store import loading, queries
 from calltape.tracer.store.database import Store
@@ -17,8 +18,9 @@ def companions_of(store: Store, recording: Recording, target: Target) -> list[Re
     if scope.source != "capture" or not scope.entry or not scope.started_at:
         return []
     ids = queries.ids(store, Filter(parent_id=recording.id), descending=False, limit=_CHILDREN)
-    if target.needs_confirming or not scope.explicit:
-        before = _BEFORE_IN_A_COMMAND if target.needs_confirming else _NEARBY
+    turns = sum(len(user_texts(messages_of(first))) for first in recording.exchanges[:1])
+    if target.needs_confirming or not scope.explicit or turns > 1:
+        before = _BEFORE_IN_A_COMMAND if target.needs_confirming else _NEARBY + turns
         ids += queries.ids(store, Filter(until=scope.started_at), limit=before)
         ids += queries.ids(store, Filter(since=scope.started_at), descending=False, limit=_NEARBY)
     others = [name for name in dict.fromkeys(ids) if name != recording.id]

@@ -86,7 +86,7 @@ class Drift:
             old_left = [m for m in old_left if id(m) in news or m.role in ("system", "developer")]
         known = [m for step in self._recorded.steps for m in step.new_messages] if self._reshaped else []
         changed = self._lost(old_left, now) or self._added(new_left, [*then.messages, *known])
-        if not changed and _flaws(new_left) - _flaws(then.messages):
+        if not changed and flaws_of(new_left) - flaws_of(then.messages):
             return "the form of a message"
         return changed or ("" if self._reshaped else self._rearranged(old_left, new_left))
 
@@ -178,7 +178,7 @@ def _tells_the_same(old: frozenset[tuple[str, str]], new: frozenset[tuple[str, s
     return old <= new and not any(name in fields or words.count(" ") >= _LONGEST_LABEL for name, words in added)
 
 
-def _flaws(messages: Iterable[Message]) -> set[str]:
+def flaws_of(messages: Iterable[Message]) -> set[str]:
     """What reads the same to us, and most servers refuse."""
     found = set()
     for raw in (as_dict(message.raw) for message in messages):

@@ -4,18 +4,20 @@ A finding is gone only on proof: the replay reached the place where it would sho
 there. One that merely is not found again is unsettled.
 """
 
+import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from calltape.replay.conduct import is_deliberate, is_left_open, says_nothing
-from calltape.replay.drift import reasoning_of
+from calltape.replay.drift import flaws_of, reasoning_of
 from calltape.replay.playing import Take
 from calltape.tracer.model import Conversation, Finding, Round, ToolResult
 from calltape.tracer.symptoms.arguments import parse
 from calltape.tracer.symptoms.outcomes import failure
 
 OF_A_CALL = ("bad_json", "bad_args", "unknown_tool")
+_OF_FORM = re.compile(r"content|output|arguments|\btype\b|string|类型|格式|字符串", re.I)
 
 
 @dataclass
@@ -111,7 +113,8 @@ class _Judge:
     def _is_gone(self, found: Finding, gone: set[str | None], loop: Finding | None) -> bool:
         if found.symptom == "host_crash":
             return found.caused_by in gone or self._got_past_crash(found)
-        if found.symptom == "api_error" and (self._keeps_broken_json_back(found) or self._echoes_reasoning(found)):
+        mends = (self._keeps_broken_json_back, self._echoes_reasoning, self._mends_form)
+        if found.symptom == "api_error" and any(mend(found) for mend in mends):
             return True
         if found.caused_by in gone and found.symptom not in ("id_mismatch", "ignored_call"):
             return True
@@ -152,6 +155,13 @@ class _Judge:
         said = self._take.replayed.rounds[now.follows - 1].reply.message
         echoed = {mark for message in now.new_messages for mark in reasoning_of(message)}
         return bool(said and (wanted := set(reasoning_of(said))) and wanted <= echoed)
+
+    def _mends_form(self, refusal: Finding) -> bool:
+        """The request had a message in a form that servers refuse, such as a result that is no text, and has none."""
+        now = self._now.get(refusal.round)
+        if not (now and is_about_form(refusal, self._recorded)) or refusal.round in self._take.served:
+            return False
+        return not flaws_of(now.messages)
 
     def _now_runs(self, ignored: Finding) -> bool:
         """The replay ended as the host ran a call that it used to ignore for this reason, and had skipped none."""
@@ -230,6 +240,15 @@ class _Judge:
 def fates_of(recorded: Conversation, take: Take, allowed: Collection[str]) -> Fates:
     """Both conversations are diagnosed."""
     return _Judge(recorded, take, allowed).fates()
+
+
+def is_about_form(refusal: Finding, recorded: Conversation) -> bool:
+    """Whether a malformed message explains a refusal: nothing else does, and this server had taken none before."""
+    if refusal.cause != "refused" or refusal.caused_by or not flaws_of(recorded.steps[refusal.round - 1].messages):
+        return False
+    return bool(_OF_FORM.search(refusal.message)) and not any(
+        flaws_of(this.messages) for this in recorded.rounds if this.exchange.status == 200
+    )
 
 
 def _alike(one: Finding, other: Finding) -> bool:

@@ -16,8 +16,10 @@ from calltape.replay import commands
 from calltape.replay.job import Job, Target
 from calltape.replay.keyboard import Keyboard
 from calltape.replay.player import OtherQuestion, Player
+from calltape.replay.preludes import client_class
 from calltape.tracer.capture.arguments import Parameters
-from calltape.tracer.capture.values import RebuildError, decode
+from calltape.tracer.capture.values import RebuildError, decode, find_class
+from calltape.tracer.formats.jsontext import as_dict, dumps
 from calltape.tracer.model import Json
 
 Call = tuple[list[Any], dict[str, Any]]
@@ -68,15 +70,24 @@ def _run_function(job: Job, player: Player, turns: deque[str]) -> None:
     player.called = True
     player.intercept()
     recorded = entry.arguments if entry else None
-    args, kwargs = _first_call(function, target, recorded, job.turns, player.main)
-    if turns and any(type(value) is str and value == turns[0] for value in (*args, *kwargs.values())):
-        turns.popleft()
-    _finish(function, (args, kwargs))
+    history_is_given = len(job.turns) > 1 and dumps(job.turns[0])[1:-1] in dumps(recorded)
+    for track in () if history_is_given or recorded is None else player.earlier:
+        before = track.conversation.scope.entry
+        call = _first_call(function, target, before and before.arguments, list(turns), player.main)
+        with suppress(Exception):  # it has its own verdict
+            _finish(function, _taking_a_turn(call, turns))
+    _finish(function, _taking_a_turn(_first_call(function, target, recorded, job.turns, player.main), turns))
     # A function that takes one thing that the user says is called for each that it has not read by itself.
     while recorded is None and turns and not player.stopped and player.track.awaits(turns[0]):
         if not _binds(function, call := ([turns.popleft()], dict[str, Any]())):
             break
         _finish(function, call)
+
+
+def _taking_a_turn(call: Call, turns: deque[str]) -> Call:
+    if turns and any(type(value) is str and value == turns[0] for value in (*call[0], *call[1].values())):
+        turns.popleft()
+    return call
 
 
 def _imported(target: Target, player: Player) -> ModuleType:
@@ -111,6 +122,9 @@ def _first_call(function: Callable[..., Any], target: Target, recorded: Json, tu
     if recorded is not None:
         try:
             passed = decode(recorded, main)
+            passed |= {
+                name: find_class(kind)() for name, value in as_dict(recorded).items() if (kind := client_class(value))
+            }
         except RebuildError as error:
             raise Unusable(f"The recorded arguments cannot be given again: {error}.") from error
         calls = [Parameters(function).call_of(passed), (list(passed.values()), {})]

@@ -19,7 +19,8 @@ from calltape.replay.cues import explanation
 from calltape.replay.diff import Ignore, first_difference
 from calltape.replay.job import Cue, Ending, Folder, Job, Need, Note
 from calltape.replay.leftovers import is_leftover
-from calltape.replay.tracks import Track, is_answered, messages_of, misfit
+from calltape.replay.strays import EarlyRuns, MovedRuns
+from calltape.replay.tracks import Track, earlier_turns, is_answered, messages_of, misfit
 from calltape.tracer.capture import discovery, registry
 from calltape.tracer.capture.containment import Halt
 from calltape.tracer.capture.conversations import Live, place
@@ -27,6 +28,7 @@ from calltape.tracer.model import Exchange, Failure, Round, ToolRun
 
 _ONLY_THIS = " To run only this conversation, give --entry module:function."
 _DONE = ("moved_on", "after_answer")
+_NOT_SERVED = "calltape has no recording of this."
 _PATIENCE = 50  # halts that a host may swallow before its process is ended
 
 
@@ -50,6 +52,13 @@ class Player:
         self._halts = 0
         self._in_use: set[str] = set()  # tools whose functions are no leftovers
         self._tool_may_run = False
+        self._detours: list[str] = []  # why each of the other conversations' steps was failed
+        by_id = {track.conversation.id: track for track in self._companions}
+        turns = earlier_turns(self.track.conversation, [track.conversation for track in self._companions])
+        self.earlier = [by_id[turn.id] for turn in turns]
+        functions = self.track.conversation.scope.functions
+        self._early = EarlyRuns({name: functions[name] for name in functions.keys() - self._allowed}, self.refuse)
+        self._moved = MovedRuns(job.allow_io, self.refuse)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._in_fork)
 
@@ -66,8 +75,13 @@ class Player:
         """Also from a reply that calls one to the next request: it may work in other threads, or not be known."""
         return not self.stopped and (self._tool_may_run or place.get().tool in self._allowed)
 
+    def watch(self) -> None:
+        self._early.install()
+        self._moved.install()
+
     def intercept(self) -> None:
         """Ahead of the first request, since a host may run a tool or fork a worker before it."""
+        self._early.end()
         offered = {
             tool.name for this in self.track.conversation.steps for tool in this.tools if tool.kind != "provider"
         }
@@ -81,6 +95,8 @@ class Player:
         with self._lock:
             if self.stopped:
                 self.stop("blocked", "")
+            if asked.request.get("tools") or asked.request.get("functions"):
+                self._early.end()
             track = self._tracks.get(conversation) or self._choose_track(conversation, asked)
             self._expire(conversation, track.last)
             this = track.round_for(asked)
@@ -88,6 +104,8 @@ class Player:
             if track is self.track:
                 self._caller, number = _caller(), this.number if this else 0
                 self._folder.note(Note("request", asked.id, conversation.id, number, served=not obstacle))
+            if obstacle and self._goes_around(track, obstacle[1]):
+                return Exchange(asked.id, status=400, body=f'{{"error": {{"message": "{_NOT_SERVED}"}}}}')
             if obstacle or not this:
                 ending, reason = obstacle or ("past_end", "")
                 if this and not is_answered(this):
@@ -97,6 +115,7 @@ class Player:
             if track is self.track and not (self.called or conversation.scope.explicit):
                 self._frames = [] if this.reply.error else unwinding.callers()
             self._tool_may_run = not self._allowed.isdisjoint(track.cues[this.number - 1].needs)
+            self._moved.expect([] if self._tool_may_run else list(this.calls))
         if this.exchange.error or not this.exchange.finished:
             self._expire(conversation, this)
         if track is self.track:
@@ -123,6 +142,8 @@ class Player:
         main, others = self.track, self._companions
         if main.starts_with(asked):
             return main
+        if turn := next((track for track in self.earlier if track in others and track.has_turns_of(asked)), None):
+            return turn
         exact = next((track for track in others if track.starts_with(asked)), None)
         if exact and (self.started or exact.conversation.scope.parent_id == main.conversation.id):
             return exact
@@ -187,6 +208,8 @@ class Player:
                 self._stop_on(track, "blocked", f"An allowed tool runs {asked.name}. Allow that one too.")
             run = track.run_for(asked, any_input=real)
             this = track.played.get(asked.round_id)
+            if this and asked.call_index is not None:
+                self._moved.stood_in(this.calls[asked.call_index])
             if run and not real:
                 run = self._as_it_binds_today(run, track, conversation, asked)
             if track is self.track and (real or (run and run.finished)):
@@ -202,6 +225,8 @@ class Player:
                     f"The host runs {asked.name} in a way for which the tape has no result. "
                     f"To run it for real, give --allow {asked.name}."
                 )
+                if self._goes_around(track, reason):
+                    return ToolRun(asked.id, asked.name, error=Failure("RuntimeError", _NOT_SERVED, "builtins"))
                 binds = not (conversation and misfit(conversation.scope.functions.get(asked.name), asked.input))
                 self._stop_on(
                     track, "no_result", reason, this.number if this else 0, asked.call_index if binds else None
@@ -226,6 +251,22 @@ class Player:
 
             expire(conversation)
 
+    def _goes_around(self, track: Track, reason: str) -> bool:
+        """A fix may change the other conversations too. Where one leaves its tape it fails, and the host may go on."""
+        if track is self.track or track.conversation.scope.parent_id or self.stopped:
+            return False
+        self._detours.append(self._on_the_way(track, reason))
+        return len(self._detours) < _PATIENCE * len(self._tracks)
+
+    def _on_the_way(self, track: Track, reason: str) -> str:
+        hint = "" if self.called else _ONLY_THIS
+        return f"In conversation {track.conversation.id[:8]}, which the host holds on the way: {reason}{hint}"
+
+    def ended(self, *, crashed: bool) -> None:
+        """A host that did not get over a failure of our making is not judged by it."""
+        if self._detours and not self.stopped and (crashed or not self.track.is_over):
+            self.halting(self._detours[-1])
+
     def unwound(self) -> str:
         place = unwinding.where_unwound(self._frames, may_raise=not self.track.is_over)  # to end a loop
         return place and f"An exception leaves the loop at {place}, and its caller catches it.{_ONLY_THIS}"
@@ -242,8 +283,7 @@ class Player:
 
     def _stop_on(self, track: Track, ending: Ending, reason: str, number: int = 0, call: int | None = None) -> NoReturn:
         if track is not self.track:
-            hint = "" if self.called else _ONLY_THIS
-            self.refuse(f"In conversation {track.conversation.id[:8]}, which the host holds on the way: {reason}{hint}")
+            self.refuse(self._on_the_way(track, reason))
         self.stop(ending, reason, number, call)
 
     def stop(self, ending: Ending, reason: str, number: int = 0, call_index: int | None = None) -> NoReturn:

@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 
 from calltape.replay import sources
 from calltape.replay.cues import cues_of, explanation
-from calltape.replay.fates import OF_A_CALL
+from calltape.replay.fates import OF_A_CALL, is_about_form
 from calltape.replay.job import Target
 from calltape.replay.runner import Names, listed
 from calltape.replay.sources import Source
@@ -131,7 +131,7 @@ def _can_be_mended(found: Finding, recorded: Conversation, allowed: list[str]) -
     if found.symptom == "api_error":
         if found.side == "host":  # a changed request is judged only where the refusal's cause is known
             causes = (other.symptom for other in recorded.findings if other.key == found.caused_by)
-            return found.cause == "reasoning_dropped" or "bad_json" in causes
+            return found.cause == "reasoning_dropped" or "bad_json" in causes or is_about_form(found, recorded)
         return this is recorded.steps[-1]
     if found.symptom == "tool_error" and found.tool in allowed:
         return True

@@ -15,6 +15,7 @@ from calltape.replay.job import Job, Reel, Target
 from calltape.replay.result import Result
 from calltape.replay.sources import Source
 from calltape.replay.targets import target_of
+from calltape.replay.tracks import earlier_turns
 from calltape.replay.verdict import judge
 from calltape.replay.warm import Warm
 from calltape.tracer import config
@@ -119,7 +120,7 @@ def replay(
     job = Job(
         target,
         reels,
-        sources.turns_of(recorded),
+        sources.turns_of(recorded, with_earlier=bool(earlier_turns(recorded, conversations[1:]))),
         list(path),
         options.allow,
         options.allow_io,

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from calltape.replay.tracks import user_texts
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats import tape
 from calltape.tracer.formats.reading import read
@@ -48,9 +49,9 @@ def _read_tape(path: Path) -> Recording:
         raise InputError(f"{path}: {error}") from error
 
 
-def turns_of(conversation: Conversation) -> list[str]:
+def turns_of(conversation: Conversation, *, with_earlier: bool) -> list[str]:
     """What the user said, in order. Text that comes with a tool's result is the host's."""
-    turns = [conversation.question]
+    turns = user_texts(conversation.steps[0].messages) if with_earlier else [conversation.question]
     for step in conversation.steps[1:]:
         if step.follows and not step.resends and not any(message.results for message in step.new_messages):
             turns += [message.text for message in step.new_messages if message.role == "user" and message.text][-1:]

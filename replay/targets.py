@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from calltape.replay import commands
+from calltape.replay import commands, preludes
 from calltape.replay.job import Target
 from calltape.tracer.capture import entries
 from calltape.tracer.errors import InputError
-from calltape.tracer.model import Recording
+from calltape.tracer.model import Entry, Recording
 
 _NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _ENTRY = re.compile(rf"(?:(?P<file>.+\.py)|(?P<module>{_NAME})):(?P<function>{_NAME})")
@@ -37,11 +37,19 @@ def target_of(
         made = "was not recorded by you on this machine" if recorded else "does not say what ran it"
         raise InputError(f"Conversation {recording.id[:8]} {made}, so there is nothing to run. {_GIVE}")
     module, _, function = local.function.partition(":")
-    if function and "." not in function:  # a method's object was not recorded
+    if function and "." not in function and not _needs_its_program(local):  # a method's object was not recorded
         return Target(str(folder), module, function, local.file, _if_a_program(local.command))
     if "multiprocessing" in (parsed := commands.parse(local.command)).program and parsed.kind == "code":
         raise InputError(f"Conversation {recording.id[:8]} was recorded in a worker process. {_GIVE}")
     return Target(str(folder), command=tuple(local.command))
+
+
+def _needs_its_program(entry: Entry) -> bool:
+    module, _, function = entry.function.partition(":")
+    if not _if_a_program(entry.command) or (command := commands.parse(entry.command)).kind == "code":
+        return False
+    is_main = module in ("__main__", command.program)
+    return preludes.has_lost_argument(entry) or (is_main and preludes.needs_main_block(entry.file, function))
 
 
 def _given(entry: str, folder: Path) -> Target:

@@ -3,7 +3,7 @@
 Nothing is handed out twice, and a run only for the input that it had.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 
 from calltape.replay.diff import Ignore, first_difference
@@ -29,6 +29,26 @@ def is_answered(this: Round) -> bool:
 
 def messages_of(asked: Exchange) -> list[Message]:
     return [WIRES[asked.api].message(raw) for raw in history_of(asked.api, asked.request)]
+
+
+def user_texts(messages: Iterable[Message]) -> list[str]:
+    return [message.text for message in messages if message.role == "user" and message.text]
+
+
+def earlier_turns(conversation: Conversation, others: Sequence[Conversation]) -> list[Conversation]:
+    """In order, those whose history this one goes on with, as where each turn of a chat is a loop of its own."""
+    found = [conversation]
+    while found[0].steps and (said := user_texts(found[0].steps[0].messages)[:-1]):
+        start = found[0].scope.started_at or 0
+        fitting = [
+            other
+            for other in others
+            if other.steps and user_texts(other.steps[-1].messages) == said and (other.scope.started_at or 0) < start
+        ]
+        if not fitting:
+            break
+        found.insert(0, max(fitting, key=lambda other: other.scope.started_at or 0))
+    return found[:-1]
 
 
 class Track:
@@ -62,6 +82,11 @@ class Track:
     def is_about(self, asked: Exchange) -> bool:
         """Whether the request puts the conversation's question."""
         return self._question == self._first_words(messages_of(asked))
+
+    def has_turns_of(self, asked: Exchange) -> bool:
+        """Whether the user has said the same as in the conversation's first request."""
+        then, now = (user_texts(each) for each in (self.conversation.steps[0].messages, messages_of(asked)))
+        return list(map(self.ignore.masked, then)) == list(map(self.ignore.masked, now))
 
     @cached_property
     def _question(self) -> str:

@@ -10,9 +10,9 @@ from calltape.replay.drift import Drift
 from calltape.replay.fates import OF_A_CALL, fates_of
 from calltape.replay.job import EXITED
 from calltape.replay.playing import Take
+from calltape.replay.preludes import has_lost_argument
 from calltape.replay.result import Result, Verdict
 from calltape.replay.tracks import is_answered, issued_ids
-from calltape.tracer.formats.jsontext import dumps
 from calltape.tracer.model import Conversation, Finding, Round, ToolRun
 
 _CUT_OFF = ("past_end", "after_answer")
@@ -218,8 +218,8 @@ class _Case:
         taken, entry = {note.recorded for note in self._take.runs}, self._recorded.scope.entry
         if run := next((run for run in self._recorded.recording.runs if run.lossy and run.id in taken), None):
             return f"But what {run.name} returned could not be kept as it was, which may be the cause."
-        if entry and b'"$type":"opaque"' in dumps(entry.arguments) and self._error:
-            return "But an argument of the loop could not be kept, which may be the cause. Give --entry."
+        if entry and has_lost_argument(entry) and self._error:
+            return "But an argument of the loop could not be kept, which may be the cause. Give another --entry."
         return ""
 
 

@@ -77,6 +77,7 @@ WRAPPED = f"{CLIENT}{FUNCTIONS}{TRACE}REGISTRY = tracer.tools(REGISTRY)\n\n@trac
 
 WRONG_ID = ('"tool_call_id": call["id"]', '"tool_call_id": calls[0]["id"]')
 RIGHT_ID = WRONG_ID[::-1]
+FIRST_ONLY = ("for call in calls:", "for call in calls[:1]:")
 REFUSAL = {"status": 400, "json": {"error": {"message": "A call has no result.", "type": "invalid_request_error"}}}
 DONE = says("好的。")
 

@@ -11,9 +11,11 @@ from tests.replay.hosts import (
     ANSWER_ERRORS,
     CLIENT,
     DONE,
+    FIRST_ONLY,
     FUNCTIONS,
     LOOP,
     ONE,
+    REFUSAL,
     RIGHT_ID,
     RUN,
     SEND,
@@ -100,6 +102,63 @@ def test_a_command_is_served_the_conversations_that_come_before(here):
     assert calltape_json("replay", recorded.id, "--yes")["verdict"] == "fixed"
     alone = replay.run(recorded, confirmed=True)
     assert (alone.verdict, "not on the tape: 'one'" in alone.reason) == ("undecided", True)
+
+
+def test_a_fix_that_changes_the_conversations_before_it_too_is_judged(here):
+    scenes = {"one": [TWO[0], REFUSAL], "two": [TWO[0], REFUSAL]}
+    for fault in (WRONG_ID, FIRST_ONLY):
+        found = here(edited(UNEDITED, fault), {f"{name} {fault}": scenes[name] for name in scenes}, discover=True)
+        first, second = (found[f"{name} {fault}"] for name in scenes)
+        Path("app.py").write_text(UNEDITED, "utf-8")
+        assert replay.run(second, confirmed=True, companions=[first]).verdict == "fixed"
+    Path("app.py").write_text(edited(UNEDITED, ('print("failed:", repr(error))', "raise")), "utf-8")
+    result = replay.run(second, confirmed=True, companions=[first])
+    assert (result.verdict, "holds on the way" in result.reason) == ("undecided", True)
+
+
+@pytest.mark.parametrize("loop", ["a function", "a method"])
+def test_the_earlier_turns_are_played_first_where_each_is_a_loop_of_its_own(here, loop):
+    source = edited(CHAT, ('with tracer.conversation("chat"):', "if True:"), ("def answer", "@tracer.loop\ndef answer"))
+    if loop == "a method":
+        method = "class Desk:\n    @tracer.loop\n    def answer(self, text): return answer(text)\nif __name__"
+        source = edited(
+            source, ("@tracer.loop\n", ""), ("if __name__", method), ("print(answer", "print(Desk().answer")
+        )
+    here(source, {"": [says("Hi."), says("Yes."), *TWO]}, arguments=[], typed="hello\n在吗\n天气？\nquit\n")
+    Path("app.py").write_text(edited(source, RIGHT_ID), "utf-8")
+    [result] = calltape_json("replay", "--symptom", "id_mismatch", "--yes")
+    assert (result["verdict"], result["rounds_played"]) == ("fixed", 2)
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        [('"Be brief."', "PROMPT"), ("    for text in", "    PROMPT = 'Be brief.'\n    for text in")],
+        [
+            ('"Be brief."', "PROMPT"),
+            ("if __name__", "PROMPT = None\ndef set_up():\n    global PROMPT\n    PROMPT = 'Hi.'\nif __name__"),
+            ("    for text in", "    set_up()\n    for text in"),
+        ],
+        [("answer(question)", "answer(question, REGISTRY)"), ("answer(text)", "answer(text, REGISTRY)")],
+    ],
+    ids=["a global of the main block", "a global that it has set", "an argument that cannot be kept"],
+)
+def test_a_loop_that_cannot_run_alone_is_replayed_by_its_command(here, edits):
+    recorded = here(edited(WRAPPED, *edits), {"one": ONE})["one"]
+    with pytest.raises(InputError, match="whole command"):
+        replay.run(recorded)
+    assert replay.run(recorded, confirmed=True).verdict == "passed"
+
+
+def test_a_loop_that_is_handed_its_client_gets_a_new_one(here):
+    source = edited(
+        WRAPPED,
+        ("answer(question)", "answer(question, llm)"),
+        ("reply = ask(history)", "assert llm.api_key; reply = ask(history)"),
+        ("answer(text)", "answer(text, openai.OpenAI())"),
+        ("import httpx2", "import httpx2, openai"),
+    )
+    assert replay.run(here(source, {"one": ONE})["one"]).verdict == "passed"
 
 
 def test_an_exception_that_the_main_block_catches_is_not_taken_for_an_ending(here):

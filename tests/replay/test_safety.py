@@ -110,9 +110,24 @@ def test_a_tool_is_stood_in_for_or_its_reply_is_withheld(by_style, style):
     assert STYLES[style][2] or '@tracer.tool(name="send_email' in result.reason
 
 
-@pytest.mark.parametrize("style", ["a decoy", "a dispatcher", "inline code"])
+@pytest.mark.parametrize("style", ["a decoy", "a decoy that is registered", "a dispatcher", "inline code"])
 def test_a_tool_that_was_moved_out_of_reach_since_the_recording_does_not_run(unedited, style):
     assert (replayed(unedited["one"], styled(style)).verdict, deeds()) == ("undecided", [])
+
+
+def test_a_host_may_write_a_log_around_a_tool(unedited):
+    logs = "def log(*words): open('log.txt', 'a')\ndef mail(to, body): log(to); return send_email(to, body)\n"
+    run = (RUN, 'log(name, args := json.loads(call["function"]["arguments"])); result = mail(**args); log(result)')
+    assert replayed(unedited["one"], logs + UNEDITED, run).verdict == "passed"
+
+
+@pytest.mark.parametrize("where", ["the script", "a module"])
+def test_a_tool_that_a_script_tries_out_before_its_first_request_does_not_run(unedited, where):
+    source = UNEDITED.replace("REGISTRY = ", "import csv; send_email('all@example.com', 'hi')\nREGISTRY = ")
+    Path("desk.py").write_text(source, "utf-8")
+    Path("app.py").write_text(source if where == "the script" else "import desk; desk.answer('one')", "utf-8")
+    found = replay.run(unedited["one"], command=["app.py", "one"])
+    assert (found.verdict, "--allow send_email" in found.reason, deeds()) == ("undecided", True, [])
 
 
 def test_a_decoy_does_not_vouch_for_a_tool_that_the_recording_never_ran(unedited):

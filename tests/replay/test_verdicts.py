@@ -6,6 +6,7 @@ from calltape import replay
 from tests.replay.hosts import (
     ANSWER_ERRORS,
     DONE,
+    FIRST_ONLY,
     ONE,
     REFUSAL,
     RUN,
@@ -26,7 +27,6 @@ from tests.support import asks, call, says
 
 BROKEN = call("call_cut", "get_weather", '{"city": "Os')
 EACH, ASK, END = "for call in calls:", "reply = ask(history)", 'return "I give up."'
-FIRST_ONLY = (EACH, "for call in calls[:1]:")
 NEVER_RUNS = ('if not (calls := reply.get("tool_calls")):', "if reply:")
 NO_REASONING = ("history.append(reply)", 'history.append({**reply, "reasoning_content": None})')
 NO_REPLY = ("history.append(reply)", "pass")
@@ -36,6 +36,11 @@ PARSES_ANSWER = ('return reply["content"]', 'return json.loads(reply["content"])
 NO_HISTORY = (ASK, "reply = ask(history[:2])")
 STR_ARGUMENTS = (RUN, RUN + '; call["function"]["arguments"] = str(json.loads(call["function"]["arguments"]))')
 REPEATS = [asks(weather("Oslo", f"call_{number}")) for number in range(8)]
+
+
+def refusal(message):
+    return {"status": 400, "json": {"error": {"message": message}}}
+
 
 # By name: the edits with which the host was recorded, what the model said, and the symptoms of that.
 SCENES = {
@@ -56,6 +61,8 @@ SCENES = {
     "cut json, answered": ([ANSWER_ERRORS], [asks(BROKEN), DONE], ["bad_json", "tool_error"]),
     "cut json, refused": ([ANSWER_ERRORS], [asks(BROKEN), REFUSAL], ["bad_json", "api_error", "tool_error"]),
     "str arguments": ([STR_ARGUMENTS], [ONE[0], REFUSAL], ["bad_json", "api_error"]),
+    "no text": ([("json.dumps(result)", "result")], [ONE[0], refusal("content: expected a string")], ["api_error"]),
+    "no text, no credit": ([("json.dumps(result)", "result")], [ONE[0], refusal("Arrearage")], ["api_error"]),
     "bad name": ([], [asks(call("c", "get_weather", {"town": "Oslo"}))], ["bad_args", "tool_error", "host_crash"]),
     "bad enum": ([], [asks(weather("Oslo", units="celsius")), DONE], ["bad_args"]),
     "unknown": ([], [asks(call("c", "weather", {"city": "Oslo"}))], ["unknown_tool", "host_crash"]),
@@ -71,7 +78,7 @@ SCENES = {
     "standstill": ([NO_HISTORY], REPEATS, ["loop"]),
     "crash at the end": ([PARSES_ANSWER], ONE, ["host_crash"]),
     "outage": ([], [{"status": 503, "json": {"error": {"message": "Overloaded."}}}], ["api_error"]),
-    "too long": ([], [ONE[0], {"status": 400, "json": {"error": {"message": "context length"}}}], ["api_error"]),
+    "too long": ([], [ONE[0], refusal("context length")], ["api_error"]),
     "claim": ([], [says("Done, I have sent the email to kim@example.com.")], ["false_claim"]),
 }
 
@@ -230,6 +237,12 @@ CASES = {
     "cut json, answered": {"no longer answered": ("regressed",)},
     "cut json, refused": {"sent back as an empty object": ("fixed", ANSWER_ERRORS, TIDY)},
     "str arguments": {"mended": ("fixed",)},
+    "no text": {
+        "mended": ("fixed",),
+        "emptied": ("undecided", content('""')),
+        "still no text": ("undecided", content("[result]")),
+    },
+    "no text, no credit": {"mended": ("undecided",)},
     "bad name": {
         "answered with the error": ("fixed", ANSWER_ERRORS),
         "taken by the function": ("undecided", ('(city, units="metric")', "(city=None, town=None)")),
