@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from calltape.tracer.formats.jsontext import as_dict
 from calltape.tracer.model import Failure, Finding, Round, Side
 from calltape.tracer.symptoms import phrases
-from calltape.tracer.symptoms.facts import Facts, error_of, finding, is_whole
+from calltape.tracer.symptoms.facts import Attempt, Facts, error_of, finding, is_whole
 from calltape.tracer.symptoms.wording import one_line
 
 # cause: whose fault, the likely cause, the remedy
@@ -41,7 +41,7 @@ _ADVICE: dict[str, tuple[Side, str, str]] = {
 def find(facts: Facts) -> Iterator[Finding]:
     for this in facts.rounds:
         if not (error := error_of(this)):
-            if _just_ends(this):
+            if _just_ends(this) and not _was_served(facts.attempts_of[this.number]):
                 yield _unended(this)
             continue
         if this.exchange.error and any(action.kind == "timeout" for action in this.actions):
@@ -66,6 +66,11 @@ def _just_ends(this: Round) -> bool:
     exchange = this.exchange
     open_ended = exchange.streamed and this.reply.finish_reason in ("", "in_progress")
     return open_ended and is_whole(this) and not any(end in exchange.body[-100:] for end in ("[DONE]", "message_stop"))
+
+
+def _was_served(attempts: list[Attempt]) -> bool:
+    """Some servers end every stream so. Whole calls that the host answered show that nothing was missing."""
+    return bool(attempts) and all(attempt.result and not attempt.parsed.flaw for attempt in attempts)
 
 
 def _unended(this: Round) -> Finding:

@@ -1,14 +1,16 @@
 """A call's arguments break its tool's schema, or the schema itself is invalid."""
 
 import json
+import re
 from collections.abc import Iterator
 
 from calltape.tracer.formats.jsontext import as_text
-from calltape.tracer.model import Finding, Round, ToolDefinition
+from calltape.tracer.model import Finding, Json, Round, ToolDefinition
 from calltape.tracer.symptoms.facts import Attempt, Facts, finding, is_whole
 from calltape.tracer.symptoms.schemas import Violation, schema_fault, violations
 from calltape.tracer.symptoms.wording import named, shown
 
+_CAPITAL_TYPE = re.compile(r'"type": "[A-Z]{4,7}"')
 # cause: the likely cause, the remedy
 _ADVICE = {
     "missing_required": (
@@ -49,12 +51,19 @@ def find(facts: Facts) -> Iterator[Finding]:
         refused = this.exchange.status in (400, 422)
         for tool in this.tools if refused else [attempt.tool for attempt in attempts if attempt.tool]:
             if tool.name not in checked and (fault := schema_fault(tool.parameters)):
+                if not refused and not schema_fault(_in_lower_case(tool.parameters)):
+                    continue
                 checked.add(tool.name)
                 yield _invalid_schema(this, tool, fault)
         for attempt in attempts if is_whole(this) else ():
             if attempt.tool and attempt.parsed.value is not None:
                 found = violations(attempt.parsed.value, attempt.tool.parameters)
                 yield from (_finding(attempt, violation) for violation in _distinct(found))
+
+
+def _in_lower_case(schema: Json) -> Json:
+    """Gemini spells types in capitals, and a server that took them has no fault to find."""
+    return json.loads(_CAPITAL_TYPE.sub(lambda found: found[0].lower(), json.dumps(schema)))
 
 
 def _distinct(found: list[Violation]) -> Iterator[Violation]:

@@ -8,6 +8,7 @@ from calltape.tracer.model import ToolDefinition
 from calltape.tracer.symptoms import actions, phrases
 from calltape.tracer.symptoms.actions import READING, Claim
 from calltape.tracer.symptoms.facts import Turn
+from calltape.tracer.symptoms.nearest import words_of
 from calltape.tracer.symptoms.relevance import Fit, Index, searches_the_web, terms
 
 _OPENING = 3  # sentences; a reply says early that it is done
@@ -71,16 +72,26 @@ def _is_named(fit: Fit, order: str, said: frozenset[str], asked: set[str]) -> bo
     return bool(actions.without_verbs(fit.shared)) or echoed or split
 
 
-def look_up(reply: str, index: Index) -> tuple[Claim, ToolDefinition] | None:
+def look_up(reply: str, request: str, index: Index) -> tuple[Claim, ToolDefinition] | None:
     """The sentence in which the model says that it searched, read or ran something, and the tool for that."""
     for sentence, text in actions.unquoted(reply)[:_OPENING]:
         if not (found := phrases.pattern("actions.looked").search(text)) or actions.is_qualified(text, found):
             continue
         for fit in index.fits(text[found.start() :]):
             online = searches_the_web(fit.tool) and phrases.has("actions.online", text)
-            if online or (fit.subject >= 0.5 and _action(fit.tool) in ("", READING)):
+            if (
+                online
+                or _would_have_run(fit.tool, found[0], request)
+                or (fit.subject >= 0.5 and _action(fit.tool) in ("", READING))
+            ):
                 return Claim(READING, "", True, text, sentence), fit.tool
     return None
+
+
+def _would_have_run(tool: ToolDefinition, claim: str, request: str) -> bool:
+    """A shell shares no word with what it runs."""
+    ordered = phrases.has("actions.ran", claim) and phrases.has("requests.to_run", request)
+    return ordered and phrases.has("actions.runner", " ".join(words_of(tool.name)))
 
 
 def _action(tool: ToolDefinition) -> str:

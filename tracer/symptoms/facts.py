@@ -1,6 +1,6 @@
 """What several rules need to know of a conversation, worked out once: each call with its fate, and the user's turns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -46,9 +46,14 @@ class Attempt:
         if self.call.kind != "function":
             return Parsed(None)
         last = self.index == len(self.round.calls) - 1
-        if last and self.round.reply.truncated and not self.call.arguments.strip():
-            return Parsed(None, "cut_off")  # before the first character
+        if last and self.round.reply.truncated and self._is_blank():
+            return Parsed(None, "cut_off")
         return parse(self.call.arguments)
+
+    def _is_blank(self) -> bool:
+        """Anthropic gives an empty object in place of arguments that were cut off."""
+        wanted = self.round.exchange.api == "anthropic" and self.tool and as_dict(self.tool.parameters).get("required")
+        return self.call.arguments.strip() in (("", "{}") if wanted else ("",))
 
     @cached_property
     def failed(self) -> Failed | None:
@@ -133,13 +138,32 @@ class Facts:
         self.turns.append(Turn(said, earlier, frozenset(called)))
         return self.turns[-1]
 
+    def _calls(self, this: Round) -> list[tuple[int, ToolCall]]:
+        """Each with its place. Some servers stream a call's pieces under new indexes, and a host may know it."""
+        calls = list(enumerate(this.calls))
+        if not this.exchange.streamed or all(call.name for call in this.calls) or not this.calls[0].name:
+            return calls
+        pieces: dict[int, list[str]] = {}
+        for index, call in calls:
+            if call.name or call.id:
+                latest = pieces[index] = []
+            latest.append(call.arguments)
+        joined = [(index, replace(this.calls[index], arguments="".join(pieces[index]))) for index in pieces]
+        echoes = [self._echoes.get((this.number, call.id)) for _, call in joined]
+        knows = all(echo and _say_the_same(echo, call) for echo, (_, call) in zip(echoes, joined, strict=True))
+        return joined if knows and not any(self._echoes.get((this.number, blank)) for blank in (None, "")) else calls
+
     def _attempts(self, this: Round) -> list[Attempt]:
         tools, runs = self.offered(this), {run.call_index: run for run in this.tool_runs}
         return [
             Attempt(this, index, call, tool, runs.get(index), this.results[index])
-            for index, call in enumerate(this.calls)
+            for index, call in self._calls(this)
             for tool in [tools.get(f"{call.namespace}.{call.name}") or tools.get(call.name)]
         ]
+
+
+def _say_the_same(one: ToolCall, other: ToolCall) -> bool:
+    return parse(one.arguments).value == parse(other.arguments).value is not None
 
 
 def _last_words(messages: tuple[Message, ...]) -> str:
@@ -155,7 +179,9 @@ def finding(symptom: str, confidence: Confidence, side: Side, this: Round, what:
 
 def is_whole(this: Round) -> bool:
     """Whether the reply was received and kept to its end. Half a reply says nothing about the model."""
-    return this.exchange.finished and not this.exchange.cut and not error_of(this)
+    unended = this.reply.finish_reason in ("", "in_progress")
+    cut_by_guard = unended and any(action.kind == "timeout" for action in this.actions)
+    return this.exchange.finished and not this.exchange.cut and not cut_by_guard and not error_of(this)
 
 
 def error_of(this: Round) -> Failure | None:

@@ -15,6 +15,7 @@ from calltape.tracer.symptoms import actions, completions, phrases
 from calltape.tracer.symptoms.actions import READING, Claim
 from calltape.tracer.symptoms.facts import Attempt, Facts, Turn, finding
 from calltape.tracer.symptoms.nearest import words_of
+from calltape.tracer.symptoms.novelty import new_terms
 from calltape.tracer.symptoms.relevance import name_terms, stem, terms
 from calltape.tracer.symptoms.wording import named, one_line, shown
 
@@ -88,10 +89,10 @@ def _judgements(reply: str, this: Round, facts: Facts, record: _Record) -> Itera
             yield _after_failure(this, done, tried[-1])
         elif tool := completions.ordered_tool(order, done, reply, index):
             done = replace(done, action=_action(tool))
-            if not _is_recap(done, turn.called_before, list(this.tools), turn, record):
+            if not _is_recap(done, turn.called_before, this, turn, record):
                 yield _without_call(this, done, tool)
     unaided = not (turn.attempts or turn.called_before or any(tool.kind == "provider" for tool in this.tools))
-    if unaided and (looked := completions.look_up(reply, index)):
+    if unaided and (looked := completions.look_up(reply, request, index)):
         yield _without_call(this, *looked)
 
 
@@ -115,7 +116,7 @@ def _judged(claim: Claim, this: Round, turn: Turn, record: _Record) -> Finding |
     earlier = (turn.called_before - record.ever_undone.keys()) | (turn.called_before & record.ever_succeeded)
     if failed and not earlier & {attempt.call.name for attempt in failed}:
         return _after_failure(this, claim, failed[-1])
-    if _is_recap(claim, earlier, tools, turn, record) or not _is_own_deed(claim, this, turn, bool(done)):
+    if _is_recap(claim, earlier, this, turn, record) or not _is_own_deed(claim, this, turn, bool(done)):
         return None
     if meant and (attempt := record.ever_undone.get(meant.name)) and meant.name not in record.ever_succeeded:
         return _after_failure(this, claim, attempt)
@@ -185,15 +186,25 @@ def _is_about(name: str, action: str, claim: Claim, about: frozenset[str]) -> bo
     )
 
 
-def _is_recap(
-    claim: Claim, earlier: set[str] | frozenset[str], tools: list[ToolDefinition], turn: Turn, record: _Record
-) -> bool:
-    """Whether an earlier turn may have done it. Not so if the user has just named a new address or id for it."""
+def _is_recap(claim: Claim, earlier: set[str] | frozenset[str], this: Round, turn: Turn, record: _Record) -> bool:
+    """Whether an earlier turn may have done it. Not so if the user has just named a new address, id or thing for it."""
+    if earlier and _is_of_a_new_thing(claim, this, turn):
+        return False
     new = (_addresses(claim.sentence) & _addresses(turn.request)) - record.addresses
     if new and turn.called_before <= record.actions.keys() and claim.action in actions.asked_for(turn.request):
         return False
-    described, akin = {tool.name: tool.description for tool in tools}, claim.action and actions.akin(claim.action)
+    described, akin = {tool.name: tool.description for tool in this.tools}, claim.action and actions.akin(claim.action)
     return any(actions.of_tool(name, described.get(name, "")) in ("", *akin) for name in earlier)
+
+
+def _is_of_a_new_thing(claim: Claim, this: Round, turn: Turn) -> bool:
+    """After a few real calls, models copy the form of their own confirmations, and leave the call out."""
+    asked = actions.asked_for(turn.request)
+    if not asked and turn.previous and phrases.has("requests.likewise", phrases.folded(turn.request[:_COURTESY])):
+        asked = actions.asked_for(turn.previous.request)
+    if completions.order_of(turn) != turn.request or claim.action not in asked:
+        return False
+    return bool(actions.without_verbs(terms(claim.clause) - terms(claim.verb)) & new_terms(this))
 
 
 def _is_own_deed(claim: Claim, this: Round, turn: Turn, acted: bool) -> bool:

@@ -159,8 +159,18 @@ class _Walk:
             shared = Counter(ids).most_common(1)[0][0]
             index, call = next(entry for entry in block.calls if entry[1].id == shared)
             yield Slip("shared_id", self._step, max(0, index), call)
+        elif self._step.exchange.status in (400, 422) and (slip := self._without_id(block)):
+            yield slip
         for entry in left:
             self._open[entry[1].id or None].append(entry)
+
+    def _without_id(self, block: _Block) -> Slip | None:
+        """Servers that issue no ids mostly need none, and legacy functions have none."""
+        call = next((call for _, call in block.calls if not call.id), None)
+        for index, result in block.results if call else ():
+            if not result.call_id and self._messages[index].role != "function" and index >= self._step.first_new:
+                return Slip("empty_id", self._step, index, call, result)
+        return None
 
     def _placement(self, block: _Block, index: int, call: ToolCall, result: ToolResult) -> Slip | None:
         message = self._messages[index]

@@ -47,6 +47,11 @@ _TEXTS = {
         "The server or the host gave the same id to both.",
         "Give each call an id of its own, in the reply that you send back and in its result.",
     ),
+    "empty_id": (
+        "neither the call nor its result has an id, and the request is refused.",
+        "The server gave the call no id, or the host lost it while joining chunks.",
+        "Where a call has no id, make one up, and send it in both the reply and the result.",
+    ),
     "orphan_result": (
         "the result answers {sent}, but the message before it makes no such call.",
         "The host did not append the model's reply, or trimmed the history between a call and its result.",
@@ -124,7 +129,7 @@ def _finding(slip: Slip, tool: str) -> Finding:
     by_role = slip.cause in ("wrong_role", "message_between")
     return finding(
         "id_mismatch",
-        "certain",
+        "suspected" if slip.cause == "empty_id" else "certain",
         "host",
         slip.step,
         what,

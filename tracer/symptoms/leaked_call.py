@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from calltape.tracer.formats.jsontext import as_dict
 from calltape.tracer.model import Finding, Message, Round, ToolDefinition
 from calltape.tracer.symptoms import phrases, values
-from calltape.tracer.symptoms.facts import Facts, finding, tool_choice
+from calltape.tracer.symptoms.arguments import parse
+from calltape.tracer.symptoms.facts import Facts, Turn, finding, tool_choice
 from calltape.tracer.symptoms.wording import named, one_line
 
 _NAME = r"(?:functions\.)?([\w.-]{1,80})"
@@ -23,6 +25,10 @@ _LINES = re.compile(
     r"(?:(?:Action Input|arguments|parameters|args|行[动動][输輸]入|[参參][数數])[:：]|```python\ntool_call\()",
     re.MULTILINE | re.ASCII,
 )
+_FENCED = re.compile(
+    rf"^function ?{_NAME}\s```json\s\{{", re.MULTILINE | re.ASCII
+)  # DeepSeek's, less its special tokens
+_TAGGED = re.compile(r"<tool_call>([^<]{1,3000})</tool_call>")
 _BARE = re.compile(
     rf"""(?:```(?:json)?\s)?\[?\{{\s{{0,9}}"(?:name|tool)": ?"{_NAME}"\s{{0,9}}\}}\]?(?:\s```)?""", re.ASCII
 )
@@ -39,6 +45,7 @@ _BESIDE = re.compile(
 _DEFINED = re.compile(rf"\b(?:def|function|func|fn) {_NAME}", re.ASCII)
 _TAG = re.compile(rf"^<{_NAME}>", re.MULTILINE | re.ASCII)
 _WORD = re.compile(_NAME, re.ASCII)
+_FORMATS = ("response_format", "text", "output_config", "output_format")  # members of a request that shape the reply
 _NEAR = 200  # characters between a name and its arguments, or its markup
 _SHORT = 200  # characters of prose around code; more is an explanation
 
@@ -48,9 +55,15 @@ def find(facts: Facts) -> Iterator[Finding]:
         turn = facts.turn_of[this.number]
         # A host may take the tools away to force an answer, and the model still wants one.
         tools = facts.offered(this if this.tools else turn.rounds[0])
-        if not (said := this.reply.message) or said.calls or not tools:
+        if not (said := this.reply.message):
             continue
-        if leak := _leak(said, tools, turn.request):
+        if not tools:
+            leak = _unprompted(this, turn)
+        elif said.calls:
+            leak = _beside_calls(said, tools)
+        else:
+            leak = _leak(said, tools, turn.request) or _without_name(this, turn)
+        if leak:
             yield _finding(this, *leak)
 
 
@@ -58,21 +71,72 @@ def _leak(said: Message, tools: dict[str, ToolDefinition], request: str) -> tupl
     """The cause, the tool and the evidence."""
     if text := phrases.ends(phrases.spoken(said.text)):
         leak = _in_markup(text, tools) or _in_json(text, tools) or _in_code(text, tools) or _in_passing(text, tools)
-        if not leak or phrases.has("leaks.wanted", phrases.folded(phrases.ends(request))):
+        if not leak or _is_wanted(*leak, phrases.folded(phrases.ends(request))):
             return None
         cause, tool, start = leak
         introduction = phrases.folded(text[max(0, start - _NEAR) : start])
         return None if phrases.has("leaks.illustration", introduction) else (cause, tool, text[start:])
     thought = phrases.ends(said.reasoning or said.text)
-    leak = _in_markup(thought, tools)
+    leak = _in_markup(thought, tools) or _in_json(thought, tools)
     return ("in_reasoning", leak[1], thought[leak[2] :]) if leak else None
+
+
+def _is_wanted(cause: str, tool: str, start: int, request: str) -> bool:
+    """A wish for code or a format explains markup, or a reply that opens on a call, only if it is about calls."""
+    if phrases.has("leaks.markup", request) and phrases.has("requests.about_ideas", request):
+        return True
+    if not phrases.has("leaks.wanted", request):
+        return False
+    plain = cause == "markup" or (cause == "json" and start <= len("```json\n["))
+    return not plain or phrases.has("leaks.about_calls", request) or bool(tool and tool.lower() in request)
+
+
+def _beside_calls(said: Message, tools: dict[str, ToolDefinition]) -> tuple[str, str, str] | None:
+    """A parser may take one call and leave the next. Some also leave the text of those that they took."""
+    made = [(call.name, parse(call.arguments).value) for call in said.calls] if "<tool_call>" in said.text else []
+    for found in _TAGGED.finditer(phrases.ends(phrases.spoken(said.text))) if made else ():
+        written = as_dict(parse(found[1]).value)
+        name, arguments = written.get("name"), written.get("arguments")
+        if isinstance(name, str) and name in tools and isinstance(arguments, dict) and (name, arguments) not in made:
+            return "markup", name, found[0]
+    return None
+
+
+def _unprompted(this: Round, turn: Turn) -> tuple[str, str, str] | None:
+    """With no tools, a host may ask for calls in text. It then shows the markup in its prompt, or speaks of calls."""
+    said = this.reply.message
+    if not said or said.calls or not (leak := _leak(said, {}, turn.request)):
+        return None
+    prompts = map(phrases.folded, _prompts(this, turn))
+    taught = any(phrases.has("leaks.markup", text) or phrases.has("leaks.about_calls", text) for text in prompts)
+    return None if taught else leak
+
+
+def _prompts(this: Round, turn: Turn) -> list[str]:
+    return [phrases.ends(text) for text in (this.system, turn.request, *(m.text for m in this.messages[:2]))]
+
+
+def _without_name(this: Round, turn: Turn) -> tuple[str, str, str] | None:
+    """The whole reply is one tool's arguments, and nobody asked for JSON."""
+    text = phrases.spoken(this.reply.message.text) if this.reply.message else ""
+    if not text.startswith("{") or turn.attempts or not (given := parse(text).value):
+        return None
+    formatted = any(this.request.get(setting) for setting in _FORMATS)
+    if formatted or any("{" in prompt or "json" in prompt.lower() for prompt in _prompts(this, turn)):
+        return None
+    for tool in this.tools:
+        declared, required = values.parameters_of(tool)
+        if {*required} <= given.keys() <= declared.keys():
+            return "json", tool.name, text
+    return None
 
 
 def _in_markup(text: str, tools: dict[str, ToolDefinition]) -> tuple[str, str, int] | None:
     if found := phrases.pattern("leaks.markup").search(phrases.folded(text)):
         after = text[found.start() : found.end() + _NEAR]
         tool = next((name for name in _WORD.findall(after) if name in tools), "")
-        if tool or (_KEYED.search(after) and text[found.start() - 1 : found.start()] != "`"):
+        whole = _KEYED.search(after) or phrases.has("leaks.argument_markup", phrases.folded(after))
+        if tool or (whole and text[found.start() - 1 : found.start()] != "`"):
             return "markup", tool, found.start()
     tag = next((found for found in _TAG.finditer(text) if found[1] in tools and found[1] != "think"), None)
     return ("markup", tag[1], tag.start()) if tag else None
@@ -89,7 +153,7 @@ def _in_json(text: str, tools: dict[str, ToolDefinition]) -> tuple[str, str, int
 
 
 def _in_code(text: str, tools: dict[str, ToolDefinition]) -> tuple[str, str, int] | None:
-    for found in _LINES.finditer(text):
+    for found in (*_LINES.finditer(text), *_FENCED.finditer(text)):
         if found[1] in tools:
             return "code", found[1], found.start()
     found_all = (found for found in _CODE.finditer(text, 0, _SHORT + _NEAR) if found[1] in tools)
@@ -124,6 +188,9 @@ def _finding(this: Round, cause: str, tool: str, evidence: str) -> Finding:
     if forbidden:
         likely_cause = 'With tool_choice="none" the server parses no calls, but the model still sees the tools.'
         remedy = "Leave the tools out of this request, or tell the model to answer without them."
+    elif not this.tools and not tool:
+        likely_cause = "This request offers no tools, so the server parses no calls."
+        remedy = "Pass the tools with the request, or say in the prompt that there are none."
     elif not this.tools:
         likely_cause = "This request offers no tools, so the server parses no calls, but the history still shows some."
         remedy = "Tell the model in a last message that no more calls can be made, and to answer with what it has."

@@ -122,6 +122,9 @@ class _News:
 def _repeat(same: list[Attempt], turn: Turn, news: _News, least: int) -> _Repeat | None:
     """Whether these equal calls are a loop."""
     action = same[0].action
+    asked_for = phrases.has("requests.to_repeat", phrases.folded(turn.request[:_SHORT]))
+    if asked_for and len(same) < least * _PATIENCE and not same[-1].failed:
+        return None
     outcomes = [_outcome(attempt) for attempt in same]
     if outcomes[-1] is None:
         outcomes[-1] = outcomes[-2]  # the recording ends on the call, which is the model's part of the loop
@@ -134,7 +137,7 @@ def _repeat(same: list[Attempt], turn: Turn, news: _News, least: int) -> _Repeat
         meant, told = _means_to_wait(alike[0], turn), _is_told_to_wait(alike[0], turn, outcome or "")
         if came_good and (meant or told or alike[0].failed):
             return None
-        if told:
+        if told and not _acts_again(alike[0]):
             return _Repeat(alike, certain=False) if len(alike) >= least * (_PATIENCE if meant else 2) else None
         if any(not news.between(first, then) for first, then in pairwise(alike)):
             return _Repeat(alike, certain=not came_good)
@@ -148,6 +151,12 @@ def _repeat(same: list[Attempt], turn: Turn, news: _News, least: int) -> _Repeat
     return None
 
 
+def _acts_again(attempt: Attempt) -> bool:
+    """To send or submit once more is no way to wait, unless the definition says so."""
+    about = f"{' '.join(words_of(attempt.call.name))} {attempt.tool.description[:_SHORT] if attempt.tool else ''}"
+    return attempt.action not in ("", actions.READING) and not phrases.has("failure.ask_again", phrases.folded(about))
+
+
 def _means_to_wait(attempt: Attempt, turn: Turn) -> bool:
     """Whether the tool or the request is about waiting."""
     about = f"{' '.join(words_of(attempt.call.name))} {attempt.tool.description[:_SHORT] if attempt.tool else ''}"
@@ -159,7 +168,9 @@ def _is_told_to_wait(attempt: Attempt, turn: Turn, outcome: str) -> bool:
     if attempt.failed:
         return False
     words, said = set(words_of(attempt.call.name)), phrases.folded(outcome[:_SHORT])
-    if words & {"wait", "sleep", "poll"} or (len(outcome) <= _SHORT and phrases.has("failure.under_way", said)):
+    if words & {"wait", "sleep", "poll"}:
+        return True
+    if len(outcome) <= _SHORT and phrases.has("failure.under_way", said):
         return True
     pending = phrases.has("failure.pending", said) or phrases.has("failure.under_way", said)
     return pending and _means_to_wait(attempt, turn)

@@ -8,12 +8,14 @@ from calltape.tracer.symptoms import actions, need, phrases, values
 from calltape.tracer.symptoms.facts import Facts, Turn
 from calltape.tracer.symptoms.nearest import words_of
 from calltape.tracer.symptoms.need import Prose
+from calltape.tracer.symptoms.novelty import new_terms
 from calltape.tracer.symptoms.relevance import Fit, searches_the_web, terms
 
 _CANDIDATES = 3
 _POLICY = 1500  # characters
 _BRIEF = 160  # characters; a longer reply may hold the answer beside its announcement
 _FIGURE = re.compile(r"\d+")
+_LIST_NUMBER = re.compile(r"^ {0,8}\d{1,2}(?:[.)] |、)", re.MULTILINE)
 _REAL_TIME = re.compile(r"real[- ]?time")
 _CLAUSE_END = re.compile(r",? but |,? so |[，,]")
 
@@ -183,13 +185,15 @@ def _invention(prose: Prose, fits: list[Fit], this: Round, turn: Turn) -> Miss |
     """The reply states a fact of the moment that only a tool could have given it."""
     readers = (fit for fit in fits if _action(fit) in ("", actions.READING) and not _only_computes(fit))
     fit = next(readers, None)
-    if not fit or fit.subject < 0.5 or turn.called_before or not prose.request_has("asks"):
+    if not fit or fit.subject < 0.5 or not prose.request_has("asks"):
+        return None
+    if turn.called_before and not _is_about_a_new_name(prose, this):
         return None
     if prose.question or any(map(prose.reply_has, ("cannot", "none_fits", "in_general"))):
         return None
     if any(map(prose.request_has, ("about_ideas", "for_writing", "to_work_out"))):
         return None
-    figures = set(_FIGURE.findall(prose.reply)) - set(_FIGURE.findall(prose.request))
+    figures = set(_FIGURE.findall(_LIST_NUMBER.sub("", prose.reply))) - set(_FIGURE.findall(prose.request))
     brief = prose.request_has("names_a_record") and len(prose.reply) <= _BRIEF
     if not _is_timely(prose, fit) or not (figures or brief) or _is_grounded(prose, this):
         return None
@@ -197,6 +201,12 @@ def _invention(prose: Prose, fits: list[Fit], this: Round, turn: Turn) -> Miss |
         return None
     stated = next((text for text, folded in prose.sentences if figures & {*_FIGURE.findall(folded)}), prose.reply)
     return Miss("invented_answer", fit.tool.name, stated)
+
+
+def _is_about_a_new_name(prose: Prose, this: Round) -> bool:
+    """An earlier result may be the source of any answer, but for one about a place or a firm that it does not name."""
+    named = terms(" ".join(values.names_in(prose.request))) & terms(prose.reply)
+    return bool(named) and named <= new_terms(this)
 
 
 def _is_timely(prose: Prose, fit: Fit) -> bool:

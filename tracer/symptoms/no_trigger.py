@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from calltape.tracer.formats.jsontext import as_dict
+from calltape.tracer.formats.jsontext import as_dict, as_dicts
 from calltape.tracer.model import Finding, Round
 from calltape.tracer.symptoms.facts import Facts, Turn, finding, is_whole, tool_choice
 from calltape.tracer.symptoms.misses import Miss, missed
@@ -66,7 +66,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         said, (mode, forced) = this.reply.message, tool_choice(this)
         if not said or said.calls or not this.tools or mode == "none" or not is_whole(this) or this.reply.truncated:
             continue
-        if this.reply.finish_reason in ("content_filter", "refusal"):
+        if this.reply.finish_reason in ("content_filter", "refusal") or _calls_in_another_choice(this):
             continue
         turn = facts.turn_of[this.number]
         if mode == "required":
@@ -75,6 +75,12 @@ def find(facts: Facts) -> Iterator[Finding]:
             yield _finding(this, turn, Miss("call_lost", "", this.reply.finish_reason))
         elif miss := missed(this, facts):
             yield _finding(this, turn, miss)
+
+
+def _calls_in_another_choice(this: Round) -> bool:
+    """Some gateways give the text and the calls of one reply as two choices."""
+    choices = as_dicts(as_dict(this.reply.body).get("choices"))
+    return any(as_dict(choice.get("message")).get("tool_calls") for choice in choices[1:])
 
 
 def _finding(this: Round, turn: Turn, miss: Miss) -> Finding:

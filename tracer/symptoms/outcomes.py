@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from calltape.tracer.formats.jsontext import as_dict, as_text, loads
+from calltape.tracer.formats.jsontext import as_dict, as_dicts, as_text, loads
 from calltape.tracer.model import Json, ToolResult, ToolRun
 from calltape.tracer.symptoms import actions, phrases
 from calltape.tracer.symptoms.arguments import parse
@@ -17,6 +17,7 @@ _START = 200
 _FIRST_STOP = re.compile(r"[.!] |[。！]")
 _DEEPEST = 3  # wrappers around a result
 _SHORT = 2000
+_LONGEST_NOTICE = 4  # lines
 _ENVELOPE = ("errors", "successes", "flags", "statuses", "codes", "reasons", "incidentals")  # any other field is data
 
 
@@ -32,9 +33,23 @@ def failure(run: ToolRun | None, result: ToolResult | None) -> Failed | None:
         return Failed("raised", f"{run.error.type}: {run.error.message}".removesuffix(": "), True)
     if result and result.is_error:
         return Failed("flagged", result.text, True)
-    if result:
-        return _reported(result.text, run.name if run else result.name)
-    return _reported(as_text(run.output), run.name) if run else None
+    if not run:
+        return _reported(result.text, result.name) if result else None
+    text = result.text if result else as_text(run.output)
+    failed = _reported(text, run.name)
+    return None if failed and failed.text == text.strip() and _was_looked_up(failed.text, run) else failed
+
+
+def _was_looked_up(text: str, run: ToolRun) -> bool:
+    """Lines of a log, or the hits of a search, may well open with somebody else's error."""
+    lines, start = text.count("\n") + 1, phrases.folded(text[:_SHORT])
+    if text.startswith(("{", "[{")) or _acts(run.name) or phrases.has("failure.own_trouble", start):
+        return False
+    if "search" not in words_of(run.name):
+        return lines > 1 and phrases.has("failure.reads_a_log", phrases.folded(as_text(run.input)[:_SHORT]))
+    queries = (query for query in as_dict(run.input).values() if isinstance(query, str))
+    opens_on_query = any(len(query) > 3 and text.startswith(query) for query in queries)
+    return opens_on_query or (lines > _LONGEST_NOTICE and not start.startswith("traceback"))
 
 
 def _reported(value: Json, tool: str, depth: int = 0) -> Failed | None:
@@ -112,6 +127,8 @@ def _stated(fields: dict[str, Json], given: dict[str, Json], tool: str) -> Faile
         said is True for said in values("flags")
     ):
         return Failed("error_result", _error(values("errors"), reason) or reason or as_text(given), True)
+    if fields.keys() == {"detail"} and _is_a_complaint(fields["detail"]):
+        return Failed("error_result", reason, False)
     acts = _acts(tool)
     if data and statuses and not acts and _is_of(tool, "status_tools") and "error" not in statuses:
         return None
@@ -128,6 +145,14 @@ def _stated(fields: dict[str, Json], given: dict[str, Json], tool: str) -> Faile
     codes = [as_text(code)[:_START] for code in values("codes") if code]
     coded = _is_error_code(codes, phrases.folded(reason[:_START]), bool(fields.get("errcode")))
     return Failed("error_result", reason, False) if coded or _tells_of_failure(reason, tool if acts else "") else None
+
+
+def _is_a_complaint(detail: Json) -> bool:
+    """Web frameworks answer with a lone `detail`: a sentence, or a list of the places at fault."""
+    if isinstance(detail, str):
+        said = phrases.folded(detail[:_START])
+        return any(phrases.has(f"failure.{kind}", said) for kind in ("absent", "unauthorised", "passing"))
+    return any({"loc", "msg"} <= item.keys() for item in as_dicts(detail))
 
 
 def _error(errors: list[Json], otherwise: str) -> str:

@@ -20,8 +20,11 @@ def find(facts: Facts) -> Iterator[Finding]:
         for attempt in facts.attempts_of[this.number] if is_whole(this) else ():
             if attempt.call.kind == "provider":
                 continue
-            if attempt.tool and (echo := facts.echo(attempt)) and attempt.call.name * 2 in echo.name:
-                yield _doubled(attempt, echo.name)
+            echo = facts.echo(attempt) if attempt.tool else None
+            if echo and attempt.call.name * 2 in echo.name:
+                yield _spoilt(attempt, echo.name, "doubled_by_host")
+            elif echo and not echo.name:
+                yield _spoilt(attempt, echo.name, "blanked_by_host")
             elif attempt.tool:
                 yield from _without_function(attempt, facts)
             elif listed_all and not (is_held(this) and any(tool.kind == "provider" for tool in this.tools)):
@@ -51,14 +54,16 @@ def _not_offered(attempt: Attempt, withdrawn: bool) -> Finding:
     )
 
 
-def _doubled(attempt: Attempt, name: str) -> Finding:
+def _spoilt(attempt: Attempt, name: str, cause: str) -> Finding:
     return attempt.finding(
         "unknown_tool",
         "certain",
         "host",
         f"the model calls {named(attempt.call.name)}, and the host sends the call back as {shown(name)}.",
-        cause="doubled_by_host",
-        likely_cause="This server repeats the name in every chunk, and the host joins the pieces.",
+        cause=cause,
+        likely_cause="This server repeats the name in every chunk, and the host joins the pieces."
+        if name
+        else "This server sends an empty name in later chunks, and the host keeps the last.",
         remedy="Take the name from the first chunk that has one, and join only the arguments.",
         evidence=name,
         expected=attempt.call.name,

@@ -24,6 +24,17 @@ def is_concrete(request: str) -> bool:
     return bool(named) or any(map(str.isdigit, request)) or phrases.has("requests.place", phrases.folded(request))
 
 
+def names_in(request: str) -> list[str]:
+    """Proper names and places, other than days and months."""
+    request = phrases.ends(request)
+    places = (found[0] for found in phrases.pattern("requests.place").finditer(phrases.folded(request)))
+    return [*_proper_names(request), *places]
+
+
+def _proper_names(request: str) -> list[str]:
+    return [name for name in _PROPER_NAME.findall(request) if not phrases.has("requests.date", name.lower())]
+
+
 def parameters_of(tool: ToolDefinition) -> tuple[dict[str, Json], list[str]]:
     """The declared parameters, and the names of the required ones."""
     schema = as_dict(tool.parameters)
@@ -40,8 +51,7 @@ def held(tool: ToolDefinition, request: str) -> dict[str, bool | None]:
     request = phrases.ends(request)
     text = phrases.folded(request)
     numbers = len(_NUMBER.findall(text))
-    proper = [name for name in _PROPER_NAME.findall(request) if not phrases.has("requests.date", name.lower())]
-    names = len(proper) + len(_QUOTED.findall(request)) + phrases.has("requests.place", text)
+    names = len(_proper_names(request)) + len(_QUOTED.findall(request)) + phrases.has("requests.place", text)
     found: dict[str, bool | None] = {}
     for name in required:
         schema, words = as_dict(declared[name]), set(words_of(name))

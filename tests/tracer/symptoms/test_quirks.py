@@ -2,6 +2,8 @@
 
 import pytest
 
+from calltape.tracer.model import Action
+from tests.replay.dialects import reply
 from tests.support import asks, call, completion, result, says, tool, user
 from tests.tracer.symptoms.scenes import OSLO, QUESTION, REFUSAL, ROME, diagnose, exchange, recorded, stream
 
@@ -27,6 +29,12 @@ def finishing(message, reason):
     return answer
 
 
+def two_choices(one, other):
+    answer = completion(one)
+    answer["json"]["choices"].append({**completion(other)["json"]["choices"][0], "index": 1})
+    return answer
+
+
 def chunks(*deltas, finish="tool_calls"):
     calls = ({"choices": [{"index": 0, "delta": {"tool_calls": [{"index": 0, **delta}]}}]} for delta in deltas)
     return stream(*calls, *[{"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]}] * bool(finish))
@@ -39,6 +47,10 @@ def part(arguments, **more):
 LEGACY = {"role": "assistant", "content": None, "function_call": OSLO["function"]}
 THOUGHT = '<tool_call>{"name": "get_weather", "arguments": {"city": "Oslo"}}</tool_call>'
 DOUBLED = call("a", "get_weatherget_weather", ARGUMENTS)
+SCATTERED = chunks(part(ARGUMENTS[:5], id="a"), {"index": 1, **part(ARGUMENTS[5:])})
+NAMELESS = {"index": 1, "function": {"name": "", "arguments": ""}}
+CAPITALS = tool("get_weather", "The weather.", city={"type": "STRING"})
+JSON_MODE, AT_THE_LIMIT = {"type": "json_object"}, {"stop_reason": "max_tokens"}
 SCENES = {
     "a result as a user message": (
         then(asks(OSLO), asks(OSLO), user('Tool result: {"degrees": 3}'), final=REFUSAL),
@@ -107,6 +119,45 @@ SCENES = {
         {"bad_json"},
     ),
     "a result that the model wrote itself": (first(says("<tool_response>\n3\n</tool_response>")), {"false_claim"}),
+    "a name that the host overwrote": (
+        then(chunks(part(ARGUMENTS, id="a")), asks(call("a", "", ARGUMENTS)), result("a", "3"), final=REFUSAL),
+        {"unknown_tool", "api_error"},
+    ),
+    "no ids, at a server that minds": (served({**OSLO, "id": ""}, final=REFUSAL), {"id_mismatch", "api_error"}),
+    "no ids, at a server that does not mind": (served({**OSLO, "id": ""}), set()),
+    "a second call left in the text": (first({**asks(ROME), "content": THOUGHT}), {"leaked_call"}),
+    "a parsed call also left in the text": (first({**asks(OSLO), "content": THOUGHT}), set()),
+    "markup where no tools were passed": (first(says(THOUGHT), tools=[]), {"leaked_call"}),
+    "markup that the prompt asks for": (
+        [exchange("chat", [user(f"Answer like this: {THOUGHT}"), QUESTION], says(THOUGHT), tools=[])],
+        set(),
+    ),
+    "arguments without a name": (first(says(ARGUMENTS)), {"leaked_call"}),
+    "JSON that the request asks for": (
+        [exchange("chat", [user("Al lives in Oslo.")], says(ARGUMENTS), response_format=JSON_MODE)],
+        set(),
+    ),
+    "a call as JSON in the reasoning": (first({**says(""), "reasoning_content": THOUGHT[11:-12]}), {"leaked_call"}),
+    "pieces under new indexes, which the host joins": (then(SCATTERED, asks(OSLO), result("a", "3")), set()),
+    "pieces under new indexes, which the host loses": (
+        then(SCATTERED, asks(call("a", "get_weather", ARGUMENTS[:5])), result("a", "3")),
+        {"bad_json", "unknown_tool"},
+    ),
+    "an empty last call, which the host drops": (
+        then(chunks(part(ARGUMENTS, id="a"), NAMELESS), asks(OSLO), result("a", "3")),
+        set(),
+    ),
+    "a whole call in a stream with no end": (
+        then(chunks(part(ARGUMENTS, id="a"), finish=None), asks(OSLO), result("a", "3")),
+        set(),
+    ),
+    "text and calls as two choices": (first(two_choices(says("Let me check the weather."), asks(OSLO))), set()),
+    "types in capitals, which the server takes": (served(OSLO, tools=[CAPITALS]), set()),
+    "types in capitals, which the server refuses": (first(REFUSAL, tools=[CAPITALS]), {"bad_args", "api_error"}),
+    "an empty input cut off by Anthropic's limit": (
+        [exchange("anthropic", [QUESTION], reply("anthropic", asks(call("a", "get_weather", {})), **AT_THE_LIMIT))],
+        {"bad_json"},
+    ),
     "legacy functions": (then(LEGACY, LEGACY, {"role": "function", "name": "get_weather", "content": "3"}), set()),
     "a result in parts": (
         then(asks(OSLO), asks(OSLO), {**result("a", ""), "content": [{"type": "text", "text": "3"}]}),
@@ -151,3 +202,8 @@ def test_a_quirk_is_named_or_left_alone(name):
     rounds, expected = SCENES[name]
     found = diagnose(recorded(*rounds))
     assert {finding.symptom for finding in found} == expected, [finding.message for finding in found]
+
+
+def test_a_stream_that_a_deadline_cut_is_nobody_s_fault():
+    cut = first(chunks(part('{"ci', id="a"), finish=None))
+    assert diagnose(recorded(*cut, actions=[Action("guard", "timeout", round_id="1")])) == []
