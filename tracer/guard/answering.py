@@ -4,6 +4,7 @@ import inspect
 import reprlib
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -134,10 +135,12 @@ async def _listed(items: Any) -> list[Any]:
 def _text(value: Any) -> str:
     if isinstance(value, str):
         return value
-    try:
+    # The tool has run, so the model must not be told that it failed. Only the last resort shortens the value.
+    with suppress(Exception):
         return pydantic_core.to_json(value, fallback=str).decode()
-    except Exception:  # the tool has run, so the model must not be told that it failed
-        return reprlib.repr(value)
+    with suppress(Exception):
+        return repr(value)
+    return reprlib.repr(value)
 
 
 def _said(error: Exception) -> str:

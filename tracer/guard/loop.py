@@ -97,6 +97,8 @@ class _Run:
         self._loop, self._group, self._choice, self._on_text, self._runner = loop, group, choice, on_text, runner
         given = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
         self._messages: Messages = [as_json(message) for message in given]
+        if not self._messages or not all(isinstance(message, dict) for message in self._messages):
+            raise TypeError('Give a question, or a list of messages such as [{"role": "user", "content": "Hello"}].')
         self._start = len(self._messages)
         self._open: list[Call] = []
         self._compactor = compaction.Compactor(loop.keep_rounds, loop.shorten_results, loop.summarize, runner)

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import contextvars
 import itertools
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -56,6 +58,15 @@ def test_max_rounds_stops_the_request_after_the_last(model, function):
     model.queue = weather_in(*"ABCDE")
     assert guarded(function, max_rounds=3, fallback="请稍后再试。") == "请稍后再试。"
     assert (len(model.seen), actions(), host_faults()) == (3, [(3, "max_rounds")], [])
+
+
+def test_the_limits_reach_a_thread_that_is_given_the_context(model):
+    def in_a_thread():
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(contextvars.copy_context().run, host).result()
+
+    model.queue = weather_in(*"ABCDE")
+    assert (guarded(in_a_thread, max_rounds=2, fallback="no"), len(model.seen)) == ("no", 2)
 
 
 def test_each_call_has_its_own_limits_and_one_within_them_is_untouched(model):

@@ -217,6 +217,9 @@ def test_a_wrong_setting_or_client_is_named(model):
         tracer.ToolLoop(client(), "m", box, options={"tools": []})
     with pytest.raises(TypeError, match=r"tracer\.Toolbox\(function"):
         tracer.ToolLoop(client(), "m", [get_weather])
+    for messages in ({"role": "user", "content": "?"}, ["?"], []):
+        with pytest.raises(TypeError, match="a list of messages"):
+            tracer.ToolLoop(client(), "m", box).run(messages)
 
 
 def test_the_public_surface_is_pinned():

@@ -105,6 +105,7 @@ def test_an_exception_goes_back_to_the_model_and_spoils_no_other_call(answers):
     [
         ({"天气": date(2026, 1, 2), "price": Decimal("1.50")}, '{"天气":"2026-01-02","price":"1.50"}'),
         (None, "null"),
+        ([b"\xff", *range(10), "x" * 100], repr([b"\xff", *range(10), "x" * 100])),
         ("\ud800", "?"),
         (b"\xff", "b'\\xff'"),
     ],
