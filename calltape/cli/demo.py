@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from importlib import resources
@@ -84,7 +85,9 @@ def _record(folder: Path, location: Location, questions: list[str]) -> None:
 def _print_next_steps(folder: Path, location: Location, example: str) -> None:
     at_home = location == locate(folder / DEFAULT)
     db = "" if at_home or not location.path else f" --db {shlex.quote(location.target)}"
+    activate = Path(sys.executable).with_name("activate")  # `make demo` runs us from an environment that is not active
     steps = [
+        *[f"source {shlex.quote(str(activate))}"] * (activate.exists() and not shutil.which("calltape")),
         f"cd {shlex.quote(str(folder))}",
         f"calltape show {example}{db}",
         f"calltape replay {example}{db}    # reproduced",
