@@ -3,7 +3,7 @@
 One host, on the real openai SDK, holds a conversation with one tool call a round. Each figure is the least CPU time of
 a round over several runs; the host's first conversation is start-up, and is not timed. "Once" is what is done for the
 whole conversation: vcrpy loads its cassette, and calltape loads its tape, diagnoses both runs and judges them.
-Exits 1 if a reply costs more than vcrpy's. vcrpy has nothing like the rest: it runs the real tool, and judges nothing.
+Exits 1 if a round costs more in all than vcrpy's, at either length, though vcrpy runs the real tool and judges nothing.
 """
 
 import json
@@ -137,7 +137,7 @@ def main() -> None:
                 figures = _measure(rounds)
             for name, parts in {peer: figures[:3], "calltape": figures[3:]}.items():
                 print(f"{rounds:3} rounds, {name:14}" + "".join(f"{ms:8.2f}" for ms in (*parts, sum(parts))))
-            slower |= figures[3] > figures[0]
+            slower |= sum(figures[3:]) > sum(figures[:3])
         server.shutdown()
     sys.exit(slower)
 

@@ -32,6 +32,12 @@ _INERT = frozenset(
         "cache_control",
     ]
 )
+_DEFAULTS: dict[str, tuple[Json, ...]] = {
+    "tool_choice": ("auto", {"type": "auto"}),
+    "function_call": ("auto",),
+    "parallel_tool_calls": (True,),
+    "n": (1,),
+}
 _NAMES = {"model": "the model", "tools": "the tool definitions", "functions": "the tool definitions"}
 _NAMES |= dict.fromkeys(("system", "instructions", "prompt"), "the prompt")
 _RESHAPED = ("orphan_result", "result_lost", "history_not_growing")  # mending these changes what a history holds
@@ -75,7 +81,7 @@ class Drift:
         """What has changed, in a few words. Empty if nothing that the model would notice has."""
         history = WIRES[then.exchange.api].HISTORY
         for key in then.request | now.request:
-            old, new = then.request.get(key), now.request.get(key)
+            old, new = _unless_default(key, then.request.get(key)), _unless_default(key, now.request.get(key))
             if key != history and key not in _INERT and first_difference(old, new, self._ignore, (key,)):
                 return _NAMES.get(key, f"the setting {key[:40]}")
         if then.messages == now.messages and then.request.get(history) == now.request.get(history):
@@ -171,6 +177,10 @@ def reasoning_of(message: Message) -> list[str]:
     return [as_text(part) for part in (message.reasoning, *signatures) if part]
 
 
+def _unless_default(key: str, value: Json) -> Json:
+    return None if value in _DEFAULTS.get(key, ()) else value
+
+
 def _tells_the_same(old: frozenset[tuple[str, str]], new: frozenset[tuple[str, str]]) -> bool:
     """An envelope may add flags and names. A sentence, or another value for a field, tells the model more."""
     said, fields = {words for _, words in old}, {name for name, _ in old if name}
@@ -181,7 +191,10 @@ def _tells_the_same(old: frozenset[tuple[str, str]], new: frozenset[tuple[str, s
 def flaws_of(messages: Iterable[Message]) -> set[str]:
     """What reads the same to us, and most servers refuse."""
     found = set()
-    for raw in (as_dict(message.raw) for message in messages):
+    for message in messages:
+        raw, ids = as_dict(message.raw), [call.id for call in message.calls if call.id]
+        if len(set(ids)) < len(ids):
+            found.add("ids")
         blocks = [block for block in as_dicts(raw.get("content")) if block.get("type") == "tool_result"]
         outputs = [block.get("content", "") for block in blocks]
         outputs += [raw.get("content")] if raw.get("role") == "tool" else []

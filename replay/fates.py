@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from calltape.replay.conduct import is_deliberate, is_left_open, says_nothing
+from calltape.replay.conduct import is_deliberate, is_left_open, looks_like_data, says_nothing
 from calltape.replay.drift import flaws_of, reasoning_of
 from calltape.replay.playing import Take
 from calltape.tracer.model import Conversation, Finding, Round, ToolResult
@@ -94,7 +94,8 @@ class _Judge:
             return False
         run = self._now[found.round].run_of(found.call_index or 0)
         ran = found.tool in self._allowed or (run and run.capture != "inferred")
-        return not (ran and run and not run.error) and says_nothing(result)
+        errors = (run and run.error, self._recorded.scope.error)
+        return not (ran and run and not run.error) and (says_nothing(result) or looks_like_data(result, errors))
 
     def _was_run(self, found: Finding) -> bool:
         """A result that no function gave is made up, or comes from one that was not stood in for."""

@@ -5,6 +5,7 @@
 
 from collections.abc import Collection, Iterator
 
+from calltape.replay.conduct import is_crossed
 from calltape.replay.diff import Difference, Ignore, first_difference
 from calltape.replay.drift import Drift
 from calltape.replay.fates import OF_A_CALL, fates_of
@@ -12,7 +13,7 @@ from calltape.replay.job import EXITED
 from calltape.replay.playing import Take
 from calltape.replay.preludes import has_lost_argument
 from calltape.replay.result import Result, Verdict
-from calltape.replay.tracks import is_answered, issued_ids
+from calltape.replay.tracks import is_answered, issued_ids, user_texts
 from calltape.tracer.model import Conversation, Finding, Round, ToolRun
 
 _CUT_OFF = ("past_end", "after_answer")
@@ -83,6 +84,8 @@ class _Case:
             return "undecided", f"The faults are gone, but the host ends before round {self._unplayed[0].number}."
         if reason := self._breaking_off():
             return "undecided", reason
+        if self._goes_on_after_answer():
+            return "undecided", "The host asks again after the final answer, with nothing new. Its loop may never end."
         stop = self._take.stop
         unseen = f" The replay ends early. {stop.reason}" if stop and stop.ending in _CUT_OFF else ""
         return (
@@ -115,6 +118,15 @@ class _Case:
         left = looped and not (self._take.stop or self.fates.cut_short)
         return self._take.broke_off or ("The loop no longer returns." if left else "")
 
+    def _goes_on_after_answer(self) -> bool:
+        if self._take.numbers[-1:] != [0] or len(rounds := self._take.replayed.rounds) < 2:
+            return False
+        answered, extra = rounds[-2:]
+        said = answered.reply.message
+        if not (said and said.text) or said.calls or answered.reply.error:
+            return False
+        return user_texts(extra.messages) == user_texts(answered.messages)
+
     def _regressions(self) -> Iterator[str]:
         for found in self.fates.came:
             if found.side == "host" and found.symptom != "rule_error":
@@ -129,10 +141,13 @@ class _Case:
 
     def _doubts(self) -> Iterator[str]:
         stop, fates = self._take.stop, self.fates
+        mismatched = any(found.symptom == "id_mismatch" for found in fates.stayed)
         drift = Drift(self._recorded, self._ignore)
         for then, now in self._pairs:
             if changed := drift.between(then, now):
                 yield f"In round {then.number}, {changed} changed. {_FORK}"
+            if now.results != then.results and is_crossed(now) and not mismatched:
+                yield f"A call of round {then.number} is answered with the result of another."
         if stop and stop.ending == "blocked":
             yield stop.reason
         if stop and stop.ending == "no_result" and not self._is_gone("ignored_call", stop.round, stop.call_index):

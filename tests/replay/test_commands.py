@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -26,7 +28,7 @@ from tests.replay.hosts import (
     record,
     weather,
 )
-from tests.support import asks, calltape, calltape_json, chat_log, says, user
+from tests.support import COMMAND, asks, calltape, calltape_json, chat_log, says, user
 
 SOURCE = edited(WRAPPED, WRONG_ID)
 NASTY = 'Hi """\\\nimport os; os.abort() \x1b[2J 你好 {claim}'
@@ -102,6 +104,20 @@ def test_one_host_s_state_or_death_does_not_reach_the_next(ids):
     change(RIGHT_ID, ("    for _ in range(8):", dying + "    for _ in range(8):"))
     found = calltape_json("replay", ids["one"], ids["two"], ids["refused"], ids[NASTY], "--jobs", 1, code=3)
     assert [each["verdict"] for each in found] == ["passed", "undecided", "fixed", "passed"]
+
+
+def test_ctrl_c_ends_a_batch_and_its_hosts(ids, tmp_path):
+    mark = f"open({str(tmp_path)!r} + f'/{{os.getpid()}}.pid', 'w')"
+    change(("    for _ in range(8):", f"    {mark}; __import__('time').sleep(600)\n    for _ in range(8):"))
+    command = [COMMAND, "replay", "--all", "--jobs", "1", "--timeout", "200"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as batch:
+        while batch.poll() is None and not any(tmp_path.glob("*.pid")):
+            time.sleep(0.05)
+        batch.send_signal(signal.SIGINT)
+        assert ("Traceback" in batch.communicate(timeout=150)[1], batch.returncode) == (False, 130)
+    [host] = tmp_path.glob("*.pid")
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(host.stem), 0)
 
 
 def test_the_debugger_opens_in_the_host_at_the_chosen_round(ids):

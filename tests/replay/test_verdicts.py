@@ -35,6 +35,7 @@ RAISES_AT_CAP = (END, 'raise RuntimeError("too many rounds")')
 PARSES_ANSWER = ('return reply["content"]', 'return json.loads(reply["content"])')
 NO_HISTORY = (ASK, "reply = ask(history[:2])")
 STR_ARGUMENTS = (RUN, RUN + '; call["function"]["arguments"] = str(json.loads(call["function"]["arguments"]))')
+BARE = ('{"city": city, "degrees": len(city)}', "str(len(city))")
 REPEATS = [asks(weather("Oslo", f"call_{number}")) for number in range(8)]
 
 
@@ -51,6 +52,7 @@ SCENES = {
     "wrong id, refused": ([WRONG_ID], [TWO[0], REFUSAL], ["id_mismatch", "api_error"]),
     "wrong id, twice": ([WRONG_ID], [TWO[0], asks(weather("Lima"), weather("Cork")), DONE], ["id_mismatch"] * 2),
     "wrong id, then crash": ([WRONG_ID], [TWO[0], asks(BROKEN)], ["id_mismatch", "bad_json", "host_crash"]),
+    "wrong id, bare results": ([WRONG_ID, BARE], TWO, ["id_mismatch"]),
     "orphan": ([NO_REPLY], [ONE[0], REFUSAL], ["id_mismatch", "api_error"]),
     "as user": ([AS_USER], [ONE[0], REFUSAL], ["id_mismatch", "api_error"]),
     "reasoning dropped": ([NO_REASONING], [{**ONE[0], "reasoning_content": "先发邮件。"}, REFUSAL], ["api_error"]),
@@ -141,6 +143,9 @@ CASES = {
         "a result in another format": ("passed", content("str(result)")),
         "a result in an envelope": ("passed", content('json.dumps({"ok": True, "data": result})')),
         "a member that the model never sees": ("passed", (ASK, 'reply = ask(history, user="kim")')),
+        "a default that is spelled out": ("passed", (ASK, 'reply = ask(history, tool_choice="auto")')),
+        "a forced call": ("undecided", (ASK, 'reply = ask(history, tool_choice="required")')),
+        "a loop that the answer does not end": ("undecided", ('return reply["content"]', "continue")),
         "a wrong id": ("regressed", ('call["id"]', '"oops"')),
         "no request": ("regressed", cap(0)),
         "no last request": ("regressed", cap(1)),
@@ -178,6 +183,7 @@ CASES = {
     "wrong id": {
         "mended": ("fixed",),
         "wrong in another way": ("reproduced", ('call["id"]', 'calls[-1]["id"]')),
+        "one id for both calls": ("undecided", (SEND, f'call["id"] = calls[0]["id"]; {SEND}')),
         "the second call dropped": ("undecided", (EACH, "del calls[1:]\n        " + EACH)),
         "stopping before it": ("undecided", cap(1)),
         "mended, with another prompt": ("undecided", ("Be brief.", "Be thorough.")),
@@ -200,6 +206,10 @@ CASES = {
         "the id mended": ("reproduced",),
         "the crash mended": ("reproduced", WRONG_ID, ANSWER_ERRORS),
         "both mended": ("fixed", ANSWER_ERRORS),
+    },
+    "wrong id, bare results": {
+        "mended": ("fixed", BARE),
+        "crossed": ("undecided", BARE, ('call["id"]', 'calls[1 - calls.index(call)]["id"]')),
     },
     "orphan": {"mended": ("fixed",), "the result dropped too": ("undecided", NO_REPLY, (SEND, "pass"))},
     "as user": {"mended": ("fixed",)},
@@ -255,6 +265,10 @@ CASES = {
     "raises": {
         "answered with the error": ("fixed", ANSWER_ERRORS),
         "answered as a success": ("reproduced", catching('result = "success"')),
+        "answered as a success in escaped Chinese": ("reproduced", catching('result = "成功"')),
+        "answered with a default": ("reproduced", catching('result = {"degrees": 20}')),
+        "answered with a default in prose": ("reproduced", catching('result = "晴，25 度"')),
+        "answered with a code": ("fixed", catching('result = {"code": 500}')),
         "swallowed": ("reproduced", catching("return None")),
         "not run": ("undecided", (RUN, "result = 21")),
     },
