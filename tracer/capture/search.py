@@ -175,6 +175,6 @@ def _inside(value: Any, depth: int) -> list[object]:
 def from_heap(names: Collection[str]) -> Iterator[Found]:
     """The host's own functions of these names, wherever they are held. It takes a pass over the whole heap."""
     for function in gc.get_referrers(vars(builtins)):
-        if type(function) is FunctionType and function.__name__ in names and _is_hosts(function):
-            if not _is_installed(function.__code__.co_filename):
-                yield Found(function.__name__, function)
+        is_named = type(function) is FunctionType and function.__name__ in names
+        if is_named and _is_hosts(function) and not _is_installed(function.__code__.co_filename):
+            yield Found(function.__name__, function)
