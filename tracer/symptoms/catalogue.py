@@ -52,7 +52,7 @@ _ENTRIES = {
         "Unknown tool",
         "The name was not offered, or has no function.",
         "Names differ between the prompt, the definitions and the registry.",
-        "Use one name in all three.",
+        "Use the same name in the prompt, the definition and the registry.",
     ),
     "ignored_call": Entry(
         "Call left unanswered",
