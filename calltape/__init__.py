@@ -1,3 +1,3 @@
 """The debugger for LLM tool-calling loops. Start with `from calltape import tracer`."""
 
-__version__ = "0.1.0"
+from calltape.version import __version__ as __version__

@@ -18,12 +18,12 @@ from urllib.error import URLError
 from urllib.parse import urlsplit
 from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, ProxyHandler, Request
 
-from calltape import __version__
 from calltape.tracer.capture.credentials import MASK
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats.apis import read_reply
 from calltape.tracer.formats.jsontext import dumps
 from calltape.tracer.model import Api, Exchange, Failure, Json
+from calltape.version import __version__
 
 TIMEOUT = 300.0  # seconds for one reply
 _PATHS: dict[Api, str] = {"chat": "/chat/completions", "responses": "/responses", "anthropic": "/v1/messages"}

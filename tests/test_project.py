@@ -6,8 +6,9 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
-from tests.support import ROOT, calltape
+from tests.support import ROOT, calltape, calltape_json, says
 
 PACKAGES = ("calltape", "tracer", "replay", "dashboard", "migrations")
 # Each may import itself and those after it.
@@ -83,3 +84,15 @@ def test_the_readme_lists_every_page_of_the_manual():
 
 def test_the_command_knows_its_version():
     assert re.fullmatch(r"calltape \d+\.\d+\.\d+\n", calltape("--version").stdout)
+
+
+def test_a_script_beside_the_clone_is_recorded(model):
+    Path("calltape").mkdir()
+    Path("app.py").write_text(
+        "import openai\nfrom calltape import tracer\ntracer.init()\n"
+        "openai.OpenAI().chat.completions.create(model='m', messages=[{'role': 'user', 'content': '你好'}])\n",
+        "utf-8",
+    )
+    model.queue = [says("你好。")]
+    subprocess.run([sys.executable, "app.py"], check=True)
+    assert [found["question"] for found in calltape_json("list")] == ["你好"]

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from calltape import __version__
 from calltape.cli.console import BAD_INPUT, complain
 from calltape.tracer.errors import CalltapeError
+from calltape.version import __version__
 
 # panel: {command: module}. A module may give typer more settings in `OPTIONS`.
 COMMANDS = {

@@ -15,13 +15,13 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import Status, StatusCode
 
-from calltape import __version__
 from calltape.tracer.capture.containment import warn_once
 from calltape.tracer.formats import conventions as names
 from calltape.tracer.formats.jsontext import as_text, dumps
 from calltape.tracer.formats.spans.writing import Gist, gist_with, span_of
 from calltape.tracer.model import Exchange, Json, Scope, ToolRun
 from calltape.tracer.store.packing import Part
+from calltape.version import __version__
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _WANTS_CONTENT = ("true", "span_only", "span_and_event")

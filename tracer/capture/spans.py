@@ -14,11 +14,11 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 from opentelemetry.util.types import AttributeValue
 
-from calltape import __version__
 from calltape.tracer.formats import conventions as names
 from calltape.tracer.formats.apis import read_reply
 from calltape.tracer.model import Action, Exchange, Reply, ToolRun
 from calltape.tracer.store.packing import Part, Request
+from calltape.version import __version__
 
 Attributes = dict[str, AttributeValue]
 _RESOURCE, _LIBRARY = Resource.get_empty(), InstrumentationScope("calltape", __version__)
