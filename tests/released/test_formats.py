@@ -23,7 +23,7 @@ def missing(then, now, path=""):
 
 
 def lines(text):
-    return sorted(map(json.loads, text.splitlines()), key=lambda tape: tape["id"])
+    return sorted(map(json.loads, text.splitlines()), key=lambda tape: tape.get("id", ""))
 
 
 def assert_whole(folder):
