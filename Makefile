@@ -8,7 +8,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 demo: .venv/installed
 	$(BIN)/calltape demo $(ARGS)
 
+# The tests start hundreds of processes that write no bytecode, so it is compiled first.
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q calltape tracer replay dashboard migrations
 	$(BIN)/pytest --numprocesses auto $(ARGS)
 
 lint: .venv/installed-dev
