@@ -94,7 +94,7 @@ class _Judge:
             return False
         run = self._now[found.round].run_of(found.call_index or 0)
         ran = found.tool in self._allowed or (run and run.capture != "inferred")
-        errors = (run and run.error, self._recorded.scope.error)
+        errors = (run.error if run else None, self._recorded.scope.error)
         return not (ran and run and not run.error) and (says_nothing(result) or looks_like_data(result, errors))
 
     def _was_run(self, found: Finding) -> bool:

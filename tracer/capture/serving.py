@@ -49,6 +49,7 @@ def serve(library: Any, player: Player, request: Any, this: LiveRound) -> Any:
             return library.Response(served.status, headers=headers, stream=body, request=request)
         if not error:
             raise ValueError("the recorded request never got an answer")
+    assert error
     raise error
 
 
