@@ -16,7 +16,7 @@ def _many(name: str, metavar: str, help: str) -> object:
 
 Entry = Annotated[str, _many("--entry", "MODULE:FUNCTION", "What to call. Default: what was recorded.")]
 Allow = Annotated[list[str] | None, _many("--allow", "TOOL", "Really run this tool.")]
-AllowIo = Annotated[list[str] | None, _many("--allow-io", "NAME", "Let the host reach this host, port, program or file.")]
+AllowIo = Annotated[list[str] | None, _many("--allow-io", "NAME", "Permit this host, port, program or file.")]
 Ignore = Annotated[list[str] | None, _many("--ignore", "PATH", "A place in a request that may differ.")]
 IgnoreText = Annotated[list[str] | None, _many("--ignore-text", "REGEX", "Text in a request that may differ.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before running a whole command.")]
