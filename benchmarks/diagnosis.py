@@ -96,7 +96,7 @@ def holds(title: str, make: Callable[[int], Recording], size: int, most: int, sa
     pairs = [(seconds(make(size)), seconds(make(10 * size))) for _ in range(samples)]
     small, large = map(min, zip(*pairs, strict=True))
     print(f"{title:32} {small * 1e3:7.1f} ms {large * 1e3:7.1f} ms {large / small:5.1f} times, at most {most}")
-    return large <= most * small
+    return bool(large <= most * small)
 
 
 def main() -> None:
