@@ -5,6 +5,8 @@ The dictionary is a stored format, and never changes. zlib's header carries its 
 
 import zlib
 
+from isal import isal_zlib
+
 _DICTIONARY = (
     b'{"type":"function","function":{"name":"","description":"","parameters":{"type":"object","properties":'
     b'{"type":"string","enum":["type":"integer","required":["additionalProperties":false,"strict":true'
@@ -32,10 +34,12 @@ _SHORT = 2000  # bytes; with the dictionary it fits a window of 4 KiB
 
 
 def compress(data: bytes) -> bytes:
-    # Setting up the full window and tables takes longer than compressing a short row, which needs neither.
-    level, window, memory = (3, 12, 5) if len(data) < _SHORT else (6, 15, 8)
-    compressor = zlib.compressobj(level, zlib.DEFLATED, window, memory, zdict=_DICTIONARY)
-    return compressor.compress(data) + compressor.flush()
+    # ISA-L writes the same format in half the time. A short row comes out nearly as small; a long one does not.
+    if len(data) < _SHORT:
+        quick = isal_zlib.compressobj(1, zlib.DEFLATED, 12, 1, zdict=_DICTIONARY)
+        return quick.compress(data) + quick.flush()
+    thorough = zlib.compressobj(zdict=_DICTIONARY)
+    return thorough.compress(data) + thorough.flush()
 
 
 def decompress(data: bytes) -> bytes:
