@@ -54,7 +54,8 @@ def _store(db: str | None) -> Iterator[Check]:
             about = f"{store.location}, format {schema.REVISIONS[-1]}, {held}"
             yield Check("store", not faults, " ".join([f"{about}.", *faults]))
             losses = [f"{amount:,} × {reason}" for reason, amount in queries.losses(store).items()]
-            yield Check("losses", not losses, "; ".join(losses) or "none")
+            forgetting = "`prune --older-than` forgets those of that age"
+            yield Check("losses", not losses, "; ".join([*losses, forgetting]) if losses else "none")
             if (path := store.location.path) and os.name == "posix":
                 private = not path.stat().st_mode & 0o077
                 yield Check(

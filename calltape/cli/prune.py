@@ -1,5 +1,6 @@
 """`calltape prune`."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -30,22 +31,29 @@ def command(
         old = [] if before is None else upkeep.older_than(store, before)
         expected = {*old, *([] if limit is None else upkeep.oldest_over(store, limit))}
         what = ("" if limit is None else "about ") + counted(len(expected), "conversation")
+        if before is not None and limit is None:  # so that whoever took 6m for months sees it
+            what += f" that started before {console.local_time(before)}"
         if not expected:
             console.out.print("Nothing to delete.")
+            if store.empty or dry_run:
+                return
+            if limit is not None and upkeep.size(store) > limit:
+                upkeep.compact(store, reclaim=True)
         elif removal.agreed(what, store, yes, dry_run):
             removed = upkeep.remove(store, old, resting_only=True)
             removed += 0 if limit is None else upkeep.shrink(store, limit)
             removal.finish(store, removed, reclaim=limit is None)
         else:
             return
-        if before is not None and (yes or expected) and not dry_run:
+        if before is not None and (yes or expected):
             upkeep.forget_losses(store, before)
         _say_what_is_left(store, before, limit)
 
 
 def _bytes(text: str) -> int:
     try:
-        if text.strip()[-1:].isalpha():  # a bare 500 is more likely a slip than 500 bytes
+        # A bare 500 is more likely a slip than 500 bytes, and pydantic would read 1,500MB as one byte.
+        if re.fullmatch(r"\d*\.?\d+\s*[A-Za-z]+", text.strip()):
             return int(TypeAdapter(ByteSize).validate_python(text))
     except ValidationError:
         pass
@@ -57,4 +65,6 @@ def _say_what_is_left(store: Store, before: int | None, limit: int | None) -> No
     console.out.print(f"The store holds {counted(left, 'conversation')} in {decimal(size)}.")
     too_old = before is not None and queries.count(store, queries.Filter(until=before), at_most=1)
     if too_old or (limit is not None and size > limit and left):
-        console.out.print(f"Those recorded in the last {upkeep.REST_SECONDS // 60} minutes are kept: they may go on.")
+        console.out.print(
+            f"Recordings stored in the last {upkeep.REST_SECONDS // 60} minutes are kept: they may go on."
+        )

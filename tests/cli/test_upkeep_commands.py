@@ -1,13 +1,14 @@
 """`prune`, `delete` and `doctor`."""
 
 import json
+import random
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
-from calltape.tracer.store import queries, writer
+from calltape.tracer.store import queries, upkeep, writer
 from calltape.tracer.store.opening import open_store
 from tests.samples import weather
 from tests.support import calltape
@@ -19,7 +20,8 @@ def names(store):
 
 def test_prune_asks_first_and_then_deletes_by_age(store):
     writer.add(store, [weather("old"), weather("new", at=time.time_ns())])
-    assert "Would delete 1 conversation" in calltape("prune", "--older-than", "30d", "--dry-run").stdout
+    told = calltape("prune", "--older-than", "2025-06-01", "--dry-run").stdout
+    assert "Would delete 1 conversation that started before 2025-06-01 00:00" in told
     assert "--yes" in calltape("prune", "--older-than", "30d", code=2, stdin=subprocess.DEVNULL).stderr
     assert names(store) == {"old", "new"}
     assert "Deleted 1 conversation." in calltape("prune", "--older-than", "30d", "--yes").stdout
@@ -32,8 +34,18 @@ def test_prune_by_size_says_why_it_kept_more(store):
     assert names(store) == {"running"}
 
 
+def test_prune_by_size_gives_free_space_back_before_it_deletes_anything():
+    with open_store(create=True) as store:
+        big = weather("big", city=random.Random(1).randbytes(500_000).hex())
+        writer.add(store, [weather("kept"), big])
+        upkeep.remove(store, [big.id])
+        assert upkeep.size(store) > 500_000
+        assert calltape("prune", "--max-size", "300kB", stdin=subprocess.DEVNULL).stdout.startswith("Nothing to delete")
+        assert (names(store), upkeep.size(store) < 300_000) == ({"kept"}, True)
+
+
 @pytest.mark.parametrize(
-    "arguments", [["prune"], ["prune", "--max-size", "500"], ["prune", "--max-size", "big"], ["delete"]]
+    "arguments", [["prune"], *(["prune", "--max-size", size] for size in ("500", "5big", "1,500MB")), ["delete"]]
 )
 def test_nothing_is_deleted_on_a_vague_request(arguments):
     assert calltape(*arguments, "--yes", code=2).stderr.count("\n") == 1

@@ -70,7 +70,7 @@ def forget_losses(store: Store, before: int) -> None:
 
 def oldest_over(store: Store, limit: int, share: float = 1.0) -> list[str]:
     """The oldest resting conversations whose removal would free about this share of the bytes over the limit."""
-    if (total := size(store)) <= limit:
+    if (total := size(store) - _free_bytes(store)) <= limit:
         return []
     c = conversations.c
     own = select(func.sum(func.length(spans.c.data))).where(spans.c.conversation_id == c.id)
@@ -108,6 +108,15 @@ def size(store: Store) -> int:
         tables = metadata.tables.values()
         sizes = [select(func.sum(func.pg_column_size(literal_column(f"{t.name}.*")))).select_from(t) for t in tables]
         return sum(int(connection.scalar(query) or 0) for query in sizes)
+
+
+def _free_bytes(store: Store) -> int:
+    """What earlier deletions left unused in a SQLite file."""
+    if not store.location.path:
+        return 0
+    with store.reading() as connection:
+        pages = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+        return int(connection.exec_driver_sql(pages).scalar_one())
 
 
 def compact(store: Store, *, reclaim: bool = False) -> bool:
