@@ -107,7 +107,7 @@ _Rows = Callable[[Diagnostician, list[str]], Iterable[_Row]]
 def _frame(columns: dict[str, str], db: Database, filters: _Filters, rows_of: _Rows) -> pd.DataFrame:
     if unknown := sorted(filters.keys() - _Filters.__optional_keys__):
         raise TypeError(f"There is no filter {unknown[0]!r}. The filters are {', '.join(_Filters.__annotations__)}.")
-    exact: dict[str, Any] = {name: value for name, value in filters.items() if name not in ("since", "until", "limit")}
+    exact = _exact(filters)
     since, until = _nanoseconds(filters.get("since"), "since"), _nanoseconds(filters.get("until"), "until")
     where = queries.Filter(since, until, **exact)
     narrowing = {name: exact[name] for name in ("tool", "symptom") if name in columns and exact.get(name)}
@@ -120,6 +120,15 @@ def _frame(columns: dict[str, str], db: Database, filters: _Filters, rows_of: _R
                 for name, column in values.items():
                     column.append(row[name])
     return pd.DataFrame({name: _series(values[name], kind) for name, kind in columns.items()})
+
+
+def _exact(filters: _Filters) -> dict[str, Any]:
+    """The filters that name a value. None is no filter."""
+    given = {name: value for name, value in filters.items() if value is not None}
+    for name, value in given.items():
+        if _Filters.__annotations__[name] is str and not isinstance(value, str):
+            raise TypeError(f"The filter {name} takes one string, not {value!r}.")
+    return {name: value for name, value in given.items() if name not in ("since", "until", "limit")}
 
 
 def _series(values: list[Any], kind: str) -> "pd.Series[Any]":

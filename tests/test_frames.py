@@ -49,7 +49,7 @@ def test_filters_choose_conversations(ids):
         ({"until": "2025-03-01T20:00+08:00"}, ["healthy"]),
         ({"since": "7d"}, []),
         ({"until": timedelta(days=7), "limit": 0}, ["faulty", "healthy"]),
-        ({"session": "s1"}, ["healthy"]),
+        ({"session": "s1", "model": None}, ["healthy"]),
         ({"tool": "send_email"}, []),
         *(({name: value}, ["faulty"]) for name, value in [("model", "qwen"), ("user", "kim"), ("tag", "beta")]),
     ]
@@ -76,6 +76,8 @@ def test_types_are_the_same_when_empty_and_with_awkward_text(store):
 def test_mistakes_are_named():
     with pytest.raises(TypeError, match="no filter 'modle'"):
         frames.rounds(modle="qwen")
+    with pytest.raises(TypeError, match="symptom takes one string"):
+        frames.findings(symptom=["loop", "bad_args"])
     with pytest.raises(InputError, match="since takes an age"):
         frames.rounds(since="last week")
     with pytest.raises(InputError, match="no store at"):
