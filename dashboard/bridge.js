@@ -1,15 +1,40 @@
-// What the pages' HTML cannot do by itself: follow links without a reload, report presses, and choose where to scroll.
+// What the pages' HTML cannot do by itself: follow links without a reload, report presses, choose where to scroll, and
+// keep the reader's place when a page is drawn again.
 
 const scrolls = new Map(); // by address, so that Back returns to the same place
 let drawn = null; // the view on the screen
 let arrival = "link"; // how the view that is on its way was reached: "link", "stay" or "history"
 let waiting = null; // a press for the view that is on its way
+const folds = new Map(); // by `place`: whether the reader left it open
+const restored = new WeakSet(); // folds on the screen
+let focused = null; // the box or link that the keyboard was last in
 
 const scroller = () => document.querySelector('[data-testid="stMain"]');
 const address = () => location.pathname + location.search;
 
+// Counted within its round, so that it holds while the conversation grows.
+function place(fold) {
+  const part = (each) => each.closest(".ct [id]");
+  const alike = [...(part(fold) ?? document).querySelectorAll(".ct details")].filter((each) => part(each) === part(fold));
+  return `${address()} ${part(fold)?.id} ${alike.indexOf(fold)}`;
+}
+
+// Streamlit replaces a block of HTML whole, and a box whose value has changed.
+function restore() {
+  for (const fold of document.querySelectorAll(".ct details")) {
+    if (folds.size && !restored.has(fold)) fold.open = folds.get(place(fold)) ?? fold.open;
+    restored.add(fold);
+  }
+  if (!focused || focused.isConnected || document.activeElement !== document.body) return;
+  const name = focused.matches("a") ? "href" : "aria-label";
+  const twin = `${focused.tagName}[${name}="${CSS.escape(focused.getAttribute(name))}"]`;
+  document.querySelector(twin)?.focus({ preventScroll: true });
+}
+
 function reveal(element, always) {
-  for (let fold = element.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
+  for (let fold = element.closest("details"); fold; fold = fold.parentElement.closest("details")) {
+    folds.set(place(fold), (fold.open = true));
+  }
   if (always || element.getBoundingClientRect().bottom > innerHeight) element.scrollIntoView({ block: "center" });
 }
 
@@ -21,6 +46,7 @@ function tint() {
 
 function settle(press) {
   tint();
+  restore();
   const view = document.querySelector("[data-view]")?.dataset.view;
   if (view === undefined || view === drawn) return;
   const [how, back] = [arrival, scrolls.get(address())];
@@ -61,7 +87,9 @@ export default function ({ setTriggerValue }) {
       waiting = { action, at: address() };
       return;
     }
-    const row = getSelection().isCollapsed && !inside.closest("summary") && inside.closest("tbody tr");
+    const fold = inside.closest("summary")?.parentElement;
+    if (fold) folds.set(place(fold), !fold.open);
+    const row = getSelection().isCollapsed && !fold && inside.closest("tbody tr");
     const link = inside.closest("a[href]") ?? (row && row.querySelector("a[href]"));
     if (!link) return;
     event.preventDefault();
@@ -77,6 +105,8 @@ export default function ({ setTriggerValue }) {
   const listening = new AbortController();
   document.addEventListener("click", click, { signal: listening.signal });
   document.addEventListener("keydown", key, { signal: listening.signal });
+  document.addEventListener("focusin", ({ target }) => (focused = target), { signal: listening.signal });
+  document.addEventListener("pointerdown", ({ target }) => (focused = target.closest("input")), { signal: listening.signal });
   addEventListener("popstate", () => (arrival = "history"), { signal: listening.signal });
   const observer = new MutationObserver(() => settle(press));
   observer.observe(document.body, { childList: true, subtree: true });

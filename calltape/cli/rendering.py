@@ -150,8 +150,12 @@ def _message_lines(message: Message) -> Iterator[tuple[str, str]]:
 def _run_text(run: ToolRun) -> str:
     if run.error:
         outcome = f"raised {run.error.type}: {run.error.message}"
+    elif not run.finished:
+        outcome = "has not returned"
+    elif run.output is None and run.lossy:  # as in a span without content
+        outcome = "→ not recorded"
     else:
-        outcome = f"→ {as_text(run.output) or repr(run.output)}" if run.finished else "has not returned"
+        outcome = f"→ {as_text(run.output) or repr(run.output)}"
     return f"{run.name}({as_text(run.input)}) {outcome}"
 
 

@@ -10,7 +10,7 @@ from calltape.cli.listing import EMPTY
 from calltape.cli.options import AsJson, Db
 from calltape.tracer import documents, patterns, reports
 from calltape.tracer.reports import Problem, SymptomRow, SymptomTable
-from calltape.tracer.store import queries
+from calltape.tracer.store import health, queries
 
 _SHOWN_PROBLEMS = 5
 _FAIL_ON = "Exit with 1 if this symptom is in the table. Repeat it, use commas, or give `any`."
@@ -35,6 +35,7 @@ def command(
         table = reports.symptom_table(store, where)
         problems, across = reports.problems(store, where, limit), patterns.patterns(store, where, limit)
         losses, empty = queries.losses(store), not queries.count(store, at_most=1)
+        blind_spot = health.blind_spot(store, where)
     if as_json:
         console.print_json(
             {
@@ -51,6 +52,8 @@ def command(
         _print(table, {"Top problems": problems, "Across conversations": across})
     for note in rendering.loss_notes(losses):
         console.err.print(note)
+    if blind_spot:
+        console.err.print(blind_spot, style="yellow")
     if any(row.symptom in gate or "any" in gate for row in table.rows):
         raise typer.Exit(console.FAULT_FOUND)
 

@@ -58,7 +58,7 @@ class _View:
         return h.div(".beside")[
             h.div(".stack")[
                 scope.incomplete
-                and markup.notice(f"Messages may be missing: {markup.line(scope.incomplete, 300)}", tone="warn"),
+                and markup.notice(f"Messages may be missing. {markup.line(scope.incomplete, 300)}", tone="warn"),
                 None if rounds else markup.notice("No request to a model was recorded."),
                 self._pager(),
                 map(self._group, placing.folds(conversation, rounds[shown])),
@@ -111,6 +111,8 @@ class _View:
     def _index(self) -> Node:
         muted = len(self._conversation.findings) - len(self._heard)
         if not self._heard:
+            if self._conversation.scope.incomplete and not muted:
+                return markup.notice("No finding in what was recorded.")
             return markup.notice("No finding", f"; {muted:,} muted." if muted else ".", tone="good")
         kinds: dict[tuple[str, str], list[Finding]] = {}
         for finding in self._heard:

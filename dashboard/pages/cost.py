@@ -25,11 +25,13 @@ def draw(workspace: Workspace) -> None:
     sample = _sample(workspace, where)
     report = sample.report
     with place:
-        downloads.button("CSV", "cost.csv", lambda: downloads.csv_of(map(asdict, report.models)))
+        downloads.button("CSV", "cost.csv", lambda: downloads.csv_of(map(asdict, report.models)), sample.note or None)
     if not report.total.rounds:
         markup.show(markup.notice("No answered request is among the conversations that fit."))
         return
+    everything = [" Every figure here leaves the others out; ", h.code["calltape cost"], " reads them all."]
     markup.show(
+        sample.note and markup.notice(sample.note, everything, tone="warn"),
         h.section(".card")[_totals(report, sample.matching if sample.note else None)],
         h.div(".halves")[_split(report), _growth(report)],
         _savings(report),

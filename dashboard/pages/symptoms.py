@@ -12,7 +12,7 @@ from calltape.dashboard.panels import findings, problems
 from calltape.dashboard.workspace import Workspace
 from calltape.tracer import documents, patterns, reports
 from calltape.tracer.reports import SymptomRow, SymptomTable
-from calltape.tracer.store import muting, queries
+from calltape.tracer.store import health, muting, queries
 from calltape.tracer.store.tables import ANY, FAULTY
 from calltape.tracer.symptoms import catalogue
 
@@ -41,7 +41,11 @@ def draw(workspace: Workspace) -> None:
         markup.show(markup.notice("No diagnosed conversation fits these filters."))
         return
     trend = trends.trend(store, where)
-    markup.show(h.section(".card.overview")[_totals(table), _chart(trend)])
+    blind_spot = health.blind_spot(store, where)
+    markup.show(
+        blind_spot and markup.notice(blind_spot, tone="warn"),
+        h.section(".card.overview")[_totals(table), _chart(trend)],
+    )
     healthy = markup.notice(f"No finding in {figures.plural(table.conversations, 'conversation')}.", tone="good")
     markup.show(markup.table(_COLUMNS, (_row(row, trend) for row in table.rows[:_ROWS])) if table.rows else healthy)
     muted = sorted("/".join(filter(None, problem)) for problem in muting.read(store, []).problems)

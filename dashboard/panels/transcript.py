@@ -69,7 +69,8 @@ def reply_of(placed: Placed, card: Card) -> Iterator[Node]:
     if left_out := sum(not called.findings for called in placed.calls[_MOST:]):
         yield markup.note(f"{figures.plural(left_out, 'more call')} are in the raw view.")
     for run in [run for run in step.tool_runs if run.call_index is None][:_MOST]:
-        head = h.header[h.code[markup.line(run.name)], h.span(".note")["run by the host; no call asked for it"]]
+        standing = "run by the host" + "; no call asked for it" * bool(reply)
+        head = h.header[h.code[markup.line(run.name)], h.span(".note")[standing]]
         yield h.div(".call")[head, markup.facts(*_run(run, []))]
     if step.reply.error:
         yield failure(
@@ -139,7 +140,12 @@ def _call(called: Called, card: Card) -> Element:
 
 
 def _run(run: ToolRun, marks: Sequence[str]) -> Iterator[tuple[str, Node]]:
-    yield "Function got", markup.passage(_json(run.input), code=True)
+    def value(given: Json, marks: Sequence[str] = ()) -> Node:
+        if given is None and run.lossy:  # as in a span without content
+            return h.span(".note")["not recorded"]
+        return markup.passage(_json(given), marks, code=True)
+
+    yield "Function got", value(run.input)
     if run.error:
         trace = (
             run.error.traceback
@@ -147,7 +153,7 @@ def _run(run: ToolRun, marks: Sequence[str]) -> Iterator[tuple[str, Node]]:
         )
         yield "It raised", [markup.passage(_words(run.error), marks, code=True), trace]
     elif run.finished:
-        yield "It returned", markup.passage(_json(run.output), marks, code=True)
+        yield "It returned", value(run.output, marks)
     else:
         yield "It returned", h.span(".note")["not yet, or never"]
 

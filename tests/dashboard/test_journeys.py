@@ -209,7 +209,7 @@ LEAST_CONTRAST = """() => {
 def test_every_page_reads_well_and_fits_a_narrow_window(site, page, scheme):
     name = id_of(site, IDS)
     page.emulate_media(color_scheme=scheme)
-    page.set_viewport_size({"width": 1280 if scheme == "light" else 600, "height": 800})
+    page.set_viewport_size({"width": 1280 if scheme == "light" else 390, "height": 800})
     page.goto(f"{site.url}/replay")
     settle(page)
     views = {
@@ -228,3 +228,4 @@ def test_every_page_reads_well_and_fits_a_narrow_window(site, page, scheme):
         brightness, contrast = page.evaluate(LEAST_CONTRAST)
         assert (view, brightness > 0.5, contrast >= 4.5) == (view, scheme == "light", True), contrast
         assert page.get_by_test_id("stMain").evaluate("(main) => main.scrollWidth <= main.clientWidth"), view
+    expect(page.locator(".top nav a").last).to_be_in_viewport(ratio=1)

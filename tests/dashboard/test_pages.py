@@ -10,11 +10,13 @@ from sqlalchemy import update
 
 from calltape.dashboard.workspace import Workspace
 from calltape.replay.live import Endpoint
+from calltape.tracer.audit import sampling
 from calltape.tracer.store import queries, tables, writer
 from calltape.tracer.store.opening import open_store
 from tests.dashboard.drawing import Drawn
+from tests.receiving import export, genai_loop, receiving
 from tests.samples import DAY, MIDNIGHT, SECOND, fill, weather
-from tests.support import EMAIL, WEATHER, asks, call, chat_log, result, says, tool, user
+from tests.support import EMAIL, WEATHER, asks, call, calltape, chat_log, result, says, tool, user
 
 
 @pytest.fixture
@@ -86,6 +88,30 @@ def test_cost_names_what_is_paid_for_and_never_called(workspace):
     assert "Input tokens 1,600" in cost.text
     assert ["send_email", "2"] in [row[:2] for row in cost.rows]
     assert "Input tokens 800" in Drawn(workspace, f"/cost{cost.link('other')}").text
+
+
+def test_cost_says_when_it_has_read_only_the_newest(local, monkeypatch):
+    monkeypatch.setattr(sampling, "MOST_CONVERSATIONS", 2)
+    fill(local.store, weather("a"), weather("b"), weather("c", model="other"))
+    assert "From the newest 2 of 3 conversations. Every figure here leaves the others out" in Drawn(local, "/cost").text
+    assert "newest" not in Drawn(local, "/cost?model=scripted").text
+
+
+def test_spans_without_messages_do_not_pass_for_healthy(local):
+    whole, bare = genai_loop(), genai_loop("b" * 32)
+    for each in bare:
+        each["attributes"] = {k: v for k, v in each["attributes"].items() if not re.search("messages|call[.]", k)}
+    with receiving() as client:
+        client.post("/v1/traces", json=export(*whole)).raise_for_status()
+        local.step()
+        assert "without messages" not in Drawn(local, "/").text
+        client.post("/v1/traces", json=export(*bare)).raise_for_status()
+    warning = "Spans without messages: 1 of the newest 2."
+    assert warning in calltape("symptoms").stderr
+    assert warning in Drawn(local, "/").text
+    page = Drawn(local, "/conversation?id=bbbb")
+    assert "run by the host Function got not recorded It returned not recorded" in page.text
+    assert "notice good" not in page.html
 
 
 def test_a_damaged_conversation_spoils_only_its_own_row(workspace):

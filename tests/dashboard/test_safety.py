@@ -3,6 +3,7 @@
 import csv
 import io
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -12,7 +13,7 @@ from calltape.tracer.model import Action, Failure, ToolRun
 from calltape.tracer.store import writer
 from calltape.tracer.store.opening import open_store
 from tests.dashboard.serving import download, environment, follow, go, serving, settle
-from tests.samples import fill, weather
+from tests.samples import add_part, fill, weather
 from tests.support import asks, call, chat_log, result, says, tool, user
 
 
@@ -102,7 +103,7 @@ def test_with_a_token_a_visitor_reads_but_runs_nothing(page, tmp_path):
             expect(page.get_by_role("textbox")).to_have_count(0)
 
 
-def test_an_empty_store_says_how_to_record_and_then_follows_the_program(page, tmp_path):
+def test_an_empty_store_says_how_to_record_and_then_follows_the_program_keeping_the_reader_s_place(page, tmp_path):
     with serving(tmp_path) as site:
         page.goto(f"{site.url}/conversations")
         expect(page.get_by_text("calltape run app.py")).to_be_visible()
@@ -114,3 +115,16 @@ def test_an_empty_store_says_how_to_record_and_then_follows_the_program(page, tm
             writer.add(store, [weather("second", city="成都")])
             expect(page.get_by_role("link", name="成都")).to_be_visible()
             expect(page.get_by_placeholder("Search")).to_have_value("half typed")
+            expect(page.get_by_placeholder("Search")).to_be_focused()
+            page.keyboard.press("Enter")
+            expect(page.get_by_text("No conversation fits")).to_be_visible()
+            settle(page)
+            expect(page.get_by_placeholder("Search")).to_be_focused()
+
+            running = chat_log(user("Long. " * 400), says("One."), user("Again. " * 400), says("Two."))
+            add_part(store, replace(running, exchanges=running.exchanges[:1]))
+            go(page, f"/conversation?id={running.id}")
+            page.get_by_text("All 2,400 characters").click()
+            add_part(store, running)
+            expect(page.get_by_text("Two.")).to_be_visible()
+            expect(page.locator("details[open] > summary")).to_have_text(["All 2,400 characters"])

@@ -1,16 +1,33 @@
-"""Looks for damage in a store, reading all of it."""
+"""Looks for what keeps a store from showing faults: damage, and spans that came without their messages."""
 
 from collections.abc import Iterator
 
 from sqlalchemy import exists, func, select
 
 from calltape.tracer.errors import DamageError
+from calltape.tracer.model import Recording
 from calltape.tracer.store import loading, queries
 from calltape.tracer.store.database import Store
 from calltape.tracer.store.tables import blobs, links
 
+_NEWEST = 20  # conversations: enough to tell how the spans are coming now
+
+
+def blind_spot(store: Store, where: queries.Filter) -> str:
+    """A warning, or nothing. Instrumentations leave messages out by default, and such spans then look healthy."""
+    newest = list(queries.summaries(store, queries.ids(store, where, limit=_NEWEST)))
+    wordless = [each.id for each in newest if each.source == "otlp" and each.status and not each.question]
+    found = (recording for _, recording in loading.recordings(store, wordless))
+    if not (blind := sum(isinstance(each, Recording) and bool(each.scope.incomplete) for each in found)):
+        return ""
+    return (
+        f"Spans without messages: {blind} of the newest {len(newest)}. Only errors can be found in such conversations. "
+        "Turn content on in the instrumentation, as with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=span_only."
+    )
+
 
 def faults(store: Store) -> Iterator[str]:
+    """Reads all of the store."""
     with store.reading() as connection:
         if store.location.path:
             verdicts = connection.exec_driver_sql("PRAGMA integrity_check(3)").scalars().all()
