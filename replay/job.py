@@ -4,18 +4,18 @@ Both are files in a private folder. A note is appended in one write, so those of
 they outlive a process that is killed. This is no stored format: both sides are the same release.
 """
 
-import json
+import marshal
 import os
 import shlex
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from calltape.tracer.formats.jsontext import dumps, loads
-from calltape.tracer.model import Failure, Json
+from calltape.tracer.formats.jsontext import loads, plain
+from calltape.tracer.model import Failure, Json, Recording
 from calltape.tracer.store.location import Location, locate
 
 # What must hold of a tool before a reply that calls it is served: the host has named it; its function was found;
@@ -63,7 +63,7 @@ class Cue:
 
 @dataclass
 class Reel:
-    tape: Json  # as a document
+    recording: Recording
     cues: list[Cue]
 
 
@@ -101,27 +101,36 @@ class Folder:
         self.output, self.stacks = self.path / "output", self.path / "stacks"
         self.over = self.path / "over"  # it exists once nothing more can change the verdict
         self.libraries = self.path / "libraries"  # the modules that a later child could have ready, one a line
-        self._job, self._notes = self.path / "job", self.path / "notes"
+        self._job, self._notes = self.path / "job", str(self.path / "notes")
 
     @property
     def location(self) -> Location:
         return locate(self.path / "replayed.db")
 
     def put(self, job: Job) -> None:
-        self._job.write_bytes(json.dumps(job, default=vars).encode())
+        """Unlike JSON, marshal writes a message once however many rounds share it."""
+        self._job.write_bytes(marshal.dumps(_fields(job)))
 
     def job(self) -> Job:
-        return msgspec.convert(loads(self._job.read_bytes()), Job)
+        return msgspec.convert(marshal.loads(self._job.read_bytes()), Job)
 
     def note(self, note: Note) -> None:
         descriptor = os.open(self._notes, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         try:
-            os.write(descriptor, dumps(asdict(note) if note.error else vars(note)) + b"\n")
+            os.write(descriptor, plain(_fields(note) if note.error else vars(note)) + b"\n")
         finally:
             os.close(descriptor)
 
     def notes(self) -> list[Note]:
         with suppress(FileNotFoundError):
-            *whole, _ = self._notes.read_bytes().split(b"\n")
+            *whole, _ = Path(self._notes).read_bytes().split(b"\n")
             return [msgspec.convert(loads(line), Note) for line in whole]
         return []
+
+
+def _fields(value: Json) -> Json:
+    """As `asdict`, but it copies no JSON."""
+    if isinstance(value, list):
+        return [*map(_fields, value)] if value and is_dataclass(value[0]) else value
+    names = getattr(value, "__dataclass_fields__", None)
+    return {name: _fields(getattr(value, name)) for name in names} if names else value

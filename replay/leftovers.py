@@ -22,25 +22,46 @@ _NOT_THE_HOSTS = (
     sys.base_prefix + "/lib",
 )
 _MARKERS = ("tracer.tool", "calltape.tracer.tool")  # a decorator that hands the function to no one
+_USES = (ast.Call, ast.Name, ast.Attribute, ast.alias, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
-def is_leftover(name: str) -> bool:
-    """Whether all that has a tool's name is a plain `def` that nothing refers to. Call it below the host."""
-    functions = {found.function and inspect.unwrap(found.function) for found in search.from_frames([name])}
-    if not functions or not all(type(each) is FunctionType and each.__qualname__ == name for each in functions):
-        return False
+class Leftovers:
+    """One search of the host's objects, and one reading of its source, answer for all the tools that a tape calls."""
+
+    def __init__(self, names: set[str]) -> None:
+        self._unseen, self._left = names, set[str]()
+
+    def include(self, name: str) -> bool:
+        """Whether all that has a tool's name is a plain `def` that nothing refers to. Call it below the host."""
+        if name in self._unseen or name in self._left:  # the host may since have imported what uses it
+            found = list(search.from_frames(self._unseen | self._left))
+            names = {each.name for each in found}
+            self._unseen -= {name, *names}
+            self._left = _unused(names - {each.name for each in found if not _is_plain(each)})
+        return name in self._left
+
+
+def _is_plain(found: search.Found) -> bool:
+    function = found.function and inspect.unwrap(found.function)
+    return type(function) is FunctionType and function.__qualname__ == found.name
+
+
+def _unused(names: set[str]) -> set[str]:
+    trees = list(_trees(names)) if names else []
+    unused = {name for name in names if any(_defines(node, name) for tree in trees for node in tree.body)}
+    for node in (node for tree in trees for node in ast.walk(tree) if isinstance(node, _USES)):
+        if not (unused := {name for name in unused if not _may_use(node, name)}):
+            break
+    return unused
+
+
+def _trees(names: set[str]) -> Iterator[ast.Module]:
     files = {frame.f_code.co_filename for frame in search.host_frames()}
     modules = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
     files |= {file for module in modules if type(file := module.get("__file__")) is str and file.endswith(".py")}
-    trees = list(_trees(files, name))
-    defined = any(_defines(node, name) for tree in trees for node in tree.body)
-    return defined and not any(_may_use(node, name) for tree in trees for node in ast.walk(tree))
-
-
-def _trees(files: set[str], name: str) -> Iterator[ast.Module]:
-    clues = [word.encode() for word in (name, "getattr", *_LOOKUPS)]
+    clues = [word.encode() for word in (*names, "getattr", *_LOOKUPS)]
     for file in files:
-        if not any(part in file for part in _NOT_THE_HOSTS):
+        if not any(map(file.__contains__, _NOT_THE_HOSTS)):
             with suppress(OSError, SyntaxError, ValueError):
                 if any(map((source := Path(file).read_bytes()).__contains__, clues)):
                     yield ast.parse(source)

@@ -18,7 +18,7 @@ from calltape.replay import unwinding
 from calltape.replay.cues import explanation
 from calltape.replay.diff import Ignore, first_difference
 from calltape.replay.job import Cue, Ending, Folder, Job, Need, Note
-from calltape.replay.leftovers import is_leftover
+from calltape.replay.leftovers import Leftovers
 from calltape.replay.strays import EarlyRuns, MovedRuns
 from calltape.replay.tracks import Track, earlier_turns, is_answered, messages_of, misfit
 from calltape.tracer.capture import discovery, registry
@@ -50,7 +50,7 @@ class Player:
         self._caller: object = None  # the thread or task that made the conversation's latest request
         self._frames: list[FrameType] = []  # those that made it, where nothing else would see the loop crash
         self._halts = 0
-        self._in_use: set[str] = set()  # tools whose functions are no leftovers
+        self._leftovers = Leftovers({name for reel in job.reels for cue in reel.cues for name in cue.needs})
         self._tool_may_run = False
         self._detours: list[str] = []  # why each of the other conversations' steps was failed
         by_id = {track.conversation.id: track for track in self._companions}
@@ -176,12 +176,11 @@ class Player:
                 continue
             if not self._stands_in(name, need, this, live):
                 return "blocked", explanation(name, need, this.number)
-            if name not in self._in_use and is_leftover(name):
+            if self._leftovers.include(name):
                 return "blocked", (
                     f"The reply of round {this.number} calls {name}, and nothing uses the function of that name, so "
                     f'the host would run another. Name that one with @tracer.tool(name="{name}").'
                 )
-            self._in_use.add(name)
             if name in track.due and name not in track.seen_to_run and name not in registry.named:
                 return "blocked", (
                     f"The host answered an earlier call to {name} without the function that was recorded, so it may "

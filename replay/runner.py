@@ -20,7 +20,6 @@ from calltape.replay.verdict import judge
 from calltape.replay.warm import Warm
 from calltape.tracer import config
 from calltape.tracer.errors import InputError
-from calltape.tracer.formats import tape
 from calltape.tracer.model import Conversation
 from calltape.tracer.symptoms.rules import Rules
 
@@ -116,7 +115,7 @@ def replay(
 ) -> Result:
     """`recorded` is diagnosed by `rules`, and the target is one that may be run. It is safe in any thread."""
     conversations = [recorded, *(sources.diagnosed(other, rules) for other in companions)]
-    reels = [Reel(tape.document_of(each.recording), cues_of(each)) for each in conversations]
+    reels = [Reel(each.recording, cues_of(each)) for each in conversations]
     job = Job(
         target,
         reels,

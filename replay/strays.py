@@ -72,7 +72,7 @@ class MovedRuns:
     def __init__(self, permitted: Collection[str], refuse: Callable[[str], object]) -> None:
         self._permitted, self._refuse = permitted, refuse
         self._open: list[ToolCall] = []
-        self._loop: set[CodeType] = set()
+        self._loop: dict[int, CodeType] = {}  # by id, since a code object's hash is slow
 
     def install(self) -> None:
         sys.addaudithook(self._audit)
@@ -81,7 +81,7 @@ class MovedRuns:
         """Call it below the request whose reply has these calls."""
         self._open = calls
         if calls:
-            self._loop.update(frame.f_code for frame in host_frames())
+            self._loop.update((id(frame.f_code), frame.f_code) for frame in host_frames())
 
     def stood_in(self, call: ToolCall) -> None:
         self._open = [other for other in self._open if other is not call]
@@ -95,7 +95,7 @@ class MovedRuns:
             return
         file = os.path.basename(os.fsdecode(arguments[0]))  # noqa: PTH119 (it may be a URI)
         for frame in () if file in self._permitted else host_frames():
-            for call in () if frame.f_code in self._loop else self._open:
+            for call in () if id(frame.f_code) in self._loop else self._open:
                 if _does_the_work(frame, call):
                     self._refuse(
                         f"{frame.f_code.co_qualname} has the arguments of the call to {call.name}, and writes to "

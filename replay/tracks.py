@@ -8,7 +8,6 @@ from functools import cached_property
 
 from calltape.replay.diff import Ignore, first_difference
 from calltape.replay.job import Reel
-from calltape.tracer.formats import tape
 from calltape.tracer.formats.apis import WIRES, history_of
 from calltape.tracer.formats.jsontext import as_dict, as_dicts, dumps
 from calltape.tracer.formats.reading import read
@@ -53,7 +52,7 @@ def earlier_turns(conversation: Conversation, others: Sequence[Conversation]) ->
 
 class Track:
     def __init__(self, reel: Reel, ignore: Ignore) -> None:
-        self.conversation, self.cues = read(tape.recording_in(reel.tape)), reel.cues
+        self.conversation, self.cues = read(reel.recording), reel.cues
         self.ignore = ignore.sparing(issued_ids(self.conversation))
         self.last: Round | None = None  # the latest that was served
         self.played: dict[str, Round] = {}  # by the id of the host's exchange

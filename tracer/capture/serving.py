@@ -2,14 +2,19 @@
 
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from calltape.tracer.capture.bodies import masked_request
 from calltape.tracer.capture.containment import Contained
+from calltape.tracer.capture.conversations import Live
 from calltape.tracer.capture.hooks import Player
 from calltape.tracer.capture.recorder import recorder
 from calltape.tracer.capture.rounds import LiveRound
-from calltape.tracer.model import Failure
-from calltape.tracer.store.packing import split
+from calltape.tracer.formats.jsontext import loads
+from calltape.tracer.model import Failure, Json
+from calltape.tracer.store.packing import Raw, Request, split
+
+# For each conversation, its latest request and what that was read as.
+_latest: "WeakKeyDictionary[Live, tuple[Request, dict[str, Json]]]" = WeakKeyDictionary()
 
 
 class _Body:
@@ -38,7 +43,7 @@ def serve(library: Any, player: Player, request: Any, this: LiveRound) -> Any:
     """The response. Raises the recorded transport error, or whatever stops the replay."""
     with Contained("a model request"):
         if this.served is None:
-            asked = masked_request(split(this.body), recorder.redactor)
+            asked = _read(this.conversation, split(this.body))
             this.served = player.answer(this.conversation, replace(this.exchange, request=asked))
         served = this.served
         error = _transport_error(library, served.error, request) if served.error else None
@@ -51,6 +56,25 @@ def serve(library: Any, player: Player, request: Any, this: LiveRound) -> Any:
             raise ValueError("the recorded request never got an answer")
     assert error
     raise error
+
+
+def _read(conversation: Live, request: Request) -> dict[str, Json]:
+    """Masked and parsed, as it would be read back from the store. What the latest request had is not read again."""
+    before, known = _latest.get(conversation) or (Request({}), {})
+    asked: dict[str, Json] = {}
+    for key, raw in request.members.items():
+        if key == request.history_key:
+            grown = key == before.history_key and request.history[: len(before.history)] == before.history
+            kept = known[key] if grown else []
+            asked[key] = [*kept, *map(_piece, request.history[len(kept) :])]
+        else:
+            asked[key] = known[key] if key != before.history_key and raw == before.members.get(key) else _piece(raw)
+    _latest[conversation] = request, asked
+    return asked
+
+
+def _piece(raw: Raw) -> Json:
+    return loads(recorder.redactor.piece(bytes(raw)))
 
 
 def _transport_error(library: Any, failure: Failure, request: Any) -> Exception:
