@@ -23,7 +23,7 @@ from calltape.tracer.errors import CalltapeError, InputError
 from calltape.tracer.formats.jsontext import loads
 from calltape.tracer.formats.spans import otlp, protobuf
 from calltape.tracer.formats.spans.span import Span
-from calltape.tracer.intake import Intake
+from calltape.tracer.intake import Intake, Refusal, collecting_rarely
 from calltape.tracer.store.location import Database, locate
 from calltape.tracer.store.opening import open_store
 
@@ -86,14 +86,16 @@ class _Receiver:
 
     def _store(self, body: bytes, kind: str, encoding: str) -> tuple[int, str]:
         """How many spans were refused, and why the first was."""
-        with self._lock:
-            spans = _spans(body, kind, encoding)
-            try:
-                self._intake = self._intake or Intake(open_store(self._db, create=True))
-                refusals = self._intake.take_spans(spans).refusals
-            except CalltapeError as error:
-                raise _UnavailableError(error) from error
+        with self._lock, collecting_rarely():
+            refusals = self._take(_spans(body, kind, encoding))
         return sum(refusal.spans for refusal in refusals), refusals[0].reason if refusals else ""
+
+    def _take(self, spans: list[Span]) -> list[Refusal]:
+        try:
+            self._intake = self._intake or Intake(open_store(self._db, create=True))
+            return self._intake.take_spans(spans).refusals
+        except CalltapeError as error:
+            raise _UnavailableError(error) from error
 
 
 class _UnavailableError(Exception):

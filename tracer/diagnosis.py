@@ -13,11 +13,10 @@ from calltape.tracer.errors import DamageError, UnknownIdError
 from calltape.tracer.formats.reading import read
 from calltape.tracer.model import Conversation, Recording
 from calltape.tracer.store import indexing, loading, muting
-from calltape.tracer.store.database import Store
+from calltape.tracer.store.database import Store, in_chunks
 from calltape.tracer.store.indexing import Diagnosed, Stale
 from calltape.tracer.store.location import Database
 from calltape.tracer.store.opening import open_store
-from calltape.tracer.store.writer import in_chunks
 from calltape.tracer.symptoms.rules import Rules
 
 _BATCH = 200

@@ -20,8 +20,8 @@ from calltape.tracer.formats.spans import otlp, writing
 from calltape.tracer.formats.spans.span import Span
 from calltape.tracer.masking import masked, project_redactor
 from calltape.tracer.model import Json, Recording
-from calltape.tracer.store import loading, muting, queries, writer
-from calltape.tracer.store.database import Store
+from calltape.tracer.store import loading, muting, queries
+from calltape.tracer.store.database import Store, in_chunks
 
 Format = Literal["tape", "chat", "otlp"]
 Named = tuple[str, list[Json]]  # a conversation's id, and what stands for it
@@ -33,7 +33,7 @@ def documents(
 ) -> Iterator[Named]:
     """`damaged` is told of each conversation that cannot be read; the others are still written."""
     redactor = project_redactor()  # a rule may be newer than the recording
-    for chunk in writer.in_chunks(ids):
+    for chunk in in_chunks(ids):
         starts = {summary.id: summary.started_at for summary in queries.summaries(store, chunk)}
         muted = defaultdict[str, list[str]](list)
         for name, key in sorted(muting.read(store, chunk).findings):

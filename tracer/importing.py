@@ -24,7 +24,6 @@ from calltape.tracer.store.opening import open_store
 MOST_BAD_IN_A_ROW = 1000
 _IMPORTABLE = re.compile(r"[^.].*\.(json|jsonl|ndjson)(\.gz)?", re.IGNORECASE | re.DOTALL)
 _BATCH_CHARACTERS, _BATCH_PARTS = 4 * 2**20, 2000
-_COLLECT_EVERY = 200_000  # containers
 _REMEMBERED = 50_000  # traces, so that one whose spans fill several batches is counted once
 
 
@@ -92,9 +91,7 @@ class Importer:
         self._counted: dict[str, None] = {}
 
     def __enter__(self) -> Self:
-        # Parsed JSON is many containers with no cycles, so garbage is collected between batches, when they are gone.
-        self._exit.callback(gc.set_threshold, *gc.get_threshold())
-        gc.set_threshold(_COLLECT_EVERY)
+        self._exit.enter_context(intake.collecting_rarely())
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:

@@ -4,6 +4,8 @@ A whole recording never replaces one that is there. Spans join only a conversati
 from outside can change or extend one that a host recorded and signed.
 """
 
+import contextlib
+import gc
 import itertools
 import uuid
 from collections import Counter
@@ -18,12 +20,14 @@ from calltape.tracer.formats.spans import traces
 from calltape.tracer.formats.spans.span import Span
 from calltape.tracer.masking import masked, masked_scope, project_redactor
 from calltape.tracer.model import Recording, Scope
+from calltape.tracer.recalling import Recall
 from calltape.tracer.store import loading, muting, queries, writer
 from calltape.tracer.store.database import Store
 from calltape.tracer.store.packing import Packet, loss_packet, packets_of
 from calltape.tracer.store.tables import storable
 
 _MOST_WAITING = 10_000  # roots remembered of traces that have shown no model call yet
+_COLLECT_EVERY = 200_000  # containers
 _AHEAD = 24 * 3600 * 10**9  # nanoseconds: more than receivers' clocks differ
 
 
@@ -44,6 +48,17 @@ class Outcome:
     refusals: list[Refusal] = field(default_factory=list)
 
 
+@contextlib.contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """Parsed JSON is many containers with no cycles, so garbage is better collected once a batch is gone."""
+    before = gc.get_threshold()
+    gc.set_threshold(_COLLECT_EVERY)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
 def check(whole: Whole) -> None:
     """Raises InputError for one that must not be given to `Intake.take`."""
     checking.check(whole.recording)
@@ -57,13 +72,14 @@ class Intake:
         self.store = store
         self._redactor = project_redactor()
         self._waiting: dict[str, Scope] = {}
+        self._recall = Recall(store)
 
     def take(self, wholes: Sequence[Whole]) -> int:
         """Stores checked recordings, and counts the new ones."""
         notes = {whole.recording.id: whole.notes for whole in wholes if whole.notes}
         stored_at = {name: note.stored_at for name, note in notes.items() if note.stored_at}
         muted = {name: note.muted for name, note in notes.items() if note.muted}
-        for name, _ in loading.recordings(self.store, list(muted)):
+        for name in loading.revisions(self.store, list(muted)):
             del muted[name]  # what is muted in a conversation that is here is for this store's users to say
         new = writer.add(self.store, [masked(whole.recording, self._redactor) for whole in wholes], stored_at)
         for name, keys in muted.items():
@@ -88,7 +104,7 @@ class Intake:
             writer.take_in_journals(self.store)  # a host that forwards to its own store: the recording comes first
         self._take_tapes([span for span in spans if names.TAPE in span.attributes], outcome)
         found = _gathered([span for span in spans if names.TAPE not in span.attributes], outcome)
-        stored = dict(loading.recordings(self.store, [trace.id for trace in found]))
+        stored = self._recall.stored([trace.id for trace in found])
         sizes, partials = Counter(span.trace_id for span in spans), []
         for trace in found:
             try:
@@ -97,6 +113,7 @@ class Intake:
             except InputError as error:
                 outcome.refusals.append(Refusal(trace.id, sizes[trace.id] or len(trace.calls), str(error)))
         writer.write(self.store, [packet for partial in partials for packet in _packets(partial)])
+        self._recall.written(partials, outcome.known)
         for partial in partials:
             self._waiting.pop(partial.id, None)
         for name in list(itertools.islice(self._waiting, max(0, len(self._waiting) - _MOST_WAITING))):
@@ -112,12 +129,14 @@ class Intake:
             except InputError as error:
                 outcome.refusals.append(Refusal(root.trace_id, 1, f"{names.TAPE}: {error}"))
         if ids := list(dict.fromkeys(whole.recording.id for whole in wholes)):
-            known = {name for name, _ in loading.recordings(self.store, ids)}
+            known = loading.revisions(self.store, ids)
             self.take(wholes)
             for name in ids:
                 (outcome.known if name in known else outcome.new).append(name)
 
-    def _news(self, trace: traces.Trace, stored: Recording | DamageError | None, outcome: Outcome) -> Recording | None:
+    def _news(
+        self, trace: traces.Trace, stored: traces.Stored | DamageError | None, outcome: Outcome
+    ) -> Recording | None:
         if isinstance(stored, DamageError):
             raise InputError(str(stored))
         if stored and (stored.scope.source != "otlp" or stored.scope.entry):

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats.apis import WIRES, history_of
 from calltape.tracer.formats.jsontext import as_dict, as_dicts, as_text, dumps, loads
+from calltape.tracer.formats.sharing import SO_FAR, unfolded
 from calltape.tracer.model import Api, Exchange, Json, Recording, Scope
 
-MOST_MESSAGES = 10_000  # a log of n messages makes n/2 requests, each a list of the messages so far
+MOST_MESSAGES = 10_000  # read back, a log of n messages is n/2 requests, each a list of the messages so far
 # What a log's object may hold of the request. The rest is the file's own, such as labels, and no model may be sent it.
 REQUEST_MEMBERS = (
     *("model", "system", "instructions", "tools", "functions", "tool_choice", "function_call", "parallel_tool_calls"),
@@ -19,15 +20,20 @@ _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "server_tool_use")
 
 def recording_of(name: str, request: dict[str, Json], api: Api = "chat") -> Recording:
     """`request` holds the whole log as its history, with tools and model if known. Name and content give the id."""
+    return unfolded(_folded(name, request, api))
+
+
+def _folded(name: str, request: dict[str, Json], api: Api) -> Recording:
     wire, log = WIRES[api], history_of(api, request)
     recording = Recording(identity(name, request), Scope(name, "import"))
-    end = 0
+    sent = end = 0
     for number, (start, end) in enumerate(_replies(api, log), 1):
         body = dumps(wire.body_of(log[start:end])).decode()
-        sent = {**request, wire.HISTORY: log[:start]}
-        recording.exchanges.append(Exchange(f"{number:016x}", api, sent, status=200, body=body))
+        added = {**request, wire.HISTORY: [SO_FAR, *log[sent:start]]}
+        recording.exchanges.append(Exchange(f"{number:016x}", api, added, status=200, body=body))
+        sent = start
     if end < len(log):
-        recording.tail = Exchange("0" * 16, api, {**request, wire.HISTORY: log})
+        recording.tail = Exchange("0" * 16, api, {**request, wire.HISTORY: [SO_FAR, *log[sent:]]})
     return recording
 
 
@@ -37,7 +43,8 @@ def identity(name: str, content: Json) -> str:
 
 def _replies(api: Api, log: list[Json]) -> Iterator[tuple[int, int]]:
     """Where each reply starts and ends. Only in the Responses API is one reply several items."""
-    said = [WIRES[api].message(item).role == "assistant" for item in log]
+    roles = (WIRES[api].message(item).role if api == "responses" else as_dict(item).get("role") for item in log)
+    said = [role == "assistant" for role in roles]
     start = 0
     while start < len(log):
         end = start + 1
@@ -88,9 +95,9 @@ def name_in(fields: dict[str, Json]) -> str:
 
 
 def recording_in(fields: dict[str, Json]) -> Recording:
-    """Of a file's object with `messages` or `input`. Raises InputError."""
+    """Of a file's object with `messages` or `input`. It is folded: see `sharing`. Raises InputError."""
     api, request = request_in(fields)
-    return recording_of(name_in(fields), request, api)
+    return _folded(name_in(fields), request, api)
 
 
 def request_members(fields: dict[str, Json]) -> dict[str, Json]:

@@ -1,11 +1,13 @@
 """What a recording from outside must satisfy, so that storing, diagnosing and showing it cannot fail."""
 
+import itertools
 import re
 from collections.abc import Iterator
 
 import msgspec
 
 from calltape.tracer.errors import InputError
+from calltape.tracer.formats.jsontext import levels
 from calltape.tracer.formats.sharing import pieces
 from calltape.tracer.formats.spans.span import parsed
 from calltape.tracer.model import Json, Recording
@@ -48,7 +50,7 @@ def _values(recording: Recording) -> Iterator[Json]:
     """Every free-form value. An object that rounds share comes once."""
     scope = recording.scope
     for exchange in (*recording.exchanges, *filter(None, [recording.tail])):
-        if exchange.body.count("[") + exchange.body.count("{") > DEEPEST:
+        if len(exchange.body) > 2 * DEEPEST and exchange.body.count("[") + exchange.body.count("{") > DEEPEST:
             yield parsed(exchange.body)
         yield exchange.error and exchange.error.state
     yield from pieces(recording)
@@ -57,14 +59,6 @@ def _values(recording: Recording) -> Iterator[Json]:
         yield from (run.input, run.output, run.error and run.error.state)
 
 
-def _check_depth(level: list[Json]) -> None:
-    for _ in range(DEEPEST + 1):
-        below: list[Json] = []
-        for value in level:
-            if type(value) is dict:
-                below += value.values()
-            elif type(value) is list:
-                below += value
-        if not (level := below):
-            return
-    raise InputError(TOO_DEEP)
+def _check_depth(values: list[Json]) -> None:
+    if any(itertools.islice(levels(values), DEEPEST + 1, None)):
+        raise InputError(TOO_DEEP)

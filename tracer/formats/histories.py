@@ -15,6 +15,7 @@ from calltape.tracer.formats import chatlog
 from calltape.tracer.formats.apis import WIRES, history_of
 from calltape.tracer.formats.checking import MISSHAPEN
 from calltape.tracer.formats.jsontext import as_list
+from calltape.tracer.formats.sharing import unfolded
 from calltape.tracer.formats.threads import is_held
 from calltape.tracer.model import Conversation, Exchange, Json, Recording, Round
 
@@ -94,6 +95,9 @@ def origin_in(fields: dict[str, Json], log: Recording) -> Origin | None:
 
 def rejoined(conversation_id: str, logs: Sequence[Recording]) -> Recording:
     """Rounds that the logs share, before they branch, come once."""
+    if len(logs) == 1:
+        return replace(logs[0], id=conversation_id)
+    logs = [unfolded(log) for log in logs]
     exchanges: list[Exchange] = []
     seen: defaultdict[tuple[int, str], list[list[Json]]] = defaultdict(list)
     for log in logs:

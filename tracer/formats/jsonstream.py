@@ -17,7 +17,7 @@ from calltape.tracer.model import Json
 LARGEST_VALUE = 256 * 2**20  # characters, after decompression
 MOST_LINES = 5_000_000  # of one value, with the blank ones before it
 MOST_BLANK_LINES = 100_000  # between two values
-_PIECE = 2**20
+_PIECE, _CHUNK = 2**20, 2**16
 _GZIP = b"\x1f\x8b"
 
 Located = tuple[int, Json | InputError]  # the line on which it starts, and a value or what is wrong there
@@ -72,6 +72,7 @@ def _lines(file: io.BufferedReader) -> Iterator[str | None]:
     """None stands for a line that is too long. The caller's file stays open."""
     data = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP else file
     text = io.TextIOWrapper(data, json.detect_encoding(data.peek(4)[:4]), "surrogateescape")
+    text._CHUNK_SIZE = _CHUNK  # type: ignore[attr-defined]  # its own 8 KiB halves the speed on long lines
     try:
         while line := text.readline(_PIECE):
             yield line if line.endswith("\n") else _long_line(text, line)
@@ -94,7 +95,7 @@ def _long_line(text: io.TextIOBase, piece: str) -> str | None:
 
 def _parsed(text: str) -> Json | InputError:
     try:
-        return loads(text.encode())
+        return loads(text if text.isascii() else text.encode())
     except UnicodeError:
         return InputError("The text is not UTF-8. Save the file as UTF-8.")
     except json.JSONDecodeError as error:

@@ -35,7 +35,7 @@ class StoreNotes(msgspec.Struct, tag_field="format", tag=STORE_FORMAT, omit_defa
 
 @dataclass(slots=True)
 class Whole:
-    recording: Recording
+    recording: Recording  # it may be folded: see `sharing`
     notes: Notes | None = None
     origin: histories.Origin | None = None  # of a chat log that calltape wrote
 

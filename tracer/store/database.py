@@ -1,9 +1,9 @@
 """An open store: connections, transactions and locks, alike on SQLite and PostgreSQL."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Self
+from typing import Any, Self, TypeVar
 
 from sqlalchemy import URL, Connection, Engine, NullPool, StaticPool, Table, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
@@ -12,6 +12,8 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from calltape.tracer.errors import InputError, StoreError
 from calltape.tracer.store.location import Location
 
+Item = TypeVar("Item")
+_IN_CLAUSE = 500
 _LOCK = 0x63616C6C74617065  # "calltape": PostgreSQL's advisory locks are named by number
 
 
@@ -77,6 +79,22 @@ def foreign(location: Location) -> StoreError:
 def insert_into(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
     """An INSERT that takes ON CONFLICT."""
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def in_chunks(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    """Few enough for one IN clause."""
+    return (items[start : start + _IN_CLAUSE] for start in range(0, len(items), _IN_CLAUSE))
+
+
+def marks(connection: Connection, count: int) -> str:
+    """Placeholders, for a statement that goes straight to the driver."""
+    return ", ".join(["?" if connection.dialect.paramstyle == "qmark" else "%s"] * count)
+
+
+def rows_among(connection: Connection, select_where: str, keys: Sequence[object]) -> Iterator[Sequence[Any]]:
+    """`SELECT ... WHERE column`, for these keys. Building and binding it by type takes longer than the query."""
+    for chunk in in_chunks(keys):
+        yield from connection.exec_driver_sql(f"{select_where} IN ({marks(connection, len(chunk))})", tuple(chunk))
 
 
 def _sqlite(location: Location, patience: float, pooled: bool, empty: bool) -> Engine:

@@ -4,18 +4,34 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import select
 
 from calltape.tracer.errors import DamageError, UnknownIdError
 from calltape.tracer.model import Recording
 from calltape.tracer.store.compression import decompress
-from calltape.tracer.store.database import Store
+from calltape.tracer.store.database import Store, in_chunks, rows_among
 from calltape.tracer.store.tables import blobs, conversations, links, spans
 from calltape.tracer.store.unpacking import Span, unpack
-from calltape.tracer.store.writer import in_chunks
 
 _AT_ONCE = 20  # conversations whose rows are held in memory together
+
+
+class Revision(NamedTuple):
+    """Each write to a conversation adds one to the number. The time tells apart one that was deleted and made again."""
+
+    number: int
+    written_at: int
+
+
+def revisions(store: Store, ids: Sequence[str]) -> dict[str, Revision]:
+    """Of those that are there."""
+    if not ids:
+        return {}
+    with store.reading() as connection:
+        rows = rows_among(connection, "SELECT id, revision, updated_at FROM conversations WHERE id", ids)
+        return {name: Revision(number, written_at) for name, number, written_at in rows}
 
 
 def resolve(store: Store, prefix: str) -> str:

@@ -18,12 +18,14 @@ from typing import Literal
 import msgspec
 
 from calltape.tracer.formats.jsontext import dumps, loads, plain
+from calltape.tracer.formats.sharing import is_folded
 from calltape.tracer.model import Action, Entry, Exchange, Failure, Json, Recording, Scope, ToolRun
 
 Part = Scope | Exchange | ToolRun | Action
 Kind = Literal["scope", "round", "tail", "run", "action", "loss"]
 Raw = bytes | msgspec.Raw
 Link = tuple[bytes, bytes, bytes]  # its own hash, the link before it or b"", its blob's hash
+Row = list[str]  # of a request's manifest: [key, "json", text], [key, "blob", link] or [key, "list", first link, last]
 
 _KINDS: dict[type, Kind] = {Scope: "scope", Exchange: "round", ToolRun: "run", Action: "action"}
 _DEFAULTS = {
@@ -74,37 +76,30 @@ def split(body: bytes) -> Request:
         value = loads(body)  # it takes lone surrogates and NaN
         if not isinstance(value, dict):
             raise ValueError("the request is not a JSON object") from None
-        return _Splitter().split(value)
+        return _split_parsed(value)
     for key in _HISTORIES:
         if key in members and memoryview(members[key])[0] == ord("["):
             return Request(members, key, _ITEMS.decode(members[key]), len(body))
     return Request(members, size=len(body))
 
 
-class _Splitter:
-    """Splits parsed requests. An object that rounds share is serialised once."""
+def _split_parsed(request: dict[str, Json]) -> Request:
+    key = _history_key(request)
+    members: dict[str, Raw] = {name: b"[]" if name == key else _text(value) for name, value in request.items()}
+    history = [_text(item) for item in request[key]] if key else []
+    return Request(members, key, history, sum(map(len, history)) + sum(map(len, members.values())))
 
-    def __init__(self) -> None:
-        self._texts: dict[int, tuple[Json, bytes]] = {}
-        self._history: list[Json] = []
-        self._history_texts: list[Raw] = []
 
-    def split(self, request: dict[str, Json]) -> Request:
-        key = next((key for key in _HISTORIES if isinstance(request.get(key), list)), "")
-        members: dict[str, Raw] = {name: b"[]" if name == key else self._text(v) for name, v in request.items()}
-        items = request[key] if key else []
-        grown = len(items) >= len(self._history) and all(map(operator.is_, items, self._history))
-        kept = self._history_texts if grown else []
-        self._history, self._history_texts = items, (history := [*kept, *map(self._text, items[len(kept) :])])
-        return Request(members, key, history, sum(map(len, history)) + sum(map(len, members.values())))
+def _history_key(request: dict[str, Json]) -> str:
+    for key in _HISTORIES:
+        if isinstance(request.get(key), list):
+            return key
+    return ""
 
-    def _text(self, value: Json) -> bytes:
-        if (known := self._texts.get(id(value))) is None:
-            data = plain(value)
-            if b"null" in data and loads(data) != value:  # it held a NaN
-                data = dumps(value)
-            known = self._texts[id(value)] = value, data
-        return known[1]
+
+def _text(value: Json) -> bytes:
+    data = plain(value)
+    return dumps(value) if b"null" in data and loads(data) != value else data  # `plain` turns NaN into null
 
 
 @dataclass(slots=True)
@@ -113,7 +108,7 @@ class _Memory:
 
     request: Request = field(default_factory=lambda: Request({}))
     links: list[Link] = field(default_factory=list)  # one for each message
-    members: dict[str, list[str]] = field(default_factory=dict)
+    members: dict[str, Row] = field(default_factory=dict)
     at: float = 0.0
 
 
@@ -129,21 +124,12 @@ class Packer:
     def pack(self, conversation_id: str, part: Part, request: Request | None = None) -> Packet:
         """`request` stands in for an exchange's own, where the body has not been parsed."""
         self._version = max(self._version + 1, time.time_ns())
-        facts = {name: value for name, default in _DEFAULTS[type(part)] if (value := getattr(part, name)) != default}
-        kind = _KINDS[type(part)]
-        packet = Packet(conversation_id, facts.pop("id", kind), kind, self._version, part.started_at, b"")
-        for name in ("error", "entry"):
-            if name in facts:
-                facts[name] = _fields(facts[name])
+        packet = Packet(conversation_id, "", _KINDS[type(part)], self._version, part.started_at, b"")
         if isinstance(part, Exchange):
-            facts["request"] = self._manifest(packet, request or _Splitter().split(part.request))
-            body = facts.pop("body", "").encode("utf-8", "surrogatepass")
-            packet.data = b"%b\n%b" % (plain(facts), body)
-            return packet
+            return _filled(packet, part, self._manifest(packet, request or _split_parsed(part.request)))
         if isinstance(part, Scope) and part.ended_at is not None:
             self._forget(conversation_id)
-        packet.data = dumps(facts) + b"\n"
-        return packet
+        return _filled(packet, part)
 
     def forget(self) -> None:
         """After a packet was lost: the next ones then carry all that they need."""
@@ -155,8 +141,7 @@ class Packer:
         self._size -= memory.request.size
         return memory
 
-    def _manifest(self, packet: Packet, request: Request) -> list[list[str]]:
-        """A row for each member: [key, "json", text], [key, "blob", link] or [key, "list", first link, last link]."""
+    def _manifest(self, packet: Packet, request: Request) -> list[Row]:
         latest = self._memories.get(packet.conversation_id)
         if latest and latest.request is request and time.monotonic() - latest.at < _REMEMBERED_SECONDS:
             return list(latest.members.values())
@@ -166,14 +151,11 @@ class Packer:
         for key, raw in request.members.items():
             if key == request.history_key:
                 now.links = self._chain(packet, request.history, before)
-                ends = now.links if len(now.links) < 2 else (now.links[0], now.links[-1])
-                now.members[key] = [key, "list", *[link[0].hex() for link in ends]]
+                now.members[key] = _history_row(key, now.links)
             elif key != before.request.history_key and raw == before.request.members.get(key):
                 now.members[key] = before.members[key]
-            elif len(raw) > _LONGEST_INLINE:
-                now.members[key] = [key, "blob", _link(packet, b"", self._blob(packet, raw))[0].hex()]
             else:
-                now.members[key] = [key, "json", self._mask(bytes(raw)).decode("utf-8", "surrogatepass")]
+                now.members[key] = _member_row(packet, key, self._mask(bytes(raw)), len(raw))
         self._memories[packet.conversation_id] = now
         self._size += request.size
         while len(self._memories) > 1 and (
@@ -189,17 +171,85 @@ class Packer:
         else:
             links, known = [], {bytes(raw): link[2] for raw, link in zip(sent, before.links, strict=True)}
         for index in range(len(links), len(history)):
-            blob = (known and known.get(bytes(history[index]))) or self._blob(packet, history[index])
+            blob = (known and known.get(bytes(history[index]))) or _blob(packet, self._mask(bytes(history[index])))
             parent = links[-1][0] if index > 1 else b""
             old = before.links[index] if index < len(sent) else None
             links.append(old if old and old[1:] == (parent, blob) else _link(packet, parent, blob))
         return links
 
-    def _blob(self, packet: Packet, raw: Raw) -> bytes:
-        data = self._mask(bytes(raw))
-        name = hashlib.blake2b(data, digest_size=16).digest()
-        packet.blobs[name] = data
+
+class _Manifests:
+    """Of one recording's parsed requests, folded or not. An object that rounds share is serialised and hashed once."""
+
+    def __init__(self) -> None:
+        # Both are by id. The recording keeps the objects alive.
+        self._rows: dict[tuple[str, int], Row] = {}
+        self._blobs: dict[int, bytes] = {}
+        self._history: list[Json] = []
+        self._links: list[Link] = []
+
+    def of(self, packet: Packet, request: dict[str, Json]) -> list[Row]:
+        history_key, rows = _history_key(request), []
+        for key, value in request.items():
+            if key == history_key:
+                row = _history_row(key, self._chain(packet, value))
+            elif not (row := self._rows.get((key, id(value)), [])):
+                row = self._rows[key, id(value)] = _member_row(packet, key, text := _text(value), len(text))
+            rows.append(row)
+        return rows
+
+    def _chain(self, packet: Packet, history: list[Json]) -> list[Link]:
+        links = self._links
+        if is_folded(history):
+            added = history[1:]
+            self._history += added
+        else:
+            same = [*map(operator.is_, history, self._history), False]  # not ==, by which 1 is True
+            if len(same) > 1 and not same[0]:  # the first message stands outside the chain
+                links[0], same[0] = _link(packet, b"", self._blob(packet, history[0])), True
+            del links[same.index(False) :]
+            added, self._history = history[len(links) :], history[:]
+        for item in added:
+            links.append(_link(packet, links[-1][0] if len(links) > 1 else b"", self._blob(packet, item)))
+        return links
+
+    def _blob(self, packet: Packet, item: Json) -> bytes:
+        if (name := self._blobs.get(id(item))) is None:
+            name = self._blobs[id(item)] = _blob(packet, _text(item))
         return name
+
+
+def _filled(packet: Packet, part: Part, manifest: list[Row] | None = None) -> Packet:
+    facts = {name: value for name, default in _DEFAULTS[type(part)] if (value := getattr(part, name)) != default}
+    packet.span_id = facts.pop("id", packet.kind)
+    for name in ("error", "entry"):
+        if name in facts:
+            facts[name] = _fields(facts[name])
+    if manifest is None:
+        packet.data = dumps(facts) + b"\n"
+    else:
+        facts["request"], body = manifest, facts.pop("body", "")
+        packet.data = b"%b\n%b" % (plain(facts), body.encode("utf-8", "surrogatepass"))
+    return packet
+
+
+def _history_row(key: str, links: list[Link]) -> Row:
+    if len(links) < 2:
+        return [key, "list", *[link[0].hex() for link in links]]
+    return [key, "list", links[0][0].hex(), links[-1][0].hex()]
+
+
+def _member_row(packet: Packet, key: str, text: bytes, size: int) -> Row:
+    """`size` is its length before it was masked."""
+    if size > _LONGEST_INLINE:
+        return [key, "blob", _link(packet, b"", _blob(packet, text))[0].hex()]
+    return [key, "json", text.decode("utf-8", "surrogatepass")]
+
+
+def _blob(packet: Packet, text: bytes) -> bytes:
+    name = hashlib.blake2b(text, digest_size=16).digest()
+    packet.blobs[name] = text
+    return name
 
 
 def _fields(value: Failure | Entry) -> dict[str, Json]:
@@ -214,16 +264,14 @@ def _link(packet: Packet, parent: bytes, blob: bytes) -> Link:
 
 def packets_of(recording: Recording, *, whole: bool = True) -> Iterator[Packet]:
     """A whole recording keeps its order. Of a partial one the spans go by time, and an empty scope is left out."""
-    packer, splitter = Packer(), _Splitter()
+    manifests, now = _Manifests(), time.time_ns()
     tail = [recording.tail] if recording.tail else []
     scope = [recording.scope] if whole or recording.scope != Scope() else []
     parts: list[Part] = [*recording.exchanges, *tail, *recording.runs, *recording.actions, *scope]
     for position, part in enumerate(parts, 1):
-        packet = packer.pack(recording.id, part, splitter.split(part.request) if isinstance(part, Exchange) else None)
-        packet.position = position if whole else 0
-        if part is recording.tail:
-            packet.kind = "tail"
-        yield packet
+        kind = "tail" if part is recording.tail else _KINDS[type(part)]
+        packet = Packet(recording.id, "", kind, now + position, part.started_at, b"", position=position * whole)
+        yield _filled(packet, part, manifests.of(packet, part.request) if isinstance(part, Exchange) else None)
 
 
 def loss_packet(name: str, reason: str, count: int = 1) -> Packet:

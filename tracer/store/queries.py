@@ -13,9 +13,8 @@ from calltape.tracer.formats.jsontext import loads
 from calltape.tracer.model import Finding
 from calltape.tracer.store import tables
 from calltape.tracer.store.compression import decompress
-from calltape.tracer.store.database import Store
+from calltape.tracer.store.database import Store, in_chunks
 from calltape.tracer.store.tables import ALL_DAYS, ANY, FAULTY, conversations, marks, storable_name, tallies
-from calltape.tracer.store.writer import in_chunks
 
 Sort = Literal["started_at", "round_count", "tokens", "cost", "duration", "finding_count"]
 _WATCHED = 50  # conversations: a page of the list

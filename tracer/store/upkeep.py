@@ -10,9 +10,8 @@ from pathlib import Path
 from sqlalchemy import ColumnElement, delete, exists, func, literal_column, or_, select
 
 from calltape.tracer.store import indexing
-from calltape.tracer.store.database import Store
+from calltape.tracer.store.database import Store, in_chunks
 from calltape.tracer.store.tables import blobs, conversations, links, losses, metadata, mutes, spans
-from calltape.tracer.store.writer import in_chunks
 
 # A host leaves out of its journal what it sent for the same conversation in the last ten minutes.
 REST_SECONDS = 15 * 60

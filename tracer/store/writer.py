@@ -2,26 +2,27 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
-from sqlalchemy import Connection, Table, case, select
+from sqlalchemy import Connection
 
 from calltape.tracer.errors import StoreError
 from calltape.tracer.formats.jsontext import loads
 from calltape.tracer.model import Recording
 from calltape.tracer.store import journal
 from calltape.tracer.store.compression import compress
-from calltape.tracer.store.database import Store, insert_into
+from calltape.tracer.store.database import Store, insert_into, marks, rows_among
 from calltape.tracer.store.packing import Packet, packets_of
-from calltape.tracer.store.tables import blobs, conversations, links, losses, spans
+from calltape.tracer.store.tables import losses
 
-Item = TypeVar("Item")
 _BATCH_BYTES = 4 * 2**20
 _BATCH_PACKETS = 4000
-_IN_CLAUSE = 500
 _NEWER_WINS = """(conversation_id, kind, id) DO UPDATE
 SET version = excluded.version, started_at = excluded.started_at, data = excluded.data
 WHERE excluded.version > spans.version"""
+_TOUCHED = """(id) DO UPDATE SET updated_at = excluded.updated_at, revision = conversations.revision + 1, rules = '',
+started_at = CASE WHEN excluded.started_at < conversations.started_at
+THEN excluded.started_at ELSE conversations.started_at END"""
 
 
 def add(store: Store, recordings: Sequence[Recording], stored_at: Mapping[str, int] | None = None) -> int:
@@ -31,9 +32,8 @@ def add(store: Store, recordings: Sequence[Recording], stored_at: Mapping[str, i
     """
     by_id = {recording.id: recording for recording in reversed(recordings)}
     with store.reading() as connection:
-        for ids in in_chunks(list(by_id)):
-            for known in connection.scalars(select(conversations.c.id).where(conversations.c.id.in_(ids))):
-                del by_id[known]
+        for (known,) in rows_among(connection, "SELECT id FROM conversations WHERE id", list(by_id)):
+            del by_id[known]
     packets = [packet for recording in reversed(by_id.values()) for packet in packets_of(recording)]
     if stored_at:
         for packet in packets:
@@ -67,11 +67,6 @@ def _batches(packets: Iterable[Packet]) -> Iterator[list[Packet]]:
     yield batch
 
 
-def in_chunks(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
-    """Few enough for one IN clause."""
-    return (items[start : start + _IN_CLAUSE] for start in range(0, len(items), _IN_CLAUSE))
-
-
 def write(store: Store, packets: Sequence[Packet]) -> None:
     """One transaction. Rows go in key order, so that writers on a server cannot deadlock."""
     if not packets:
@@ -87,13 +82,12 @@ def write(store: Store, packets: Sequence[Packet]) -> None:
 
 def _write_content(connection: Connection, packets: Sequence[Packet]) -> None:
     new = {name: data for packet in packets for name, data in packet.blobs.items()}
-    for names in in_chunks(list(new)):
-        for known in connection.scalars(select(blobs.c.hash).where(blobs.c.hash.in_(names))):
-            del new[known]
+    for (known,) in rows_among(connection, "SELECT hash FROM blobs WHERE hash", list(new)):
+        del new[known]
     if new:
-        _insert_all(connection, blobs, [(name, compress(new[name])) for name in sorted(new)])
+        _insert_all(connection, "blobs (hash, data)", [(name, compress(new[name])) for name in sorted(new)])
     if chained := sorted({(packet.conversation_id, *link) for packet in packets for link in packet.links}):
-        _insert_all(connection, links, chained)
+        _insert_all(connection, "links (conversation_id, hash, parent, blob)", chained)
 
 
 def _write_spans(connection: Connection, packets: Sequence[Packet]) -> None:
@@ -102,14 +96,15 @@ def _write_spans(connection: Connection, packets: Sequence[Packet]) -> None:
         (*key, packet.version, packet.position, packet.started_at or 0, compress(packet.data))
         for key, packet in sorted(latest.items())
     ]
-    _insert_all(connection, spans, rows, _NEWER_WINS)
+    _insert_all(
+        connection, 'spans (conversation_id, kind, id, version, "position", started_at, data)', rows, _NEWER_WINS
+    )
 
 
-def _insert_all(connection: Connection, table: Table, rows: list[Any], on_conflict: str = "DO NOTHING") -> None:
-    """Tuples in the order of the columns, straight to the driver: binding them by type takes as long as the insert."""
-    names = ", ".join(f'"{column.name}"' for column in table.columns)
-    marks = ", ".join(["?" if connection.dialect.paramstyle == "qmark" else "%s"] * len(table.columns))
-    connection.exec_driver_sql(f"INSERT INTO {table.name} ({names}) VALUES ({marks}) ON CONFLICT {on_conflict}", rows)
+def _insert_all(connection: Connection, into: str, rows: list[Any], on_conflict: str = "DO NOTHING") -> None:
+    """Tuples, straight to the driver: binding them by type takes as long as the insert."""
+    values = marks(connection, len(rows[0]))
+    connection.exec_driver_sql(f"INSERT INTO {into} VALUES ({values}) ON CONFLICT {on_conflict}", rows)
 
 
 def _touch_conversations(connection: Connection, packets: Sequence[Packet]) -> None:
@@ -119,16 +114,8 @@ def _touch_conversations(connection: Connection, packets: Sequence[Packet]) -> N
         start = packet.started_at or packet.version
         starts[packet.conversation_id] = min(start, starts.get(packet.conversation_id, start))
     now = time.time_ns()
-    rows = [{"id": name, "started_at": starts[name], "updated_at": now, "revision": 1} for name in sorted(starts)]
-    insert = insert_into(connection, conversations)
-    new, old = insert.excluded, conversations.c
-    changes = {
-        "started_at": case((new.started_at < old.started_at, new.started_at), else_=old.started_at),
-        "updated_at": new.updated_at,
-        "revision": old.revision + 1,
-        "rules": "",
-    }
-    connection.execute(insert.on_conflict_do_update(index_elements=[old.id], set_=changes), rows)
+    rows = [(name, starts[name], now, 1) for name in sorted(starts)]
+    _insert_all(connection, "conversations (id, started_at, updated_at, revision)", rows, _TOUCHED)
 
 
 def _write_losses(connection: Connection, packets: Sequence[Packet]) -> None:

@@ -6,6 +6,7 @@ from calltape.tracer.errors import InputError
 from calltape.tracer.formats import chatlog, histories, pairs
 from calltape.tracer.formats.reading import read
 from calltape.tracer.formats.records import records
+from calltape.tracer.formats.sharing import unfolded
 from tests.recordings import delegating
 from tests.support import WEATHER, asks, call, completion, result, says, user
 from tests.tracer.capture.hosts import streamed
@@ -30,7 +31,7 @@ PAIRS = [({"model": "m", "messages": CHAT[:end]}, CHAT[end]) for end in (1, 3)]
 
 def found(*values):
     return [
-        (line, str(record) if isinstance(record, InputError) else record.recording)
+        (line, str(record) if isinstance(record, InputError) else unfolded(record.recording))
         for line, record in records(enumerate(values, 1))
     ]
 

@@ -148,9 +148,9 @@ def test_a_history_is_parsed_only_where_it_grew_and_reads_the_same_however_it_ch
         return item
 
     texts = ["[]", "[1]", "[1]", "[1, 2] ", "[1, 2,3]", "[1, 2,34]", "[1]", "[12]", '["]"]', '["],"]']
-    assert [parser.items(text.encode(), "messages", note) for text in texts] == list(map(json.loads, texts))
+    assert [parser.items(text, "messages", note) for text in texts] == list(map(json.loads, texts))
     assert parsed_items[:3] == [1, 2, 3]
-    for broken in (b'["],",]', b'["],",2', b"{}"):
+    for broken in ('["],",]', '["],",2', "{}"):
         with pytest.raises(ValueError, match=r"array|Expecting"):
             parser.items(broken, "messages", note)
 

@@ -38,23 +38,43 @@ class Sighting:
         return [mark for mark in (self.words, self.reply.id, self.reply.error and self.exchange.status) if mark]
 
 
-def new_rounds(arrived: list[Sighting], stored: list[Exchange]) -> list[Exchange]:
+class StoredRounds:
+    """Without their requests. Their replies are read only once a new round is compared with them."""
+
+    def __init__(self) -> None:
+        self.ids: set[str] = set()
+        self._unread: list[Sighting] = []
+        self._by_mark: defaultdict[Hashable, list[Sighting]] = defaultdict(list)
+
+    def add(self, exchange: Exchange) -> None:
+        self.ids.add(exchange.id)
+        self._unread.append(Sighting(replace(exchange, request={})))
+
+    def marked(self, mark: Hashable) -> list[Sighting]:
+        for seen in self._unread:
+            for each in seen.marks:
+                self._by_mark[each].append(seen)
+        self._unread.clear()
+        return self._by_mark.get(mark, [])[-_MOST_ALIKE:]
+
+
+def new_rounds(arrived: list[Sighting], stored: StoredRounds) -> list[Exchange]:
     """Those to write. One that improves on a stored round takes its id."""
-    known = {exchange.id for exchange in stored}
-    fresh = list({seen.exchange.id: seen for seen in arrived if seen.exchange.id not in known}.values())
-    if not fresh or (not stored and len({seen.recorder for seen in fresh}) == 1):
+    fresh = list({seen.exchange.id: seen for seen in arrived if seen.exchange.id not in stored.ids}.values())
+    if not fresh or (not stored.ids and len({seen.recorder for seen in fresh}) == 1):
         return [seen.exchange for seen in fresh]
     fresh.sort(key=lambda seen: (seen.exchange.ended_at or 0, -(seen.exchange.started_at or 0)))
     by_mark: defaultdict[Hashable, list[Sighting]] = defaultdict(list)
     new: dict[str, Exchange] = {}
-    for this in [*map(Sighting, stored), *fresh]:
-        alike = (seen for mark in this.marks for seen in by_mark[mark][-_MOST_ALIKE:]) if this.recorder else ()
+    for this in fresh:
+        alike = (
+            seen for mark in this.marks for seen in (stored.marked(mark) + by_mark[mark][-_MOST_ALIKE:])[-_MOST_ALIKE:]
+        )
         twin = next((seen for seen in alike if _same_call(this, seen)), None)
         if twin is None:
             for mark in this.marks:
                 by_mark[mark].append(this)
-            if this.recorder:
-                new[this.exchange.id] = this.exchange
+            new[this.exchange.id] = this.exchange
         elif this.words and not twin.words:
             twin.words, new[twin.exchange.id] = this.words, replace(this.exchange, id=twin.exchange.id)
     return list(new.values())

@@ -53,7 +53,7 @@ class Span:
         value = self.attributes.get(key)
         if self.parser and isinstance(value, str):
             with contextlib.suppress(ValueError):
-                return self.parser.items(value.encode(), key, read)
+                return self.parser.items(value, key, read)
         return [read(item) for item in as_list(parsed(value))]
 
     def members(self, key: str) -> dict[str, Json]:
@@ -61,7 +61,7 @@ class Span:
         value = self.attributes.get(key)
         if self.parser and isinstance(value, str):
             with contextlib.suppress(ValueError, RecursionError):
-                return self.parser.members(value.encode())
+                return self.parser.members(value)
         return as_dict(parsed(value))
 
     def listed(self, prefix: str) -> list[dict[str, Json]]:

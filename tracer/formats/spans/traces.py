@@ -7,7 +7,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Protocol, Self
 
 from calltape.tracer.formats import conventions as names
 from calltape.tracer.formats.apis import WIRES, history_of, read_reply
@@ -15,7 +15,7 @@ from calltape.tracer.formats.jsontext import as_list, as_text, dumps
 from calltape.tracer.formats.sharing import Parser, share_with
 from calltape.tracer.formats.spans import adk, genai, openinference
 from calltape.tracer.formats.spans.calls import Call
-from calltape.tracer.formats.spans.echoes import Sighting, new_rounds
+from calltape.tracer.formats.spans.echoes import Sighting, StoredRounds, new_rounds
 from calltape.tracer.formats.spans.span import SERVER, Span
 from calltape.tracer.model import Exchange, Recording, Scope, ToolRun
 
@@ -31,6 +31,7 @@ class Dialect(Protocol):
 DIALECTS: tuple[Dialect, ...] = (adk, openinference, genai)  # the first to know a span reads it
 _LABELS = (names.USER_ID, names.SESSION_ID, names.CONVERSATION_ID, names.TAGS, "tag.tags")
 _UNKNOWN = Scope(source="otlp")
+_ROUND_BYTES, _RUN_BYTES = 2000, 100  # about what `Stored` needs for one, a reply's text aside
 
 
 @dataclass(slots=True)
@@ -41,6 +42,33 @@ class Trace:
     scope: Scope = field(default_factory=lambda: Scope(source="otlp"))
     calls: list[Sighting] = field(default_factory=list)
     runs: list[ToolRun] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Stored:
+    """As much of a stored conversation as `news` needs."""
+
+    scope: Scope
+    rounds: StoredRounds = field(default_factory=StoredRounds)
+    run_ids: set[str] = field(default_factory=set)
+    size: int = _ROUND_BYTES
+
+    @classmethod
+    def of(cls, recording: Recording) -> Self:
+        (stored := cls(recording.scope)).extend(recording)
+        return stored
+
+    def extend(self, partial: Recording) -> bool:
+        """By what `news` gave. False, and no change, where that replaces a round."""
+        if any(exchange.id in self.rounds.ids for exchange in partial.exchanges):
+            return False
+        self.scope = self.scope if partial.scope == Scope() else partial.scope
+        for exchange in partial.exchanges:
+            self.rounds.add(exchange)
+            self.size += _ROUND_BYTES + 2 * len(exchange.body)
+        self.run_ids.update(run.id for run in partial.runs)
+        self.size += _RUN_BYTES * len(partial.runs)
+        return True
 
 
 def gather(spans: Iterable[Span]) -> list[Trace]:
@@ -128,13 +156,12 @@ def _loop_id(exchange: Exchange, scope: Scope) -> str | None:
     return hashlib.sha256(dumps([scope.user, scope.session, question, ids[0]])).hexdigest()[:32]
 
 
-def news(trace: Trace, stored: Recording | None) -> Recording | None:
+def news(trace: Trace, stored: Stored | None) -> Recording | None:
     """A partial recording, with an empty scope if that has not changed; None where the store has it all."""
-    before = stored or Recording(trace.id, _UNKNOWN)
+    before = stored or Stored(_UNKNOWN)
     scope = joined_scope(before.scope, trace.scope)
-    known = {run.id for run in before.runs}
-    runs = list({run.id: run for run in trace.runs if run.id not in known}.values())
-    exchanges = new_rounds(trace.calls, before.exchanges)
+    runs = list({run.id: run for run in trace.runs if run.id not in before.run_ids}.values())
+    exchanges = new_rounds(trace.calls, before.rounds)
     if exchanges or runs or scope != before.scope:
         return Recording(trace.id, scope if not stored or scope != before.scope else Scope(), exchanges, runs)
     return None
