@@ -28,6 +28,7 @@ class Parser:
 
     def items(self, text: str, name: str, read: Callable[[Json], Json] | None = None) -> list[Json]:
         """`read` of each item. Raises ValueError unless the text is an array."""
+        text = text.rstrip(" \t\r\n")
         head, items = self._arrays.get((name, read), ("", []))
         added = _added(text, head, "]") if items else None
         if added == []:
@@ -37,7 +38,7 @@ class Parser:
             if not isinstance(added, list):
                 raise ValueError("not an array")
         items = [*items, *(map(read, added) if read else added)]
-        self._arrays[name, read] = text.rstrip()[:-1], items
+        self._arrays[name, read] = text[:-1], items
         return items
 
     def members(self, text: str) -> dict[str, Json]:
