@@ -7,7 +7,7 @@ from calltape.tracer.capture.redaction import Redactor
 from calltape.tracer.formats.apis import read_reply
 from calltape.tracer.formats.jsontext import dumps
 from calltape.tracer.model import Exchange, ToolRun
-from calltape.tracer.store.packing import split
+from calltape.tracer.store.splitting import split
 
 
 def project_redactor() -> Redactor:

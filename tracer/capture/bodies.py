@@ -12,7 +12,7 @@ from calltape.tracer.formats import chat_glance
 from calltape.tracer.formats.chat_stream import without_repeats
 from calltape.tracer.formats.jsontext import as_dicts, as_text, dumps, loads, plain
 from calltape.tracer.model import Json
-from calltape.tracer.store.packing import Raw, Request
+from calltape.tracer.store.splitting import Raw, Request
 
 _LONGEST_CUT_STRING = 2**16
 _LINE_END = re.compile(r"(\r\n|\r|\n)")

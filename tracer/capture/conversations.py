@@ -13,7 +13,7 @@ from calltape.tracer.capture.failures import failure_of
 from calltape.tracer.capture.hooks import Watch
 from calltape.tracer.capture.recorder import recorder
 from calltape.tracer.model import Action, Exchange, Json, Recording, Scope, ToolRun
-from calltape.tracer.store.packing import Request
+from calltape.tracer.store.splitting import Request
 
 if TYPE_CHECKING:
     from calltape.tracer.capture.matching import OpenCall

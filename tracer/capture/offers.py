@@ -8,7 +8,7 @@ from calltape.tracer.capture.recorder import recorder
 from calltape.tracer.formats.apis import WIRES
 from calltape.tracer.formats.jsontext import loads
 from calltape.tracer.model import Api
-from calltape.tracer.store.packing import Request
+from calltape.tracer.store.splitting import Request
 
 
 def note(conversation: Live, api: Api, request: Request) -> None:

@@ -18,7 +18,7 @@ from calltape.tracer.formats.jsontext import as_text, dumps, loads
 from calltape.tracer.model import Entry
 from calltape.tracer.store.location import Location
 from calltape.tracer.store.outbox import Outbox
-from calltape.tracer.store.packing import Request
+from calltape.tracer.store.splitting import Request
 
 if TYPE_CHECKING:
     from calltape.tracer.capture.spans import Span

@@ -23,7 +23,7 @@ from calltape.tracer.capture.stitching import History, Stitcher, Trail
 from calltape.tracer.formats.apis import read_reply
 from calltape.tracer.formats.jsontext import loads
 from calltape.tracer.model import Api, Exchange, Reply, Scope
-from calltape.tracer.store.packing import Request
+from calltape.tracer.store.splitting import Request
 
 Decode = Callable[[list[bytes]], bytes]
 _UNDER_WAY = ("", "queued", "in_progress")
@@ -39,6 +39,12 @@ def own_conversation() -> Live | None:
     """The conversation of the last request that this thread or task made from where it is now."""
     latest = _latest.get()
     return latest.conversation if latest and not latest.conversation.ended else None
+
+
+def latest_request() -> Request | None:
+    """Of this thread or task. The next one is likely to repeat it."""
+    latest = _latest.get()
+    return latest.request if latest else None
 
 
 def retried(body: bytes, *, by_sdk: bool) -> "LiveRound | None":
@@ -140,6 +146,7 @@ class LiveRound:
         self._history: History | None = history
         self._trail: Trail | None = None
         self._request_cut = len(body) > SIZE_LIMIT
+        self.request = None if self._request_cut else request
         self._attempt()
         if conversation.watch:
             conversation.exchanges.append(self.exchange)

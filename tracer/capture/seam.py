@@ -17,7 +17,7 @@ from calltape.tracer.capture.recorder import recorder
 from calltape.tracer.capture.rounds import LiveRound
 from calltape.tracer.capture.stitching import History
 from calltape.tracer.model import Api
-from calltape.tracer.store.packing import Request, split
+from calltape.tracer.store.splitting import Request, split
 
 _LIBRARIES = ("httpx2", "httpx")  # the current SDKs use the first, and older ones the second
 _PICKER = "_transport_for_url"
@@ -133,7 +133,7 @@ def _begin(library: Any, request: Any) -> LiveRound | None:
 
 def _split(body: bytes) -> Request | None:
     try:
-        return split(body)
+        return split(body, rounds.latest_request())
     except ValueError:
         return None
 

@@ -11,7 +11,7 @@ from calltape.tracer.capture.recorder import recorder
 from calltape.tracer.capture.rounds import LiveRound
 from calltape.tracer.formats.jsontext import loads
 from calltape.tracer.model import Failure, Json
-from calltape.tracer.store.packing import Raw, Request, split
+from calltape.tracer.store.splitting import Raw, Request, split
 
 # For each conversation, its latest request and what that was read as.
 _latest: "WeakKeyDictionary[Live, tuple[Request, dict[str, Json]]]" = WeakKeyDictionary()

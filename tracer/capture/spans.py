@@ -17,7 +17,8 @@ from opentelemetry.util.types import AttributeValue
 from calltape.tracer.formats import conventions as names
 from calltape.tracer.formats.apis import read_reply
 from calltape.tracer.model import Action, Exchange, Reply, ToolRun
-from calltape.tracer.store.packing import Part, Request
+from calltape.tracer.store.packing import Part
+from calltape.tracer.store.splitting import Request
 from calltape.version import __version__
 
 Attributes = dict[str, AttributeValue]

@@ -14,7 +14,7 @@ from calltape.tracer.capture.conversations import Live
 from calltape.tracer.formats.apis import WIRES
 from calltape.tracer.formats.jsontext import as_text, loads
 from calltape.tracer.model import Api, Message, Reply
-from calltape.tracer.store.packing import Request
+from calltape.tracer.store.splitting import Request
 
 _REMEMBERED_ROUNDS = 8192
 _ALIKE = 256  # rounds remembered under one mark

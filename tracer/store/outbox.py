@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING
 
 from calltape.tracer.store import journal
 from calltape.tracer.store.location import Location
-from calltape.tracer.store.packing import Packer, Part, Request, loss_packet
+from calltape.tracer.store.packing import Packer, Part, loss_packet
+from calltape.tracer.store.splitting import Request
 
 if TYPE_CHECKING:
     from calltape.tracer.store.database import Store

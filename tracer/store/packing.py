@@ -11,19 +11,19 @@ import dataclasses
 import hashlib
 import operator
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
-from calltape.tracer.formats.jsontext import dumps, loads, plain
+from calltape.tracer.formats.jsontext import dumps, plain
 from calltape.tracer.formats.sharing import is_folded
 from calltape.tracer.model import Action, Entry, Exchange, Failure, Json, Recording, Scope, ToolRun
+from calltape.tracer.store.splitting import Raw, Request, history_key, split_parsed, text_of
 
 Part = Scope | Exchange | ToolRun | Action
 Kind = Literal["scope", "round", "tail", "run", "action", "loss"]
-Raw = bytes | msgspec.Raw
 Link = tuple[bytes, bytes, bytes]  # its own hash, the link before it or b"", its blob's hash
 Row = list[str]  # of a request's manifest: [key, "json", text], [key, "blob", link] or [key, "list", first link, last]
 
@@ -34,14 +34,13 @@ _DEFAULTS = {
     ]
     for kind in _KINDS
 }
-_HISTORIES = ("messages", "input")
+_ROUND_FACTS = [(name, Any, default) for name, default in _DEFAULTS[Exchange] if name not in ("id", "request", "body")]
+_Round = msgspec.defstruct("_Round", [("request", Any), *_ROUND_FACTS], omit_defaults=True, gc=False)
+_round_facts = operator.attrgetter(*(name for name, _, _ in _ROUND_FACTS))
 _LONGEST_INLINE = 128  # bytes; a shorter member costs less than a link to it
 _REMEMBERED_CONVERSATIONS = 512
 _REMEMBERED_BYTES = 64 * 2**20
 _REMEMBERED_SECONDS = 600  # shorter than the rest that `prune` asks of a conversation
-
-_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 
 
 class Packet(msgspec.Struct, array_like=True, gc=False):
@@ -56,50 +55,6 @@ class Packet(msgspec.Struct, array_like=True, gc=False):
     links: list[Link] = []
     blobs: dict[bytes, bytes] = {}
     position: int = 0  # orders the spans of a recording that was saved whole; others go by their start
-
-
-@dataclass(slots=True)
-class Request:
-    """A request's body, split without being parsed."""
-
-    members: Mapping[str, Raw]
-    history_key: str = ""  # the member that `history` stands for, if any
-    history: Sequence[Raw] = ()
-    size: int = 0
-
-
-def split(body: bytes) -> Request:
-    """Raises ValueError unless the body is a JSON object."""
-    try:
-        members = _MEMBERS.decode(body)
-    except (ValueError, RecursionError):
-        value = loads(body)  # it takes lone surrogates and NaN
-        if not isinstance(value, dict):
-            raise ValueError("the request is not a JSON object") from None
-        return _split_parsed(value)
-    for key in _HISTORIES:
-        if key in members and memoryview(members[key])[0] == ord("["):
-            return Request(members, key, _ITEMS.decode(members[key]), len(body))
-    return Request(members, size=len(body))
-
-
-def _split_parsed(request: dict[str, Json]) -> Request:
-    key = _history_key(request)
-    members: dict[str, Raw] = {name: b"[]" if name == key else _text(value) for name, value in request.items()}
-    history = [_text(item) for item in request[key]] if key else []
-    return Request(members, key, history, sum(map(len, history)) + sum(map(len, members.values())))
-
-
-def _history_key(request: dict[str, Json]) -> str:
-    for key in _HISTORIES:
-        if isinstance(request.get(key), list):
-            return key
-    return ""
-
-
-def _text(value: Json) -> bytes:
-    data = plain(value)
-    return dumps(value) if b"null" in data and loads(data) != value else data  # `plain` turns NaN into null
 
 
 @dataclass(slots=True)
@@ -126,7 +81,7 @@ class Packer:
         self._version = max(self._version + 1, time.time_ns())
         packet = Packet(conversation_id, "", _KINDS[type(part)], self._version, part.started_at, b"")
         if isinstance(part, Exchange):
-            return _filled(packet, part, self._manifest(packet, request or _split_parsed(part.request)))
+            return _filled_round(packet, part, self._manifest(packet, request or split_parsed(part.request)))
         if isinstance(part, Scope) and part.ended_at is not None:
             self._forget(conversation_id)
         return _filled(packet, part)
@@ -189,12 +144,12 @@ class _Manifests:
         self._links: list[Link] = []
 
     def of(self, packet: Packet, request: dict[str, Json]) -> list[Row]:
-        history_key, rows = _history_key(request), []
+        history, rows = history_key(request), []
         for key, value in request.items():
-            if key == history_key:
+            if key == history:
                 row = _history_row(key, self._chain(packet, value))
             elif not (row := self._rows.get((key, id(value)), [])):
-                row = self._rows[key, id(value)] = _member_row(packet, key, text := _text(value), len(text))
+                row = self._rows[key, id(value)] = _member_row(packet, key, text := text_of(value), len(text))
             rows.append(row)
         return rows
 
@@ -215,21 +170,23 @@ class _Manifests:
 
     def _blob(self, packet: Packet, item: Json) -> bytes:
         if (name := self._blobs.get(id(item))) is None:
-            name = self._blobs[id(item)] = _blob(packet, _text(item))
+            name = self._blobs[id(item)] = _blob(packet, text_of(item))
         return name
 
 
-def _filled(packet: Packet, part: Part, manifest: list[Row] | None = None) -> Packet:
+def _filled_round(packet: Packet, part: Exchange, manifest: list[Row]) -> Packet:
+    facts = plain(msgspec.to_builtins(_Round(manifest, *_round_facts(part))))
+    packet.span_id, packet.data = part.id, b"%b\n%b" % (facts, part.body.encode("utf-8", "surrogatepass"))
+    return packet
+
+
+def _filled(packet: Packet, part: Part) -> Packet:
     facts = {name: value for name, default in _DEFAULTS[type(part)] if (value := getattr(part, name)) != default}
     packet.span_id = facts.pop("id", packet.kind)
     for name in ("error", "entry"):
         if name in facts:
             facts[name] = _fields(facts[name])
-    if manifest is None:
-        packet.data = dumps(facts) + b"\n"
-    else:
-        facts["request"], body = manifest, facts.pop("body", "")
-        packet.data = b"%b\n%b" % (plain(facts), body.encode("utf-8", "surrogatepass"))
+    packet.data = dumps(facts) + b"\n"
     return packet
 
 
@@ -271,7 +228,10 @@ def packets_of(recording: Recording, *, whole: bool = True) -> Iterator[Packet]:
     for position, part in enumerate(parts, 1):
         kind = "tail" if part is recording.tail else _KINDS[type(part)]
         packet = Packet(recording.id, "", kind, now + position, part.started_at, b"", position=position * whole)
-        yield _filled(packet, part, manifests.of(packet, part.request) if isinstance(part, Exchange) else None)
+        if isinstance(part, Exchange):
+            yield _filled_round(packet, part, manifests.of(packet, part.request))
+        else:
+            yield _filled(packet, part)
 
 
 def loss_packet(name: str, reason: str, count: int = 1) -> Packet:

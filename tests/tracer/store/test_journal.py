@@ -14,7 +14,8 @@ from calltape.tracer.store import journal, outbox, queries
 from calltape.tracer.store.compression import compress, decompress
 from calltape.tracer.store.location import locate
 from calltape.tracer.store.opening import open_store
-from calltape.tracer.store.packing import Packer, split
+from calltape.tracer.store.packing import Packer
+from calltape.tracer.store.splitting import split
 from calltape.tracer.store.unpacking import recordings_of
 from tests.support import WEATHER, user
 
