@@ -109,6 +109,8 @@ def _frame(columns: dict[str, str], db: Database, filters: _Filters, rows_of: _R
         raise TypeError(f"There is no filter {unknown[0]!r}. The filters are {', '.join(_Filters.__annotations__)}.")
     exact = _exact(filters)
     since, until = _nanoseconds(filters.get("since"), "since"), _nanoseconds(filters.get("until"), "until")
+    if exact.get("symptom") == "any":
+        exact.update(symptom="", faulty=True)
     where = queries.Filter(since, until, **exact)
     narrowing = {name: exact[name] for name in ("tool", "symptom") if name in columns and exact.get(name)}
     values: dict[str, list[Any]] = {name: [] for name in columns}

@@ -51,6 +51,7 @@ def test_filters_choose_conversations(ids):
         ({"until": timedelta(days=7), "limit": 0}, ["faulty", "healthy"]),
         ({"session": "s1", "model": None}, ["healthy"]),
         ({"tool": "send_email"}, []),
+        ({"symptom": "any"}, ["faulty"]),
         *(({name: value}, ["faulty"]) for name, value in [("model", "qwen"), ("user", "kim"), ("tag", "beta")]),
     ]
     assert [(filters, list(frames.conversations(**filters).name)) for filters, _ in chosen] == chosen

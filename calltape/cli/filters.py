@@ -24,7 +24,7 @@ Until = Annotated[str, _option("--until", "WHEN", "Before an age or a local time
 Model = Annotated[str, _option("--model", "NAME", "With this model.")]
 Tool = Annotated[str, _option("--tool", "NAME", "About this tool.")]
 Tag = Annotated[str, _option("--tag", "TAG", "With this tag.")]
-SymptomName = Annotated[str, _option("--symptom", "NAME", "With this symptom.")]
+SymptomName = Annotated[str, _option("--symptom", "NAME", "With this symptom, or `any`.")]
 
 
 def filter_of(
@@ -32,7 +32,17 @@ def filter_of(
 ) -> "Filter":
     from calltape.tracer.store.queries import Filter
 
-    return Filter(moment(since, "--since"), moment(until, "--until"), model, tool, tag, symptom)
+    start, end = moment(since, "--since"), moment(until, "--until")
+    if one_symptom(symptom) == "any":
+        return Filter(start, end, model, tool, tag, faulty=True)
+    return Filter(start, end, model, tool, tag, symptom)
+
+
+def one_symptom(name: str) -> str:
+    """`--fail-on` takes a list. Given to `--symptom`, one would match nothing and look like good news."""
+    if "," in name or name != name.strip():
+        raise InputError(f"--symptom takes the name of one symptom, not {name!r}.")
+    return name
 
 
 def symptom_names(given: list[str], option: str, store: "Store | None" = None) -> set[str]:

@@ -28,8 +28,7 @@ def command(
     """List conversations, newest first. `--symptom any` gives all that have a finding."""
     where = replace(filters.filter_of(since, until, model, tool, tag, symptom), search=search)
     with filters.diagnosed_store(db) as store:
-        if filters.symptom_names([symptom], "--symptom", store) == {"any"}:
-            where = replace(where, symptom="", faulty=True)
+        filters.symptom_names([symptom], "--symptom", store)
         ids = queries.ids(store, where, limit=limit or None)
         if as_json:
             console.print_json([documents.summary(summary) for summary in queries.summaries(store, ids)])

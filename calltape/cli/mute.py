@@ -26,6 +26,7 @@ def command(
     """Mute one finding, or a problem now and in future. With no arguments, list the mutes."""
     if bool(prefix) != bool(key) or (prefix and symptom) or ((tool or cause) and not symptom) or symptom == "any":
         raise InputError("Name one finding (ID KEY), or a problem (--symptom NAME, perhaps with --tool and --cause).")
+    filters.one_symptom(symptom)
     with open_store(db, create=bool(symptom) and not db) as store:
         if symptom:
             filters.symptom_names([symptom], "--symptom", store)

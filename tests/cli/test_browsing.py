@@ -1,5 +1,6 @@
 """`list`, `show`, `symptoms` and `mute`."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,10 @@ def test_list_prints_a_table_and_says_what_it_left_out(ids):
 )
 def test_list_filters(ids, options, names):
     assert [found["name"] for found in calltape_json("list", *options)] == names
+
+
+def test_any_symptom_chooses_for_an_export_too(ids):
+    assert json.loads(calltape("export", "--symptom", "any").stdout)["id"] == ids[1]
 
 
 def test_show_gives_every_round(ids):
@@ -168,6 +173,7 @@ def test_an_empty_store_says_how_to_start():
         (["list", "--db", "."], "is a folder"),
         (["list", "--since", "yesterday"], "--since takes an age"),
         (["mute", "--tool", "x"], "Name one finding"),
+        *(([name, "--symptom", "loop,bad_args"], "one symptom") for name in ("list", "export", "replay", "mute")),
     ],
 )
 def test_bad_input_gets_one_line_and_changes_nothing(arguments, cause):
