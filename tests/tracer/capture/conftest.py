@@ -1,24 +1,9 @@
-"""Recording in the test's own process. A fault that calltape would hide from a host fails the test."""
-
 import pytest
-
-from calltape import tracer
-from calltape.tracer.capture import lifecycle
-from calltape.tracer.capture.containment import Contained
 
 
 @pytest.fixture(autouse=True)
-def unrecorded(isolated, caplog):
-    lifecycle.stop()
-    Contained.logged.clear()
-    yield
-    lifecycle.stop()
-    assert [record.getMessage() for record in caplog.get_records("call") if record.name == "calltape"] == []
-
-
-@pytest.fixture
-def recording():
-    tracer.init()
+def watched(unrecorded):
+    """A test here turns recording on itself, or asks for `recording`."""
 
 
 @pytest.fixture

@@ -1,0 +1,22 @@
+"""Recording in the test's own process."""
+
+import pytest
+
+from calltape import tracer
+from calltape.tracer.capture import lifecycle
+from calltape.tracer.capture.containment import Contained
+
+
+@pytest.fixture
+def unrecorded(isolated, caplog):
+    """Starts and ends with recording off. A fault that calltape would hide from a host fails the test."""
+    lifecycle.stop()
+    Contained.logged.clear()
+    yield
+    lifecycle.stop()
+    assert [record.getMessage() for record in caplog.get_records("call") if record.name == "calltape"] == []
+
+
+@pytest.fixture
+def recording(unrecorded):
+    tracer.init()
