@@ -7,6 +7,7 @@ import typer
 from calltape.cli import console, filters, removal
 from calltape.cli.options import Db
 from calltape.cli.rendering import counted
+from calltape.tracer import masking
 from calltape.tracer.errors import InputError
 from calltape.tracer.store import loading, queries, upkeep
 
@@ -21,6 +22,7 @@ def command(
     """Delete conversations with their forks and children, and the content that no other shares."""
     if bool(prefixes) == bool(user):
         raise InputError("Give conversation ids, or --user NAME.")
+    masked = user and masking.project_redactor().text(user)
     with filters.diagnosed_store(db) as store:
         named = (
             queries.ids(store, queries.Filter(user=user))
@@ -31,3 +33,8 @@ def command(
             console.out.print(console.plain(f"No conversation belongs to the user {user!r}."))
         elif removal.agreed(counted(len(ids), "conversation"), store, yes, dry_run):
             removal.finish(store, upkeep.remove(store, ids), reclaim=False)
+    if masked != user:  # others may have the same mask, so deleting by it is left to the user
+        raise InputError(
+            f"Your redaction rules store this user as {masked!r}, so their conversations may be left. "
+            "Find them with `calltape list --search`, and delete them by id."
+        )

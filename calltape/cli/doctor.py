@@ -1,7 +1,7 @@
 """`calltape doctor`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from typing import NamedTuple
 
@@ -14,13 +14,26 @@ from calltape.cli import console
 from calltape.cli.options import AsJson, Db
 from calltape.cli.rendering import counted
 from calltape.demo import probe
-from calltape.tracer import config, patterns
+from calltape.replay.runner import Options
+from calltape.tracer import config, masking, patterns
+from calltape.tracer.audit.lint import LintSettings
 from calltape.tracer.audit.prices import Prices
+from calltape.tracer.capture import settings as recording
 from calltape.tracer.errors import CalltapeError
 from calltape.tracer.store import health, journal, queries, schema, upkeep
 from calltape.tracer.store.location import Location, locate
 from calltape.tracer.store.opening import open_store
 from calltape.tracer.symptoms.rules import Rules
+
+# What reads each table of [tool.calltape].
+_TABLES: dict[str, Callable[[], object]] = {
+    "record": masking.project_redactor,
+    "symptoms": Rules.load,
+    "problems": lambda: config.table("problems", patterns.Settings),
+    "prices": Prices.load,
+    "lint": LintSettings.load,
+    "replay": Options.of,
+}
 
 
 class Check(NamedTuple):
@@ -75,13 +88,20 @@ def _journal(location: Location) -> Iterator[Check]:
 
 
 def _settings() -> Check:
+    """A host only logs a wrong setting, and then records nothing. A misspelt table is not read at all."""
     try:
-        Rules.load()
-        Prices.load()
-        config.table("problems", patterns.Settings)
+        for load in _TABLES.values():
+            load()
+        given, share = config.settings(), recording.load().sample if recording.switched_on() else 0
     except CalltapeError as error:
         return Check("settings", False, str(error))
-    return Check("settings", True, f"read from {config.project_file()}" if config.settings() else "the defaults")
+    if unknown := sorted(given.keys() - _TABLES.keys()):
+        wrong = f"{config.project_file()}: tool.calltape.{unknown[0]} is not read"
+        return Check("settings", False, f"{wrong}. The tables are {', '.join(_TABLES)}.")
+    source = f"read from {config.project_file()}" if given else "the defaults"
+    if share < 1:
+        source += f"; {share * 100:g}% of conversations are recorded" if share else "; recording is switched off"
+    return Check("settings", True, source)
 
 
 def _capture() -> Iterator[Check]:

@@ -2,16 +2,21 @@
 
 import json
 import random
+import re
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import typer
 
+from calltape.cli import doctor as doctor_command
+from calltape.demo import probe
 from calltape.tracer.store import queries, upkeep, writer
 from calltape.tracer.store.opening import open_store
 from tests.samples import weather
-from tests.support import calltape
+from tests.support import ROOT, calltape
 
 
 def names(store):
@@ -61,6 +66,14 @@ def test_delete_takes_a_user_or_an_id_with_its_forks(store):
     assert names(store) == {"kept"}
 
 
+def test_delete_does_not_pass_for_done_when_the_user_s_name_is_stored_masked():
+    Path("pyproject.toml").write_text("[tool.calltape.record]\nredact = ['[a-z]+@example.com']\n")
+    with open_store(create=True) as store:
+        writer.add(store, [weather("before the rule", user="kim@example.com"), weather("after", user="[REDACTED]")])
+        assert "'[REDACTED]'" in calltape("delete", "--user", "kim@example.com", "--yes", code=2).stderr
+        assert names(store) == {"after"}
+
+
 def doctor(code):
     return {
         check["check"]: (check["ok"], check["detail"])
@@ -82,3 +95,46 @@ def test_doctor_names_each_fault(monkeypatch):
     Path("pyproject.toml").write_text("[tool.calltape.problems]\nnever_called_after = 0\n")
     monkeypatch.setenv("CALLTAPE_DB", "file/calltape.db")
     assert [name for name, (ok, _) in doctor(1).items() if not ok] == ["journal", "settings"]
+
+
+@pytest.fixture
+def settings_check(monkeypatch, capsys):
+    """In this process and with no test calls, which is far quicker."""
+    monkeypatch.setattr(probe, "installed_sdks", list)
+
+    def check():
+        with suppress(typer.Exit):
+            doctor_command.command(as_json=True)
+        return next((c["ok"], c["detail"]) for c in json.loads(capsys.readouterr().out) if c["check"] == "settings")
+
+    return check
+
+
+@pytest.mark.parametrize(
+    ("variable", "table", "ok", "told"),
+    [
+        ("", "record]\nredact = ['(']", False, "'('"),
+        ("", "recording]\nredact = ['secret']", False, "tool.calltape.recording is not read"),
+        ("", "record]\nsample = 0.005", True, "0.5% of conversations"),
+        ("CALLTAPE_SAMPLE=10%", "record]", False, "CALLTAPE_SAMPLE"),
+        ("CALLTAPE_RECORD=no", "record]", False, "CALLTAPE_RECORD"),
+        ("CALLTAPE_RECORD=0", "record]", True, "recording is switched off"),
+    ],
+)
+def test_doctor_says_why_less_would_be_recorded_or_masked(settings_check, monkeypatch, variable, table, ok, told):
+    if variable:
+        monkeypatch.setenv(*variable.split("="))
+    Path("pyproject.toml").write_text(f"[tool.calltape.{table}\n")
+    passed, detail = settings_check()
+    assert (passed, told in detail) == (ok, True), detail
+
+
+def test_doctor_reads_every_table_that_the_manual_has(settings_check):
+    manual = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
+    tables = set(re.findall(r"\[tool\.calltape\.\w+]", manual))
+    assert len(tables) > 5
+    for table in tables:
+        Path("pyproject.toml").write_text(f"{table}\n")
+        assert settings_check()[0], table
+        Path("pyproject.toml").write_text(f"{table}\nnonsense = 1\n")
+        assert not settings_check()[0], table
