@@ -20,6 +20,7 @@ def command(
     """Receive OpenTelemetry spans over OTLP/HTTP, at /v1/traces."""
     import uvicorn
     from starlette.applications import Starlette
+    from starlette.responses import PlainTextResponse
 
     from calltape.dashboard import access, listening, receiver
     from calltape.tracer.intake import Intake
@@ -36,6 +37,9 @@ def command(
             console.out.print(
                 f'Exporters need OTEL_EXPORTER_OTLP_HEADERS="Authorization=Bearer%20{shown}"', soft_wrap=True
             )
-        app = Starlette(routes=receiver.routes(db), middleware=access.middleware(token))
+        astray = PlainTextResponse(f"calltape takes only spans, by OTLP/HTTP: POST them to {receiver.PATH}.\n", 404)
+        app = Starlette(
+            routes=receiver.routes(db), middleware=access.middleware(token), exception_handlers={404: lambda *_: astray}
+        )
         with contextlib.suppress(KeyboardInterrupt):
             uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", server_header=False)).run([listener])

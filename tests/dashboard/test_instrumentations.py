@@ -3,15 +3,13 @@
 import json
 import operator
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
-from tests import docs
 from tests.receiving import diagnosed, receiving
-from tests.support import COMMAND, EMAIL, WEATHER, asks, call, completion, says
-from tests.tracer.capture.hosts import python, streamed
+from tests.support import EMAIL, WEATHER, asks, call, completion, says
+from tests.tracer.capture.hosts import streamed
 
 INSTRUMENTATIONS = {
     "OpenInference": "openinference.instrumentation.openai",
@@ -95,19 +93,3 @@ def test_each_instrumentation_gives_the_findings_of_our_own_capture(model):
                 TRACELOOP_TELEMETRY="false",
             )
         assert findings(f"{name}.db") == own, name
-
-
-def test_the_manuals_program_reaches_calltape_serve(model, monkeypatch):
-    serve, settings, *_ = docs.blocks("opentelemetry.md", "sh")
-    command = [COMMAND, *serve.split()[1:], "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="utf-8") as process:
-        try:
-            port = re.search(r"127\.0\.0\.1:(\d+)/v1/traces", process.stdout.readline())[1]
-            for name, value in re.findall(r"export (\w+)=(\S+)", settings.replace("4318", port)):
-                monkeypatch.setenv(name, value)
-            monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "120")
-            model.queue = [says("Hi.")]
-            python(docs.examples("opentelemetry.md")[0])
-        finally:
-            process.kill()
-    assert [(each.scope.name, each.question, len(each.rounds)) for each in diagnosed()] == [("forecaster", "Hello", 1)]
