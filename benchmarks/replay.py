@@ -31,6 +31,8 @@ def _host(*arguments: str) -> float:
 
 def _record(*arguments: str) -> None:
     _host("vcrpy", *arguments)
+    if not Path("timed").exists():
+        sys.exit("This vcrpy recorded nothing, so it would serve nothing. Upgrade it.")
     _host("calltape", *arguments)
     with open_store() as store:
         names = queries.ids(store, queries.Filter())
@@ -38,22 +40,27 @@ def _record(*arguments: str) -> None:
         Path(f"{recorded.question}.json").write_bytes(tape.dumps(recorded.recording))
 
 
-def _replayed(*arguments: str) -> tuple[float, float]:
-    """Seconds in the host's process, and in this one."""
+def _replayed(shape: str, rounds: int) -> tuple[float, float]:
+    """Seconds in the host's process, and in this one. With no rounds, only the first conversation is replayed."""
+    timed, *before = ["timed.json", "first.json"] if rounds else ["first.json"]
     start = time.process_time()
-    result = replay.run("timed.json", command=[*_HOST, "calltape", *arguments], companions=["first.json"], strict=True)
+    result = replay.run(timed, command=[*_HOST, "calltape", shape, str(rounds)], companions=before, strict=True)
     seconds = time.process_time() - start
     if result.verdict != "passed":
         sys.exit(str(result))
     return float(result.output), seconds
 
 
-def _measure(shape: str, rounds: int) -> list[float]:
-    """Milliseconds a round, each the least of its runs: the host alone, with vcrpy, with calltape, and the verdict."""
+def _measure(shape: str, rounds: int) -> tuple[float, float, float]:
+    """Milliseconds a round: vcrpy's, ours in the host's process, and ours in this one. Each time is the least of its runs."""
     arguments = shape, str(rounds)
     _record(*arguments)
-    runs = [(_host("none", *arguments), _host("vcrpy", *arguments), *_replayed(*arguments)) for _ in range(_RUNS)]
-    return [min(times) / rounds * 1e3 for times in zip(*runs, strict=True)]
+    runs = [
+        (_host("none", *arguments), _host("vcrpy", *arguments), *_replayed(shape, rounds), *_replayed(shape, 0))
+        for _ in range(_RUNS)
+    ]
+    alone, served, played, judged, there, here = (min(times) / rounds * 1e3 for times in zip(*runs, strict=True))
+    return served - alone, played - alone - there, judged - here
 
 
 def main() -> None:
@@ -67,8 +74,8 @@ def main() -> None:
     for shape, rounds in _ROWS:
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             os.environ["CALLTAPE_DB"] = str(Path(folder, "calltape.db"))
-            alone, served, played, judged = _measure(shape, rounds)
-        theirs, ours = served - alone, played + judged - alone
+            theirs, played, judged = _measure(shape, rounds)
+        ours = played + judged
         print(f"{shape:6}{rounds:4} rounds {theirs:14.2f}{ours:10.2f}{judged:15.2f}{ours / theirs:7.2f}", flush=True)
         slower |= ours > theirs
     sys.exit(slower)

@@ -96,9 +96,10 @@ def _loading_seconds() -> float:
     """A replay's process loads its tapes before the host starts, so that is done once more here."""
     from calltape.replay.job import Folder
     from calltape.replay.player import Player
+    from calltape.replay.transcript import Transcript
 
     folder, start = Folder(os.environ["CALLTAPE_REPLAY"]), time.process_time()
-    Player(folder.job(), folder)
+    Player(folder.job(), folder, Transcript(folder))
     return time.process_time() - start
 
 
@@ -115,7 +116,7 @@ def main(tool: str, shape: str, rounds: str) -> None:
         scope, wrap = tracer.conversation, tracer.tools
     Host(SCRIPTS[shape]("first", 2), wrap).seconds(scope("first"))
     gc.freeze()  # a full collection of what was imported would fall on one tool or another by chance
-    seconds = Host(SCRIPTS[shape]("timed", int(rounds)), wrap).seconds(scope("timed"))
+    seconds = Host(SCRIPTS[shape]("timed", int(rounds)), wrap).seconds(scope("timed")) if int(rounds) else 0
     print(seconds + (_loading_seconds() if "CALLTAPE_REPLAY" in os.environ else 0))
 
 

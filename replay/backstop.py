@@ -13,6 +13,8 @@ from types import FrameType
 from typing import Any
 from urllib.parse import urlsplit
 
+from calltape.replay import auditing
+
 _SPAWN = "calltape.spawn"
 # By event, the place of the argument that names what is reached.
 _ADDRESSES = {"socket.connect": 1, "socket.sendto": 1, "socket.sendmsg": 1}
@@ -32,7 +34,7 @@ class Backstop:
         self._permitted, self._is_open, self._refuse = set(permitted), is_open, refuse
 
     def install(self) -> None:
-        sys.addaudithook(self._audit)
+        auditing.listen(_EVENTS, self._audit)
         if os.name == "posix":  # multiprocessing starts its workers without an audit event
             import _posixsubprocess
 
@@ -52,7 +54,7 @@ class Backstop:
         return not self._permitted.isdisjoint((host, f"{host}:{port}"))
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _EVENTS or self._is_open() or _is_harmless():
+        if self._is_open() or _is_harmless():
             return
         if event in _PROGRAMS:
             program = Path(os.fsdecode(arguments[_PROGRAMS[event]] or "").strip().partition(" ")[0]).name
@@ -84,7 +86,7 @@ def _text(name: Any) -> str | None:
 
 
 def _is_harmless() -> bool:
-    frame: FrameType | None = sys._getframe(2)
+    frame: FrameType | None = sys._getframe(3)
     for _ in range(_FRAMES):
         if frame is None:
             break

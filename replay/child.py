@@ -17,6 +17,7 @@ from calltape.replay.backstop import Backstop
 from calltape.replay.job import EXITED, Folder, Job, Note
 from calltape.replay.keyboard import Keyboard
 from calltape.replay.player import Player
+from calltape.replay.transcript import Transcript
 from calltape.tracer.capture import crashes, launching, lifecycle, rounds
 from calltape.tracer.capture.containment import Contained, Halt
 from calltape.tracer.capture.failures import failure_of
@@ -32,11 +33,11 @@ _FOLDER = "CALLTAPE_REPLAY"
 def main() -> None:
     """The arguments are the folder, and the seconds after which this ends itself if the replay has not."""
     folder, seconds = Folder(sys.argv[1]), float(sys.argv[2])
-    job = folder.job()
+    job, transcript = folder.job(), Transcript(folder)
     try:
-        player = _start(job, folder)
+        player = _start(job, folder, transcript)
     except CalltapeError as error:
-        folder.note(Note("unusable", reason=str(error)))
+        transcript.note(Note("unusable", reason=str(error)))
         return
     stacks = folder.stacks.open("wb")
     if sys.platform != "win32":
@@ -47,14 +48,14 @@ def main() -> None:
     keys.supply(player.track.conversation)
     keyboard = Keyboard(job.turns, player)
     keyboard.install()
-    ending = _Ending(folder, player)
+    ending = _Ending(folder, transcript, player)
     atexit.register(ending.at_exit)
     ending.run(job, keyboard)
 
 
-def _start(job: Job, folder: Folder) -> Player:
-    player = Player(job, folder)
-    lifecycle.start_replay(player, folder.location)
+def _start(job: Job, folder: Folder, transcript: Transcript) -> Player:
+    player = Player(job, folder, transcript)
+    lifecycle.start_replay(player, transcript)
     Contained.on_halt = lambda reason: player.halting(f"{reason[:1].upper()}{reason[1:]}.")
     backstop = Backstop(job.allow_io, lambda: player.runs_real_tool, player.refuse)
     player.reaches = backstop.permits_url
@@ -71,7 +72,8 @@ def start_below() -> None:
     """The start-up hook of a Python program that the host was allowed to start. It gets no reply, and runs no tool."""
     try:
         folder = Folder(os.environ[_FOLDER])
-        lifecycle.start_replay(_Below(folder), folder.location)
+        transcript = Transcript(folder)
+        lifecycle.start_replay(_Below(folder, transcript), transcript)
         atexit.unregister(lifecycle.stop)
     except Exception:
         traceback.print_exc()
@@ -81,8 +83,8 @@ def start_below() -> None:
 class _Below:
     main = "__main__"
 
-    def __init__(self, folder: Folder) -> None:
-        self._folder, self._allowed = folder, folder.job().allow
+    def __init__(self, folder: Folder, transcript: Transcript) -> None:
+        self._folder, self._transcript, self._allowed = folder, transcript, folder.job().allow
 
     def answer(self, conversation: object, asked: object) -> NoReturn:
         self._stop("calls a model")
@@ -96,14 +98,14 @@ class _Below:
 
     def _stop(self, deed: str) -> NoReturn:
         reason = f"A program that the host started {deed}, and a replay serves only the host's own process."
-        self._folder.note(Note("stop", ending="blocked", reason=reason))
+        self._transcript.note(Note("stop", ending="blocked", reason=reason))
         self._folder.over.touch()
         raise Halt(reason)
 
 
 class _Ending:
-    def __init__(self, folder: Folder, player: Player) -> None:
-        self._folder, self._player, self._process = folder, player, os.getpid()
+    def __init__(self, folder: Folder, transcript: Transcript, player: Player) -> None:
+        self._folder, self._transcript, self._player, self._process = folder, transcript, player, os.getpid()
         self._error: Failure | None = None
         self._broke_off: str | None = None
 
@@ -111,7 +113,7 @@ class _Ending:
         try:
             hosting.run(job, self._player, keyboard)
         except hosting.Unusable as error:
-            self._folder.note(Note("unusable", reason=str(error)))
+            self._transcript.note(Note("unusable", reason=str(error)))
         except SystemExit as error:
             self._broke_off = EXITED if error.code else ""
             if isinstance(error.code, str):
@@ -141,7 +143,7 @@ class _Ending:
         if os.getpid() == self._process:
             self._player.ended(crashed=bool(self._error))
             broke_off = self._player.unwound() if self._broke_off is None else self._broke_off
-            self._folder.note(Note("end", error=self._error, broke_off=broke_off))
+            self._transcript.note(Note("end", error=self._error, broke_off=broke_off))
             self._folder.over.touch()
 
 

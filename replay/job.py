@@ -1,21 +1,18 @@
 """What a replay and its host's process tell each other: a job going in, and notes coming out.
 
-Both are files in a private folder. A note is appended in one write, so those of threads and forks stay whole, and
-they outlive a process that is killed. This is no stored format: both sides are the same release.
+Both are files in a private folder. This is no stored format: both sides are the same release and the same Python.
 """
 
+import json
 import marshal
-import os
 import shlex
-from contextlib import suppress
-from dataclasses import dataclass, field, is_dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from calltape.tracer.formats.jsontext import loads, plain
-from calltape.tracer.model import Failure, Json, Recording
+from calltape.tracer.model import Action, Entry, Exchange, Failure, Json, Recording, Scope, ToolRun
 from calltape.tracer.store.location import Location, locate
 
 # What must hold of a tool before a reply that calls it is served: the host has named it; its function was found;
@@ -101,36 +98,36 @@ class Folder:
         self.output, self.stacks = self.path / "output", self.path / "stacks"
         self.over = self.path / "over"  # it exists once nothing more can change the verdict
         self.libraries = self.path / "libraries"  # the modules that a later child could have ready, one a line
-        self._job, self._notes = self.path / "job", str(self.path / "notes")
+        self._job, self.transcript = self.path / "job", self.path / "transcript"
 
     @property
     def location(self) -> Location:
         return locate(self.path / "replayed.db")
 
     def put(self, job: Job) -> None:
-        """Unlike JSON, marshal writes a message once however many rounds share it."""
-        self._job.write_bytes(marshal.dumps(_fields(job)))
+        self._job.write_bytes(marshalled(fields_of(job)))
 
     def job(self) -> Job:
         return msgspec.convert(marshal.loads(self._job.read_bytes()), Job)
 
-    def note(self, note: Note) -> None:
-        descriptor = os.open(self._notes, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        try:
-            os.write(descriptor, plain(_fields(note) if note.error else vars(note)) + b"\n")
-        finally:
-            os.close(descriptor)
 
-    def notes(self) -> list[Note]:
-        with suppress(FileNotFoundError):
-            *whole, _ = Path(self._notes).read_bytes().split(b"\n")
-            return [msgspec.convert(loads(line), Note) for line in whole]
-        return []
+def marshalled(value: Json) -> bytes:
+    """Unlike JSON, marshal writes a message once however many rounds share it."""
+    try:
+        return marshal.dumps(value)
+    except ValueError:  # it takes no subclass, such as a name that the host gave as a StrEnum
+        return marshal.dumps(json.loads(json.dumps(value)))
 
 
-def _fields(value: Json) -> Json:
+def fields_of(value: Json) -> dict[str, Json]:
     """As `asdict`, but it copies no JSON."""
-    if isinstance(value, list):
-        return [*map(_fields, value)] if value and is_dataclass(value[0]) else value
-    names = getattr(value, "__dataclass_fields__", None)
-    return {name: _fields(getattr(value, name)) for name in names} if names else value
+    fields = {name: getattr(value, name) for name in value.__dataclass_fields__}
+    for name, inner in fields.items():
+        if type(inner) in _NESTED:
+            fields[name] = fields_of(inner)
+        elif type(inner) is list and inner and type(inner[0]) in _NESTED:
+            fields[name] = [*map(fields_of, inner)]
+    return fields
+
+
+_NESTED = frozenset([Target, Reel, Cue, Recording, Scope, Entry, Exchange, ToolRun, Action, Failure])

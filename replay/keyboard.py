@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
+from calltape.replay import auditing
 from calltape.replay.player import Player
 
 
@@ -22,12 +23,11 @@ class Keyboard:
 
     def install(self) -> None:
         vars(builtins)["input"], sys.stdin = self._input, io.TextIOWrapper(io.BufferedReader(_Lines(self)), "utf-8")
-        sys.addaudithook(self._audit)
+        auditing.listen(["pdb.Pdb"], self._give_back)
 
-    def _audit(self, event: str, arguments: object) -> None:
-        if event == "pdb.Pdb":
-            self.turns.clear()
-            vars(builtins)["input"], sys.stdin = self._real
+    def _give_back(self, event: str, arguments: object) -> None:
+        self.turns.clear()
+        vars(builtins)["input"], sys.stdin = self._real
 
     def _input(self, prompt: object = "", /) -> str:
         print(prompt, end="")

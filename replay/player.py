@@ -21,6 +21,7 @@ from calltape.replay.job import Cue, Ending, Folder, Job, Need, Note
 from calltape.replay.leftovers import Leftovers
 from calltape.replay.strays import EarlyRuns, MovedRuns
 from calltape.replay.tracks import Track, earlier_turns, is_answered, messages_of, misfit
+from calltape.replay.transcript import Transcript
 from calltape.tracer.capture import discovery, registry
 from calltape.tracer.capture.containment import Halt
 from calltape.tracer.capture.conversations import Live, place
@@ -37,14 +38,14 @@ class OtherQuestion(BaseException):
 
 
 class Player:
-    def __init__(self, job: Job, folder: Folder) -> None:
+    def __init__(self, job: Job, folder: Folder, transcript: Transcript) -> None:
         ignore = Ignore(job.ignore, job.ignore_text)
         self.track, *self._companions = [Track(reel, ignore) for reel in job.reels]
         self.main = "__main__"
         self.importing = self.called = False  # the host's module, and its function
         self.before_reply: Callable[[int], None] = lambda number: None
         self.reaches: Callable[[str], bool] = lambda url: False
-        self._folder, self._allowed = folder, frozenset(job.allow)
+        self._folder, self._note, self._allowed = folder, transcript.note, frozenset(job.allow)
         self._lock = threading.RLock()
         self._tracks: dict[Live, Track] = {}
         self._caller: object = None  # the thread or task that made the conversation's latest request
@@ -103,7 +104,7 @@ class Player:
             obstacle = self._obstacle(track, this, conversation, asked)
             if track is self.track:
                 self._caller, number = _caller(), this.number if this else 0
-                self._folder.note(Note("request", asked.id, conversation.id, number, served=not obstacle))
+                self._note(Note("request", asked.id, conversation.id, number, served=not obstacle), asked)
             if obstacle and self._goes_around(track, obstacle[1]):
                 return Exchange(asked.id, status=400, body=f'{{"error": {{"message": "{_NOT_SERVED}"}}}}')
             if obstacle or not this:
@@ -134,7 +135,7 @@ class Player:
             if self.started and self._caller == _caller() and _comes_after(track, self.track):
                 self.stop("moved_on", "")
             self._companions.remove(track)
-            self._folder.note(Note("companion", track.conversation.id))
+            self._note(Note("companion", track.conversation.id))
         self._tracks[conversation] = track
         return track
 
@@ -214,7 +215,7 @@ class Player:
             if track is self.track and (real or (run and run.finished)):
                 number = this.number if this else 0
                 note = Note("run", asked.id, round=number, recorded=run.id if run else "", call_index=asked.call_index)
-                self._folder.note(note)
+                self._note(note)
             if real:
                 return None
             if run and not run.finished and conversation:
@@ -297,7 +298,7 @@ class Player:
                 if any(live.scope.explicit and live.ended for live in ours[:1]):
                     ending = "moved_on"
                 note = Note("stop", round=number, call_index=call_index, ending=ending, reason=reason)
-                self._folder.note(replace(note, broke_off=self.unwound() if ending in _DONE else ""))
+                self._note(replace(note, broke_off=self.unwound() if ending in _DONE else ""))
                 self._folder.over.touch()
             elif self._halts > _PATIENCE:
                 with suppress(Exception):

@@ -14,12 +14,11 @@ from typing import TypeAlias
 
 from calltape.replay import commands
 from calltape.replay.job import Folder, Job, Note
+from calltape.replay.transcript import events_in
 from calltape.replay.warm import Warm
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats.reading import read
 from calltape.tracer.model import Conversation, Failure, Recording, Scope
-from calltape.tracer.store import journal
-from calltape.tracer.store.unpacking import recordings_of
 
 Child: TypeAlias = "subprocess.Popen[bytes] | Warm"
 
@@ -135,7 +134,8 @@ def _whereabouts(child: Child, folder: Folder) -> str:
 
 
 def _take(folder: Folder, recorded: Scope, mishap: str) -> Take:
-    notes = folder.notes()
+    events = events_in(folder)
+    notes = events.notes
     if unusable := next((note for note in notes if note.kind == "unusable"), None):
         raise InputError(unusable.reason)
     end = next((note for note in notes if note.kind == "end"), None)
@@ -145,19 +145,14 @@ def _take(folder: Folder, recorded: Scope, mishap: str) -> Take:
     requests = [note for note in notes if note.kind == "request"]
     runs = [note for note in notes if note.kind == "run"]
     # The recorder may have stitched the requests into other conversations than it once did.
-    parts = recordings_of(p for path in journal.files(folder.location.journal) for p in journal.packets(path))
-    exchanges = {exchange.id: exchange for part in parts for exchange in part.exchanges}
-    if any(note.id not in exchanges for note in requests):
-        stop = Note("stop", ending="blocked", reason="The replay could not be written to the temporary folder.")
-        requests = []
-    ours = [part for part in parts if part.id in {note.conversation for note in requests}]
-    ran = {note.id for note in runs}
+    ours, ran = {note.conversation for note in requests}, {note.id for note in runs}
+    scopes = [scope for conversation, scope in events.scopes.items() if conversation in ours]
     recording = Recording(
         os.urandom(16).hex(),
-        _scope(recorded, [part.scope for part in ours], stop, end.error if end else None),
-        [exchanges[note.id] for note in requests],
-        [run for part in parts for run in part.runs if run.id in ran],
-        [action for part in ours for action in part.actions],
+        _scope(recorded, scopes, stop, end.error if end else None),
+        [events.exchanges[note.id] for note in requests],
+        [run for run in events.runs.values() if run.id in ran],
+        [action for conversation, action in events.actions if conversation in ours],
     )
     return Take(
         read(recording),
@@ -177,7 +172,8 @@ def _scope(recorded: Scope, scopes: list[Scope], stop: Note | None, escaped: Fai
     if stop and stop.ending != "moved_on":
         return replace(scope, error=None, ended_at=None, returned=False)
     own = next((each.error for each in scopes if each.error), None)
-    return replace(scope, error=own or (None if scope.explicit or stop else escaped))
+    error = own or (None if scope.explicit or stop else escaped)
+    return replace(scope, error=error, entry=None if stop else scope.entry)
 
 
 def _end_of(folder: Folder) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from types import CodeType, FrameType
 from typing import Any
 
+from calltape.replay import auditing
 from calltape.tracer.capture.search import host_frames
 from calltape.tracer.formats.jsontext import as_dict, as_dicts, loads
 from calltape.tracer.model import Json, ToolCall
@@ -35,7 +36,7 @@ class EarlyRuns:
         if self._parameters:
             self._watching = True
             vars(builtins)["__import__"] = self._import_untraced
-            sys.addaudithook(self._audit)
+            auditing.listen(["exec"], self._audit)
 
     def end(self) -> None:
         if self._watching and builtins.__import__ == self._import_untraced:
@@ -43,7 +44,7 @@ class EarlyRuns:
         self._watching = False
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "exec" and self._watching and not sys.gettrace() and _is_own(arguments[0]):
+        if self._watching and not sys.gettrace() and _is_own(arguments[0]):
             sys.settrace(self._trace)
 
     def _import_untraced(self, *args: Any, **kwargs: Any) -> Any:
@@ -75,7 +76,7 @@ class MovedRuns:
         self._loop: dict[int, CodeType] = {}  # by id, since a code object's hash is slow
 
     def install(self) -> None:
-        sys.addaudithook(self._audit)
+        auditing.listen(_CHANGES, self._audit)
 
     def expect(self, calls: list[ToolCall]) -> None:
         """Call it below the request whose reply has these calls."""
@@ -87,11 +88,11 @@ class MovedRuns:
         self._open = [other for other in self._open if other is not call]
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _CHANGES or not self._open or isinstance(arguments[0], int):
+        if not self._open or isinstance(arguments[0], int):
             return
         if event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
             return
-        if str(sys._getframe(1).f_globals.get("__name__")).startswith(("calltape.", "importlib.", "logging")):
+        if str(sys._getframe(2).f_globals.get("__name__")).startswith(("calltape.", "importlib.", "logging")):
             return
         file = os.path.basename(os.fsdecode(arguments[0]))  # noqa: PTH119 (it may be a URI)
         for frame in () if file in self._permitted else host_frames():

@@ -49,7 +49,7 @@ class Live:
             scope.parent_id, scope.tags = parent.id, list(dict.fromkeys(parent.scope.tags + scope.tags))
             scope.user, scope.session = scope.user or parent.scope.user, scope.session or parent.scope.session
         if self.recorded:
-            scope.entry = None if recorder.player else entries.signed(scope.entry or recorder.entry, self.id)
+            scope.entry = scope.entry if recorder.player else entries.signed(scope.entry or recorder.entry, self.id)
             recorder.enrol(self.id)
             self._span = recorder.span(self.id, None, scope)
 

@@ -13,6 +13,7 @@ from calltape.tracer.capture.recorder import recorder
 from calltape.tracer.capture.redaction import Rule
 from calltape.tracer.errors import CalltapeError
 from calltape.tracer.store.location import Database, Location, locate
+from calltape.tracer.store.outbox import Outbox
 
 ROSTER = "CALLTAPE_RUN_ROSTER"
 _FORWARDING = ("OTEL_EXPORTER_OTLP_", "CALLTAPE_FORWARD", "CALLTAPE_MIRROR")
@@ -68,12 +69,11 @@ def start_under_run() -> None:
     start()
 
 
-def start_replay(player: Player, location: Location) -> None:
-    """Every conversation goes to the location's journal and nowhere else, whatever the host or its settings ask."""
+def start_replay(player: Player, outbox: Outbox) -> None:
+    """Every conversation goes to this outbox and nowhere else, whatever the host or its settings ask."""
     recorder.player, recorder.discovers, recorder.roster, Contained.halts = player, True, None, True
     recorder.load_settings()
-    recorder.sample, recorder.forwarder = 1.0, None
-    recorder.open(location, deliver=False)
+    recorder.sample, recorder.forwarder, recorder.outbox = 1.0, None, outbox
     _attach()
 
 

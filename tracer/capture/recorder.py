@@ -48,12 +48,12 @@ class Recorder:
         self.redactor, self.rules = Redactor(merged), merged
         self.entry = replace(self.entry, command=[self.redactor.text(argument) for argument in self.entry.command])
 
-    def open(self, location: Location, *, deliver: bool = True) -> None:
+    def open(self, location: Location) -> None:
         if self.outbox and self.outbox.location == location:
             return
         if not self.entry.cwd:
             self.entry = entries.of_process(self.redactor)
-        before, self.outbox = self.outbox, Outbox(location, lambda data: self.redactor.piece(data), deliver=deliver)
+        before, self.outbox = self.outbox, Outbox(location, lambda data: self.redactor.piece(data))
         Contained.count = self.outbox.lose
         if before:
             before.close()

@@ -43,7 +43,7 @@ def serve(library: Any, player: Player, request: Any, this: LiveRound) -> Any:
     """The response. Raises the recorded transport error, or whatever stops the replay."""
     with Contained("a model request"):
         if this.served is None:
-            asked = _read(this.conversation, split(this.body))
+            asked = _read(this.conversation, this.request or split(this.body))
             this.served = player.answer(this.conversation, replace(this.exchange, request=asked))
         served = this.served
         error = _transport_error(library, served.error, request) if served.error else None

@@ -16,6 +16,7 @@ from calltape.tracer.capture.tools import Tool
 from calltape.tracer.model import Exchange, Failure, ToolRun
 from calltape.tracer.store import journal
 from calltape.tracer.store.location import locate
+from calltape.tracer.store.outbox import Outbox
 from calltape.tracer.store.unpacking import recordings_of
 from tests.support import asks, call, completion, says
 from tests.tracer.capture.hosts import ONE_CALL, ask, async_client, client, converse, httpx, only, streamed
@@ -30,7 +31,7 @@ class Player:
 
     def __init__(self, *answers, outcome=None):
         self.answers, self.outcome, self.asked = list(answers), outcome, []
-        lifecycle.start_replay(self, locate("replay.db"))
+        lifecycle.start_replay(self, Outbox(locate("replay.db"), deliver=False))
 
     def answer(self, conversation, asked):
         self.asked.append(asked)
