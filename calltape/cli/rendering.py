@@ -10,6 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from calltape.cli.console import local_time, number_column, plain, table
+from calltape.tracer.formats.escapes import readable
 from calltape.tracer.formats.jsontext import as_text
 from calltape.tracer.model import Conversation, Finding, Message, Round, ToolRun
 
@@ -141,10 +142,10 @@ def _repeats(message: Message, reply: Message) -> bool:
 
 
 def _message_lines(message: Message) -> Iterator[tuple[str, str]]:
-    yield from (("result", f"[{result.call_id or 'no id'}] {result.text}") for result in message.results)
+    yield from (("result", f"[{result.call_id or 'no id'}] {readable(result.text)}") for result in message.results)
     if message.text:
         yield message.role, message.text
-    yield from (("call", f"[{call.id or 'no id'}] {call.name}({call.arguments})") for call in message.calls)
+    yield from (("call", f"[{call.id or 'no id'}] {call.name}({readable(call.arguments)})") for call in message.calls)
 
 
 def _run_text(run: ToolRun) -> str:

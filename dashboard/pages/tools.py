@@ -67,7 +67,7 @@ def _all(workspace: Workspace, where: Filter, rows: Sequence[ToolRow]) -> Node:
         ]
         return [
             h.a(href=address.to("tools", **filters.carried(), name=row.name))[h.code[markup.line(row.name, 48)]],
-            f"{row.offered:,}" if row.offered else markup.badge("never offered", "warn"),
+            f"{row.offered:,}" if row.offered else _not_offered(row),
             f"{row.use.calls:,}",
             figures.rate(row.use.errors, row.use.calls),
             _mean_time(row),
@@ -89,6 +89,15 @@ def _all(workspace: Workspace, where: Filter, rows: Sequence[ToolRow]) -> Node:
     ]
 
 
+def _is_unknown(row: ToolRow) -> bool:
+    """Spans and chat logs often leave the definitions out, so a tool without one need not be the model's invention."""
+    return any("unknown_tool" in version.symptoms for version in row.versions)
+
+
+def _not_offered(row: ToolRow) -> Node:
+    return markup.badge("never offered", "warn") if _is_unknown(row) else h.span(".note")["not recorded"]
+
+
 def _one(workspace: Workspace, where: Filter, row: ToolRow) -> Node:
     def link(amount: int, **values: address.Value) -> Node:
         return h.a(href=address.to("conversations", **filters.carried() | {"tool": row.name}, **values))[f"{amount:,}"]
@@ -102,11 +111,15 @@ def _one(workspace: Workspace, where: Filter, row: ToolRow) -> Node:
         ("With a finding", link(row.faulty, symptom="any"), figures.rate(row.faulty, row.use.conversations)),
     )
     advice = _advice(workspace, where, [row])[row.name]
-    unknown = markup.notice("The model calls this tool, but no request offers it.", tone="warn")
-    clean = markup.notice("Lint finds no flaw in the latest definition.", tone="good") if versions else unknown
+    if versions:
+        no_advice = markup.notice("Lint finds no flaw in the latest definition.", tone="good")
+    elif _is_unknown(row):
+        no_advice = markup.notice("The model calls this tool, but no request offers it.", tone="warn")
+    else:
+        no_advice = markup.notice("No definition of this tool was recorded, so its arguments are not checked.")
     return [
         h.section(".card")[totals],
-        _advice_card("Lint advice on the latest definition", advice) or clean,
+        _advice_card("Lint advice on the latest definition", advice) or no_advice,
         problems.section("Problems", None, reports.problems(workspace.store, where, 6)),
         _versions(workspace, row, versions),
     ]

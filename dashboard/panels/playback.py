@@ -30,7 +30,7 @@ def draw(workspace: Workspace, conversation: Conversation) -> None:
     parts: list[Called | Placed] = [*placed.calls, placed]
     for part in parts:
         part.findings = [finding for finding in part.findings if finding in own and finding not in of_request]
-    link = h.a(".note", href=address.here(raw=number), data_stay=True)["Raw request and reply"]
+    link = h.a(href=address.here(raw=number), data_stay=True)["Raw request and reply"]
     markup.show(
         _stepper(conversation, number),
         h.div(".halves.sides")[

@@ -8,6 +8,7 @@ from htpy import Element, Node
 
 from calltape.dashboard import figures, markup
 from calltape.dashboard.placing import Called, Placed, Said
+from calltape.tracer.formats import escapes
 from calltape.tracer.model import Failure, Finding, Json, Message, Round, ToolCall, ToolResult, ToolRun
 
 Card = Callable[[Finding], Node]
@@ -55,7 +56,8 @@ def request_of(placed: Placed, card: Card) -> Iterator[Node]:
 
 
 def said_of(said: Said, card: Card) -> Node:
-    place = f"message {said.index + 1} of the request" if said.findings else ""
+    placed = said.findings or said.message.role == "assistant"  # which would otherwise pass for this round's reply
+    place = f"message {said.index + 1} of the request" if placed else ""
     return [message(said.message, said.results, said.findings, place), map(card, said.findings)]
 
 
@@ -98,7 +100,7 @@ def message(
 def call_line(call: ToolCall, marks: Sequence[str] = (), *, with_id: bool = True) -> Node:
     name = markup.marked(markup.line(call.name), marks)
     head = markup.dotted(h.b[name], with_id and h.span(".note")[_id(call.id, marks)])
-    return h.div(".code")[head, markup.passage(call.arguments, marks, code=True)]
+    return h.div(".code")[head, _payload(call.arguments, marks)]
 
 
 def failure(title: str, error: Failure) -> Element:
@@ -128,10 +130,7 @@ def _call(called: Called, card: Card) -> Element:
             h.span(".note")[standing if took is None else figures.duration(took)],
         ],
         markup.facts(
-            (
-                "Model asked",
-                markup.passage(call.arguments, of_arguments, code=True) if call.arguments else "no arguments",
-            ),
+            ("Model asked", _payload(call.arguments, of_arguments) if call.arguments else "no arguments"),
             *(pair for run in seen[-_MOST:] for pair in _run(run, _marks(found, "tool_error"))),
             ("Sent back", sent),
         ),
@@ -162,7 +161,15 @@ def _result(result: ToolResult, marks: Sequence[str], role: str = "") -> Node:
     to = markup.dotted(
         ["answers ", _id(result.call_id, marks)], role and ["as ", h.mark[role]], result.is_error and "an error"
     )
-    return [markup.passage(result.text, marks, code=True), h.div(".note")[to]]
+    return [_payload(result.text, marks), h.div(".note")[to]]
+
+
+def _payload(text: str, marks: Sequence[str]) -> Node:
+    """Arguments or a result. The raw view has the exact text."""
+    if (shown := escapes.readable(text)) == text:
+        return markup.passage(text, marks, code=True)
+    passage = markup.passage(shown, [*marks, *map(escapes.spelt_out, marks)], code=True)
+    return [passage, h.div(".note")["sent with \\u escapes"]]
 
 
 def _id(call_id: str | None, marks: Sequence[str]) -> Node:

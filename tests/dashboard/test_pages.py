@@ -1,5 +1,6 @@
 """What each page says. A test that takes `store` runs on SQLite and on PostgreSQL."""
 
+import json
 import re
 import subprocess
 import sys
@@ -80,6 +81,30 @@ def test_a_tool_shows_its_use_its_lint_and_how_each_version_fared(workspace):
     assert "parameter-description" in one.text
     assert re.search(r'no finding.*- "description": "Current.*\+ "description": "Use it.*bad_args 50.0%', one.text)
     assert len(Drawn(workspace, one.link("50.0%")).rows) == 1
+
+
+def test_a_tool_whose_definition_was_not_recorded_is_not_blamed(local):
+    bare = chat_log(user("Go."), asks(call("a", "look_up", {})), result("a", "ok"), says("Fine."), tools=())
+    fill(local.store, bare, chat_log(user("Go."), asks(call("a", "invented", {})), name="offering"))
+    offered = {row[0]: row[1] for row in Drawn(local, "/tools").rows}
+    assert (offered["look_up"], offered["invented"]) == ("not recorded", "! never offered")
+    assert "No definition of this tool was recorded" in Drawn(local, "/tools?name=look_up").text
+    assert "no request offers it" in Drawn(local, "/tools?name=invented").text
+
+
+def test_a_problem_says_what_its_rate_is_a_share_of(local):
+    fill(local.store, weather("a", "bad_args"), weather("b"), weather("c"), chat_log(user("Hi"), says("Hi."), tools=()))
+    assert "1 of 3 conversations (33.3%)" in Drawn(local, "/").text
+
+
+def test_chinese_that_was_sent_as_escapes_is_read_marked_and_found(local):
+    asked = asks(call("a", "get_weather", json.dumps({"city": "成都", "units": "摄氏"})))
+    log = chat_log(user("Weather?"), asked, result("a", json.dumps({"sky": "多云"})), says("Cloudy."))
+    fill(local.store, log)
+    page = Drawn(local, f"/conversation?id={log.id}")
+    assert ('{"sky": "多云"} sent with \\u escapes' in page.text, page.marks) == (True, ["摄氏"])
+    assert len(Drawn(local, "/conversations?q=成都 多云").rows) == 1
+    assert '[a] {"sky": "多云"}' in calltape("show", log.id).stdout
 
 
 def test_cost_names_what_is_paid_for_and_never_called(workspace):

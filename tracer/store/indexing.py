@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, case, delete, func, insert, select, tuple_, update
 
+from calltape.tracer.formats.escapes import readable
 from calltape.tracer.formats.jsontext import dumps
 from calltape.tracer.model import Conversation
 from calltape.tracer.store import tables
@@ -218,7 +219,11 @@ def _searched_text(conversation: Conversation) -> str:
     ]
     pieces = [conversation.id, scope.name, scope.user, scope.session, *scope.tags]
     pieces += [message.text for role in ("user", "assistant") for message in messages if message.role == role]
-    pieces += [f"{call.name} {call.arguments}" for message in messages for call in message.calls]
-    pieces += [result.text for message in messages for result in message.results]
+    pieces += [
+        f"{call.name} {readable(call.arguments[:SEARCHED_CHARACTERS])}"
+        for message in messages
+        for call in message.calls
+    ]
+    pieces += [readable(result.text[:SEARCHED_CHARACTERS]) for message in messages for result in message.results]
     distinct = dict.fromkeys(piece[: SEARCHED_CHARACTERS // 4] for piece in pieces if piece)
     return "\n".join(distinct)[:SEARCHED_CHARACTERS].casefold()
