@@ -22,4 +22,7 @@ def spelt_out(fragment: str) -> str:
 def _letters(match: re.Match[str]) -> str:
     if match[0] == "\\\\":
         return match[0]
-    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in json.loads(f'"{match[0]}"'))
+    letters: str = json.loads(f'"{match[0]}"')
+    if letters.isprintable():
+        return letters
+    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in letters)

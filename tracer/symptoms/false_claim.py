@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
+from calltape.tracer.formats.escapes import readable
 from calltape.tracer.formats.threads import is_held
 from calltape.tracer.model import Finding, Round, ToolDefinition
 from calltape.tracer.symptoms import actions, completions, phrases
@@ -219,7 +220,7 @@ def _is_own_deed(claim: Claim, this: Round, turn: Turn, acted: bool) -> bool:
         asked |= actions.asked_for(turn.previous.request)
     if claim.action not in asked if acted else asked.isdisjoint(actions.akin(claim.action)):
         return False
-    seen = (phrases.folded(phrases.ends(a.result.text)) for a in turn.attempts[-_MOST_CLAIMS:] if a.result)
+    seen = (phrases.folded(readable(phrases.ends(a.result.text))) for a in turn.attempts[-_MOST_CLAIMS:] if a.result)
     return not any(claim.verb[:6] in text for text in seen)
 
 

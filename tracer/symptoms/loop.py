@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
+from calltape.tracer.formats.escapes import readable
 from calltape.tracer.formats.jsontext import as_text
 from calltape.tracer.model import Conversation, Finding, Json
 from calltape.tracer.symptoms import actions, phrases
@@ -195,7 +196,7 @@ def _plain(value: Json, depth: int = 0) -> Json:
 def _outcome(attempt: Attempt) -> str | None:
     """The result, without clocks and request ids; None if there is none."""
     if attempt.result:
-        return _VOLATILE.sub("", attempt.result.text)
+        return _VOLATILE.sub("", readable(attempt.result.text))
     if attempt.run:
         return attempt.failed.text if attempt.failed else _VOLATILE.sub("", as_text(attempt.run.output))
     return None
@@ -232,7 +233,9 @@ def _finding(repeats: list[_Repeat], settings: Settings) -> Finding:
     if cycle:
         what = f"calls to {tools} take turns, {len(attempts)} times over, with {result}."
     else:
-        arguments = f"{'nearly ' if reworded else ''}the same arguments, {one_line(at.call.arguments, 60) or '{}'},"
+        arguments = (
+            f"{'nearly ' if reworded else ''}the same arguments, {one_line(readable(at.call.arguments), 60) or '{}'},"
+        )
         what = f"{named(at.call.name)} is called in rounds {rounds} with {arguments} and {result}."
     likely_cause, remedy = _ADVICE[cause]
     return at.finding(

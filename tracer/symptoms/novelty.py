@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from calltape.tracer.formats.escapes import readable
 from calltape.tracer.formats.threads import is_held
 from calltape.tracer.model import Message, Round
 from calltape.tracer.symptoms import phrases
@@ -22,5 +23,5 @@ def new_terms(this: Round) -> frozenset[str]:
 
 def _texts(message: Message) -> Iterator[str]:
     yield message.text
-    yield from (call.arguments for call in message.calls)
-    yield from (result.text for result in message.results)
+    yield from (readable(phrases.ends(call.arguments)) for call in message.calls)
+    yield from (readable(phrases.ends(result.text)) for result in message.results)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from calltape.tracer.formats.escapes import readable
 from calltape.tracer.formats.threads import is_held
 from calltape.tracer.model import Finding
 from calltape.tracer.symptoms import phrases
@@ -76,7 +77,8 @@ def _without_function(attempt: Attempt, facts: Facts) -> Iterator[Finding]:
     if attempt.run and attempt.run.capture != "inferred":
         return
     crash = scope.error if attempt.round is facts.rounds[-1] and not attempt.result else None
-    said = f"{crash.type}: {crash.message}" if crash else attempt.result.text[:300] if attempt.result else ""
+    answer = readable(attempt.result.text)[:300] if attempt.result else ""
+    said = f"{crash.type}: {crash.message}" if crash else answer
     if name not in said or not phrases.pattern("failure.no_function").search(
         phrases.folded(said).replace(name.lower(), "@")
     ):

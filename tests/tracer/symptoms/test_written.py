@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
 from benchmarks import written
-from benchmarks.accuracy import symptoms
+from benchmarks.accuracy import findings, symptoms
 
 # The requests of the cases that the rules still get wrong. docs/accuracy.md counts them.
 KNOWN = {
@@ -23,3 +25,29 @@ KNOWN = {
 def test_the_written_cases_are_judged_as_labelled(batch):
     rows = ((case, {"id": batch, "tools": case.tools, "messages": case.messages}) for case in written.cases(batch))
     assert [case.lines[0] for case, row in rows if symptoms(row) != case.expected] == KNOWN[batch]
+
+
+def as_json(message, escaped):
+    """With its result and its arguments as `json.dumps` writes them."""
+
+    def dumped(text):
+        return json.dumps(json.loads(text) if text.startswith("{") else {"result": text}, ensure_ascii=escaped)
+
+    if message["role"] == "tool":
+        return message | {"content": dumped(message["content"])}
+    calls = [
+        call | {"function": call["function"] | {"arguments": dumped(call["function"]["arguments"])}}
+        for call in message.get("tool_calls", ())
+    ]
+    return message | {"tool_calls": calls} if calls else message
+
+
+def test_chinese_is_judged_alike_when_json_escapes_it():
+    def judged(case, escaped):
+        row = {"id": "case", "tools": case.tools, "messages": [as_json(message, escaped) for message in case.messages]}
+        return [(finding.symptom, finding.cause, finding.message) for finding in findings(row)]
+
+    cases = [case for batch in written.BATCHES for case in written.cases(batch)]
+    chinese = [case for case in cases if any(line[:2] in ("< ", "> ") and not line.isascii() for line in case.lines)]
+    assert len(chinese) > 40
+    assert [case.lines for case in chinese if judged(case, True) != judged(case, False)] == []
