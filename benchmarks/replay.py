@@ -52,7 +52,7 @@ def _replayed(shape: str, rounds: int) -> tuple[float, float]:
 
 
 def _measure(shape: str, rounds: int) -> tuple[float, float, float]:
-    """Milliseconds a round: vcrpy's, ours in the host's process, and ours in this one. Each time is the least of its runs."""
+    """Milliseconds a round: vcrpy's, ours in the host's process, and ours in this one. Of the least times."""
     arguments = shape, str(rounds)
     _record(*arguments)
     runs = [

@@ -1,4 +1,4 @@
-"""The child's one audit hook. Python calls each hook for every `id()` and every look at a frame, so it must be quick."""
+"""The child's one audit hook. Python calls each hook for every `id()` and look at a frame, so it must be quick."""
 
 import sys
 from collections.abc import Callable, Iterable

@@ -79,8 +79,6 @@ class Drift:
 
     def between(self, then: Round, now: Round) -> str:
         """What has changed, in a few words. Empty if nothing that the model would notice has."""
-        if then.request == now.request:
-            return ""
         history = WIRES[then.exchange.api].HISTORY
         for key in then.request | now.request:
             old, new = _unless_default(key, then.request.get(key)), _unless_default(key, now.request.get(key))

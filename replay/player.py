@@ -307,9 +307,10 @@ class Player:
 
 
 def _caller() -> object:
-    with suppress(RuntimeError):
+    try:
         return asyncio.current_task()
-    return threading.get_ident()
+    except RuntimeError:
+        return threading.get_ident()
 
 
 def _comes_after(track: Track, other: Track) -> bool:

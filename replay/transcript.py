@@ -1,6 +1,6 @@
 """What the host's process did: the player's notes, and the parts that the recorder would have journalled.
 
-Each note is appended in one write, with the parts that have changed since the last. So those of threads and forks stay
+Notes are appended in one write with the parts that have changed since the last. So those of threads and forks stay
 whole, and they outlive a process that is killed. A request is written as what it adds to the one before it.
 """
 
@@ -33,38 +33,38 @@ class Transcript(Outbox):
         self._path, self._process = str(folder.transcript), os.getpid()
         self._writing = threading.RLock()
         self._changed: dict[tuple[str, str, str], Part] = {}  # by conversation, kind and id
+        self._notes: list[tuple[Json, Json]] = []  # each with its request, if any
         self._latest = Exchange("")
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(before=self._catch_up, after_in_child=self._in_fork)
-
-    def _catch_up(self) -> None:
-        with self._writing:
-            self._write(None, None)
+            os.register_at_fork(before=self._write, after_in_child=self._in_fork)
 
     def _in_fork(self) -> None:
-        self._writing, self._changed = threading.RLock(), {}
+        self._writing, self._notes, self._changed = threading.RLock(), [], {}
 
     def put(self, conversation_id: str, part: Part, request: object = None) -> None:
         with self._writing:
             self._changed[conversation_id, type(part).__name__, getattr(part, "id", "")] = part
             if os.getpid() != self._process:  # a forked worker ends without a note
-                self._write(None, None)
+                self._write()
 
     def note(self, note: Note, asked: Exchange | None = None) -> None:
-        """`asked` goes with the note of a request."""
+        """`asked` goes with the note of a request. That of a run waits for the next, as the run has yet to end."""
         with self._writing:
-            self._write(fields_of(note) if note.error else vars(note), asked and _growth(self._latest, asked))
+            self._notes.append((fields_of(note) if note.error else vars(note), asked and _growth(self._latest, asked)))
             self._latest = asked or self._latest
+            if note.kind != "run" or os.getpid() != self._process:
+                self._write()
 
-    def _write(self, note: Json, request: Json) -> None:
-        changed, self._changed = self._changed, {}
-        try:
-            # An exchange's own request is a guard's copy, which is not masked.
-            parts = [(key, fields_of(part) | {"request": {}}) for key, part in changed.items()]
-            _append(self._path, marshalled((note, request, parts)))
-        except BaseException:
-            self._changed = changed | self._changed
-            raise
+    def _write(self) -> None:
+        with self._writing:
+            notes, changed, self._notes, self._changed = self._notes, self._changed, [], {}
+            try:
+                # An exchange's own request is a guard's copy, which is not masked.
+                parts = [(key, fields_of(part) | {"request": {}}) for key, part in changed.items()]
+                _append(self._path, marshalled((notes, parts)))
+            except BaseException:
+                self._notes, self._changed = notes + self._notes, changed | self._changed
+                raise
 
 
 def _append(path: str, data: bytes) -> None:
@@ -90,6 +90,13 @@ def _growth(before: Exchange, asked: Exchange) -> Json:
     return before.id, members
 
 
+def _grown(before: dict[str, Json], members: dict[str, Json]) -> dict[str, Json]:
+    return {
+        key: before[key] if kept == _SAME else before[key] + rest if kept else rest
+        for key, (kept, rest) in members.items()
+    }
+
+
 @dataclass
 class Events:
     """A transcript, read. Each part is in its last state."""
@@ -104,16 +111,12 @@ class Events:
 def events_in(folder: Folder) -> Events:
     events, requests = Events(), dict[str, dict[str, Json]]()
     latest: dict[tuple[str, str, str], dict[str, Json]] = {}
-    for note, request, parts in _records(folder):
+    for notes, parts in _records(folder):
         latest.update((tuple(key), fields) for key, fields in parts)
-        if note:
+        for note, growth in notes:
             events.notes.append(msgspec.convert(note, Note))
-        if request:
-            before = requests.get(request[0], {})
-            requests[note["id"]] = {
-                key: before[key] if kept == _SAME else before[key] + rest if kept else rest
-                for key, (kept, rest) in request[1].items()
-            }
+            if growth:
+                requests[note["id"]] = _grown(requests.get(growth[0], {}), growth[1])
     for (conversation, kind, name), fields in latest.items():
         match part := msgspec.convert(fields, _KINDS[kind]):
             case Exchange():

@@ -69,9 +69,10 @@ def divert(function: FunctionType, original: FunctionType, handler: Handler) -> 
     if not hasattr(function, "__wrapped__") and not hasattr(function, "__signature__"):
         # Only through __wrapped__ can `signature` still evaluate string annotations; `getfullargspec` ignores it.
         postponed = any(isinstance(annotation, str) for annotation in function.__annotations__.values())
-        vars(function).update(
-            {"__wrapped__": original} if postponed else {"__signature__": inspect.signature(original)}
-        )
+        if postponed:
+            vars(function)["__wrapped__"] = original
+        else:  # on both, so that it is worked out once
+            vars(function)["__signature__"] = vars(original)["__signature__"] = inspect.signature(original)
     names = tuple(name for name in code.co_varnames if name.isidentifier())
     template = _template(code.co_freevars, names)
     function.__code__ = template.replace(

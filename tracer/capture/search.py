@@ -35,7 +35,9 @@ def host_frames() -> Iterator[FrameType]:
     """The caller's frames, innermost first, without those of the SDKs, the standard library and calltape."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        if not _is_plumbing(frame.f_globals.get("__name__"), frame.f_code.co_filename):
+        module = frame.f_globals.get("__name__")
+        # The name is tried first, since a look at a frame's code raises an audit event.
+        if not (_is_plumbing(module, "") or _is_plumbing(module, frame.f_code.co_filename)):
             yield frame
         frame = frame.f_back
 
@@ -64,8 +66,8 @@ def from_frames(names: Collection[str]) -> Iterator[Found]:
     seen: dict[int, object] = {}
     while waiting and len(seen) < _VISITS:
         value, depth = waiting.popleft()
-        if id(value) not in seen:
-            seen[id(value)] = value
+        if (identity := id(value)) not in seen:
+            seen[identity] = value
             yield from _named_in(value, names, is_registry=depth > 0)
             if depth < _DEEPEST:
                 waiting += [(inner, depth + 1) for inner in _inside(value, depth) if type(inner) not in _PLAIN]
@@ -78,8 +80,8 @@ def _named_in(value: Any, names: Collection[str], *, is_registry: bool) -> Itera
         if type(function) is FunctionType and function.__name__ in names and _is_hosts(function):
             yield Found(function.__name__, function)
         return
-    members = _members(value)
-    for name in names:
+    members = members_of(value)
+    for name in names if members else ():
         if (held := dict.get(members, name)) is not None:
             yield from _behind(name, held, is_registered=is_registry and members is value)
     if type(label := dict.get(members, "name") or _class_member(kind, "name")) is str and label in names:
@@ -100,7 +102,7 @@ def _behind(name: str, value: Any, *, is_registered: bool = False) -> Iterator[F
         yield from _behind(name, value.__func__)
     elif kind is functools.partial:
         yield from _behind(name, value.func, is_registered=is_registered)
-    elif "__wrapped__" in (members := _members(value)):
+    elif "__wrapped__" in (members := members_of(value)):
         yield from _behind(name, members["__wrapped__"], is_registered=is_registered)
     elif kind is tuple:
         for item in value[:4]:
@@ -113,7 +115,7 @@ def _behind(name: str, value: Any, *, is_registered: bool = False) -> Iterator[F
 
 def _held_by(name: str, tool: object) -> Iterator[Found]:
     """A tool object holds its function, or has a method that runs it."""
-    members = _members(tool)
+    members = members_of(tool)
     if held := [f for key in _HOLDERS if callable(f := dict.get(members, key))]:
         for function in held:
             yield from _behind(name, function)
@@ -126,15 +128,20 @@ def _held_by(name: str, tool: object) -> Iterator[Found]:
 
 
 def _class_member(kind: Any, name: str) -> object:
-    return next((vars(base)[name] for base in type.__getattribute__(kind, "__mro__") if name in vars(base)), None)
+    for base in type.__getattribute__(kind, "__mro__"):
+        if name in (members := vars(base)):
+            return members[name]
+    return None
 
 
-def _members(value: Any) -> dict[Any, Any]:
+def members_of(value: Any) -> dict[Any, Any]:
     kind = type(value)
     if issubclass(kind, dict):
         return value  # type: ignore[no-any-return]
     if issubclass(kind, type):
         return {} if _is_foreign(value) else dict(vars(value))
+    if kind in (list, tuple):
+        return {}
     if kind is ModuleType or type(_class_member(kind, "__dict__")).__name__ == "getset_descriptor":
         members = object.__getattribute__(value, "__dict__")
         return members if type(members) is dict else {}
@@ -165,7 +172,7 @@ def _inside(value: Any, depth: int) -> list[object]:
             return []
     elif str(vars(kind).get("__module__")).partition(".")[0] in _PLUMBING:
         return []
-    members = _members(value)
+    members = members_of(value)
     if depth and len(members) > _WIDEST and kind is not ModuleType:
         return []
     inside = [item for key, item in list(dict.items(members)) if type(key) is not str or not key.startswith("__")]

@@ -1,6 +1,5 @@
 """Answers a model request from a replay's player, as the transport would have."""
 
-from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,7 +9,7 @@ from calltape.tracer.capture.hooks import Player
 from calltape.tracer.capture.recorder import recorder
 from calltape.tracer.capture.rounds import LiveRound
 from calltape.tracer.formats.jsontext import loads
-from calltape.tracer.model import Failure, Json
+from calltape.tracer.model import Exchange, Failure, Json
 from calltape.tracer.store.splitting import Raw, Request, split
 
 # For each conversation, its latest request and what that was read as.
@@ -44,7 +43,7 @@ def serve(library: Any, player: Player, request: Any, this: LiveRound) -> Any:
     with Contained("a model request"):
         if this.served is None:
             asked = _read(this.conversation, this.request or split(this.body))
-            this.served = player.answer(this.conversation, replace(this.exchange, request=asked))
+            this.served = player.answer(this.conversation, Exchange(this.exchange.id, this.exchange.api, asked))
         served = this.served
         error = _transport_error(library, served.error, request) if served.error else None
         if served.status is not None:

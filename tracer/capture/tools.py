@@ -48,7 +48,7 @@ class Tool:
         function = self.function
         with Contained(f"a run of {self.name}"):
             if recorder.player and (recorded := recorder.player.stand_in(run.conversation, run.part)):
-                function = _stand_in(recorded, run.kind, recorder.player.main)
+                function, run.recorded = _stand_in(recorded, run.kind, recorder.player.main), recorded
             run.start()
         return follow(run, function, args, kwargs)
 
@@ -84,6 +84,7 @@ class _Run:
         if call:
             self.part.call_id = call.call.id and mask.text(call.call.id)
             self.part.round_id, self.part.call_index = call.round_id, call.index
+        self.recorded: ToolRun | None = None  # in a replay, the run that stands in for it
         self._span: Span | None = None
 
     def start(self) -> None:
@@ -102,8 +103,11 @@ class _Run:
         with Contained("a tool's output"):
             part, mask = self.part, recorder.redactor
             part.ended_at, part.kind = time.time_ns(), self.kind
-            part.output = mask.value(self._items if self.kind.endswith("generator") else self._encoder.encode(result))
-            part.lossy = self._encoder.lossy
+            if self.recorded and self.kind == self.recorded.kind == "function":
+                part.output, part.lossy = self.recorded.output, self.recorded.lossy
+            else:
+                output = self._items if self.kind.endswith("generator") else self._encoder.encode(result)
+                part.output, part.lossy = mask.value(output), self._encoder.lossy
             # Cancelled, interrupted or dropped, it has no outcome of its own.
             part.finished = error is None or isinstance(error, Exception)
             if isinstance(error, Exception):

@@ -67,7 +67,9 @@ def place(rounds: Sequence[Round], runs: Sequence[ToolRun], actions: Sequence[Ac
             calls[this.number] = _Calls(this)
         index = calls[this.number].take(run)
         call_id = run.call_id if index is None else this.calls[index].id
-        this.tool_runs.append(replace(run, round_id=this.exchange.id, call_index=index, call_id=call_id))
+        if (run.round_id, run.call_index, run.call_id) != (this.exchange.id, index, call_id):
+            run = replace(run, round_id=this.exchange.id, call_index=index, call_id=call_id)
+        this.tool_runs.append(run)
     for action in actions:
         (by_id.get(action.round_id) or _latest(rounds, action.started_at)).actions.append(action)
     for this in rounds:
