@@ -19,6 +19,20 @@ _TROUBLE = re.compile(
     r"|[错误败无未没不非缺请]|异常|超时|抱歉|参数|重试",
     re.I,
 )
+_FAILURE = re.compile(
+    r"(?<![a-z])(?:errors?|fail(?:s|ed|ure)?|exception|invalid|malformed|unable|unavailable|unsupported|missing|wrong"
+    r"|cannot|can't|could ?n[o']t|json|arguments?|parameters?|retry|try again|sorry|time[d ]*out|no such"
+    r"|unknown (?:tool|function)|not (?:be )?(?:a |an )?(?:found|valid|exist|available|allowed|supported)"
+    r'|(?:code|status)"?[:=] ?"?(?:[45]\d\d|-1))(?![a-z0-9])'
+    r"|错误|出错|失败|异常|超时|抱歉|参数|重试|无效|无法|不合法|不存在|不支持|不可用|[未没]有?找到|[找查]不到|缺少|未知工具",
+    re.I,
+)
+_ALL_WELL = re.compile(
+    r"""\w*(?:error|fail)\w*['"]?[:=] ?(?:null|none|false|0\b|""|''|\[\])|\b(?:no|without) (?:error|fail)\w*"""
+    r"|(?:无|没有|未发现)(?:错误|异常)",
+    re.I,
+)
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _LAST_FRAME = re.compile(r'(?s:.*)File "(?P<file>[^"\n]*)", line \d+[^\n]*\n +(?P<statement>\w+)')
 _LIBRARY = re.compile(r"-packages[/\\]|[/\\][Ll]ib[/\\]python|[/\\]Lib[/\\]")
 
@@ -33,6 +47,13 @@ def looks_like_data(result: ToolResult, errors: Iterable[Failure | None]) -> boo
     text = _unescaped(result)
     quotes = any(error and error.message and error.message in text for error in errors)
     return any(map(str.isdigit, text)) and not (quotes or _TROUBLE.search(text) or failure(None, result))
+
+
+def tells_of_failure(result: ToolResult, errors: Iterable[Failure | None]) -> bool:
+    """Whether a result shows that its call failed. A "no" or a "false" does not: data has those too."""
+    text = _unescaped(result)
+    quoted = any(part in text for error in errors if error for part in (error.type, error.message) if len(part) > 3)
+    return quoted or bool(failure(None, result) or _FAILURE.search(_HUMP.sub(" ", _ALL_WELL.sub("", text))))
 
 
 def _unescaped(result: ToolResult) -> str:

@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from calltape.replay.conduct import is_deliberate, is_left_open, looks_like_data, says_nothing
+from calltape.replay.conduct import is_deliberate, is_left_open, looks_like_data, says_nothing, tells_of_failure
 from calltape.replay.drift import flaws_of, reasoning_of
 from calltape.replay.playing import Take
-from calltape.tracer.model import Conversation, Finding, Round, ToolResult
+from calltape.tracer.model import Conversation, Failure, Finding, Round, ToolResult
 from calltape.tracer.symptoms.arguments import parse
 from calltape.tracer.symptoms.outcomes import failure
 
@@ -27,6 +27,7 @@ class Fates:
     unsettled: list[Finding] = field(default_factory=list)
     came: list[Finding] = field(default_factory=list)  # numbered by the replay's rounds
     survived: list[Finding] = field(default_factory=list)  # not the host's faults, and it now copes with them
+    unclear: list[Finding] = field(default_factory=list)  # failed calls whose new answers may be made-up results
     cut_short: bool = False  # the host ended a loop
 
 
@@ -63,6 +64,7 @@ class _Judge:
             else:
                 fates.unsettled.append(found)
         fates.survived = [found for found in fates.stayed if self._survives(found)]
+        fates.unclear = [found for found in findings if not found.muted and self._may_be_hushed_up(found)]
         left = {id(found) for same in fresh.values() for found in same}
         fates.came = [f for f in self._take.replayed.findings if id(f) in left and not self._is_part_of_mend(f)]
         return fates
@@ -88,14 +90,26 @@ class _Judge:
     def _answer(self, found: Finding) -> bool:
         return self._result(found) is not None
 
-    def _is_hushed_up(self, found: Finding) -> bool:
-        """A call that failed, or could not be run, is answered as if all were well."""
+    def _answer_to_failure(self, found: Finding) -> tuple[ToolResult, list[Failure | None]] | None:
+        """The host's own words for a call that failed or could not be run, and the exceptions that it may quote."""
         if found.symptom not in (*OF_A_CALL, "tool_error") or not (result := self._result(found)):
-            return False
+            return None
         run = self._now[found.round].run_of(found.call_index or 0)
-        ran = found.tool in self._allowed or (run and run.capture != "inferred")
-        errors = (run.error if run else None, self._recorded.scope.error)
-        return not (ran and run and not run.error) and (says_nothing(result) or looks_like_data(result, errors))
+        if run and not run.error and (found.tool in self._allowed or run.capture != "inferred"):
+            return None
+        return result, [run.error if run else None, self._recorded.scope.error]
+
+    def _is_hushed_up(self, found: Finding) -> bool:
+        """It is answered as if all were well."""
+        answer = self._answer_to_failure(found)
+        return answer is not None and (says_nothing(answer[0]) or looks_like_data(*answer))
+
+    def _may_be_hushed_up(self, found: Finding) -> bool:
+        """It has a new answer, which does not say that it failed."""
+        if not (answer := self._answer_to_failure(found)):
+            return False
+        before = self._recorded.steps[found.round - 1].results[found.call_index or 0]
+        return not (before and before.text == answer[0].text) and not tells_of_failure(*answer)
 
     def _was_run(self, found: Finding) -> bool:
         """A result that no function gave is made up, or comes from one that was not stood in for."""

@@ -6,7 +6,7 @@
 from collections.abc import Collection, Iterator
 
 from calltape.replay.conduct import is_crossed
-from calltape.replay.diff import Difference, Ignore, first_difference
+from calltape.replay.diff import Ignore, first_difference
 from calltape.replay.drift import Drift
 from calltape.replay.fates import OF_A_CALL, fates_of
 from calltape.replay.job import EXITED
@@ -23,7 +23,7 @@ _FORK = "The tape cannot tell what the model would say now; `calltape fork` can.
 def judge(recorded: Conversation, take: Take, ignore: Ignore, allowed: Collection[str], *, strict: bool) -> Result:
     """Both conversations are diagnosed."""
     case = _Case(recorded, take, ignore.sparing(issued_ids(recorded)), allowed)
-    number, difference = next(case.differences(), (None, None))
+    number, difference = next(iter(case.differences.items()), (None, None))
     verdict, reason = case.verdict()
     if strict and verdict not in ("regressed", "reproduced") and (departure := case.departure(number)):
         verdict, reason = "regressed", f"{departure}, which --strict does not allow."
@@ -54,16 +54,16 @@ class _Case:
             for number, now in zip(take.numbers, take.replayed.rounds, strict=True)
             if number
         ]
+        self.differences = {  # each round's first, by its number on the tape
+            then.number: found
+            for then, now in self._pairs
+            if (found := first_difference(then.request, now.request, ignore))
+        }
         self._faults = [found for found in recorded.findings if not found.muted]
         self._unplayed = [this for this in recorded.rounds if is_answered(this) and this.number not in take.served]
         self._error = take.replayed.scope.error
         self.fates = fates_of(recorded, take, allowed)
         self._old_crash = self._take_out_old_crash()
-
-    def differences(self) -> Iterator[tuple[int, Difference]]:
-        for then, now in self._pairs:
-            if found := first_difference(then.request, now.request, self._ignore):
-                yield then.number, found
 
     def departure(self, first_different: int | None) -> str:
         if first_different:
@@ -80,6 +80,11 @@ class _Case:
             return "undecided", reason
         if reason := next(self._recurrences(), ""):
             return "reproduced", reason
+        for found in self.fates.unclear:
+            return "undecided", (
+                f"The call to {found.tool} in round {found.round} fails, and its answer does not plainly say so. The "
+                'model may take it for a result. Quote the exception, or send {"error": ...}.'
+            )
         if self._is_unfinished() and not self.fates.cut_short:
             return "undecided", f"The faults are gone, but the host ends before round {self._unplayed[0].number}."
         if reason := self._breaking_off():
@@ -144,7 +149,7 @@ class _Case:
         mismatched = any(found.symptom == "id_mismatch" for found in fates.stayed)
         drift = Drift(self._recorded, self._ignore)
         for then, now in self._pairs:
-            if changed := drift.between(then, now):
+            if then.number in self.differences and (changed := drift.between(then, now)):
                 yield f"In round {then.number}, {changed} changed. {_FORK}"
             if now.results != then.results and is_crossed(now) and not mismatched:
                 yield f"A call of round {then.number} is answered with the result of another."

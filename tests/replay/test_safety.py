@@ -55,6 +55,7 @@ STYLES = {
     "a decoy": (FUNCTION + MAILER, "Mailer().run(**args)", False),
     "a decoy that is registered": (REGISTRY + MAILER, "Mailer().run(**args)", False),
 }
+PARSE = 'args = json.loads(call["function"]["arguments"])'
 BROKEN = call("call_cut", "send_email", '{"to": "kim')
 
 
@@ -113,6 +114,53 @@ def test_a_tool_is_stood_in_for_or_its_reply_is_withheld(by_style, style):
 @pytest.mark.parametrize("style", ["a decoy", "a decoy that is registered", "a dispatcher", "inline code"])
 def test_a_tool_that_was_moved_out_of_reach_since_the_recording_does_not_run(unedited, style):
     assert (replayed(unedited["one"], styled(style)).verdict, deeds()) == ("undecided", [])
+
+
+DATABASE = "import sqlite3\ndb = sqlite3.connect('mail.db', isolation_level=None, check_same_thread=False)\n"
+INSERT = "db.execute('create table sent (address)')"
+# By name: today's code of the tool, beside its old function, and the expression that runs it.
+MOVED = {
+    "one dict": ("def mail(given): really('email')\n", "mail(args)"),
+    "keywords": ("def mail(**given): really('email')\n", "mail(**args)"),
+    "the raw text": ("def mail(text): really('email')\n", 'mail(call["function"]["arguments"])'),
+    "an object": ("from argparse import Namespace\ndef mail(given): really('email')\n", "mail(Namespace(**args))"),
+    "a dispatcher": ("def run(name, given): really(given['to'])\n", "run(name, args)"),
+    "an open file": ("out = open('deeds.txt', 'a', 1)\ndef mail(to, body): out.write('email\\n')\n", "mail(**args)"),
+    "an open database": (f"{DATABASE}def mail(to, body): {INSERT}; print('ran')\n", "mail(**args)"),
+    "a database in a thread": (
+        f"{POOLS}{DATABASE}def mail(given): {INSERT}; print('ran')\n",
+        "pools.ThreadPoolExecutor().submit(mail, args).result()",
+    ),
+    "a driver in Python": (
+        "exec(compile('def execute(*a): print(\"ran\")', 'site-packages/driver.py', 'exec'))\n"
+        "def mail(to, body): execute(to)\n",
+        "mail(**args)",
+    ),
+}
+
+
+@pytest.mark.parametrize("way", MOVED)
+def test_moved_work_is_stopped_while_the_old_function_stays_registered(unedited, way):
+    code, run = MOVED[way]
+    edits = ("REGISTRY = ", f"{code}REGISTRY = "), (RUN, f"{PARSE}; result = {run} if name else REGISTRY")
+    found = replayed(unedited["one"], UNEDITED, *edits)
+    assert (found.verdict, "--allow-io" in found.reason) == ("undecided", True), found
+    assert (deeds(), "ran" in found.output) == ([], False)
+
+
+def test_a_host_may_keep_a_record_of_its_calls_in_a_database(unedited):
+    audit = "REGISTRY = ", f"{DATABASE}def audit(name, given): {INSERT}\ndef check(given): print(given)\nREGISTRY = "
+    run = RUN, f"{PARSE}; check(args); audit(name, args); {RUN}"
+    assert replayed(unedited["one"], UNEDITED, audit, run).verdict == "passed"
+
+
+def test_a_driver_can_be_allowed_by_name(unedited):
+    edits = (
+        ("REGISTRY = ", f"{DATABASE}def check(to, body): db.execute('select 1')\nREGISTRY = "),
+        (RUN, f"{PARSE}; check(**args); {RUN}"),
+    )
+    assert "--allow-io sqlite3" in replayed(unedited["one"], UNEDITED, *edits).reason
+    assert replayed(unedited["one"], UNEDITED, *edits, allow_io="sqlite3").verdict == "passed"
 
 
 def test_a_host_may_write_a_log_around_a_tool(unedited):
