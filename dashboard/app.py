@@ -8,10 +8,10 @@ from urllib.parse import quote
 import htpy as h
 import streamlit as st
 
-from calltape.dashboard import actions, address, filters, markup
+from calltape.dashboard import actions, address, filters, following, markup
 from calltape.dashboard.pages import conversation, conversations, cost, replay, symptoms, tools, welcome
 from calltape.dashboard.workspace import Workspace
-from calltape.tracer.errors import CalltapeError
+from calltape.tracer.errors import CalltapeError, DamageError, StoreError
 from calltape.tracer.store import queries
 
 # By path: the name in the top bar, and the page.
@@ -51,6 +51,8 @@ def draw_page(workspace: Workspace, path: str) -> None:
             page(workspace)
         except CalltapeError as error:
             markup.show(markup.notice(str(error), tone="bad"))
+            if isinstance(error, StoreError) and not isinstance(error, DamageError):  # a server may come back
+                following.try_again()
     markup.show(h.span(data_view=path + address.here(raw=None)))
 
 

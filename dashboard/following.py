@@ -1,5 +1,7 @@
 """Draws a page again when the store has changed, and shows how far the backlog is."""
 
+from itertools import count
+
 import htpy as h
 import streamlit as st
 
@@ -24,6 +26,18 @@ def follow(workspace: Workspace, conversation_id: str = "") -> None:
 
     with st.container(key="status"):
         watch()
+
+
+def try_again() -> None:
+    """For a page that failed, perhaps before it could follow the store."""
+    looks = count()
+
+    @st.fragment(run_every=_EVERY)
+    def wait() -> None:
+        if next(looks):
+            st.rerun()
+
+    wait()
 
 
 def _stamp(workspace: Workspace, conversation_id: str) -> object:

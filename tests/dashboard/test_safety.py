@@ -13,6 +13,7 @@ from calltape.tracer.model import Action, Failure, ToolRun
 from calltape.tracer.store import writer
 from calltape.tracer.store.opening import open_store
 from tests.dashboard.serving import download, environment, follow, go, serving, settle
+from tests.postgres import Postgres
 from tests.samples import add_part, fill, weather
 from tests.support import asks, call, chat_log, result, says, tool, user
 
@@ -128,3 +129,18 @@ def test_an_empty_store_says_how_to_record_and_then_follows_the_program_keeping_
             add_part(store, running)
             expect(page.get_by_text("Two.")).to_be_visible()
             expect(page.locator("details[open] > summary")).to_have_text(["All 2,400 characters"])
+
+
+def test_an_open_page_comes_back_with_its_server(page, tmp_path):
+    with Postgres() as server:
+        with open_store(db := server.new_database()) as store:
+            fill(store, weather("first", "bad_args"))
+        with serving(tmp_path, "--db", db) as site:
+            page.goto(site.url)
+            expect(page.locator("tbody tr")).to_contain_text("bad_args")
+            server.stop()
+            expect(page.locator("tbody tr")).to_have_count(0)
+            expect(page.get_by_text("cannot be used").first).to_be_visible()
+            server.start()
+            expect(page.locator("tbody tr")).to_contain_text("bad_args")
+            expect(page.get_by_text("cannot be used")).to_have_count(0)

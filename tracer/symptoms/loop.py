@@ -233,9 +233,8 @@ def _finding(repeats: list[_Repeat], settings: Settings) -> Finding:
     if cycle:
         what = f"calls to {tools} take turns, {len(attempts)} times over, with {result}."
     else:
-        arguments = (
-            f"{'nearly ' if reworded else ''}the same arguments, {one_line(readable(at.call.arguments), 60) or '{}'},"
-        )
+        given = one_line(readable(at.call.arguments), 60) or "{}"
+        arguments = f"{'nearly ' if reworded else ''}the same arguments, {given},"
         what = f"{named(at.call.name)} is called in rounds {rounds} with {arguments} and {result}."
     likely_cause, remedy = _ADVICE[cause]
     return at.finding(
