@@ -6,7 +6,7 @@ import pytest
 
 from calltape.demo.script import SCENES
 from calltape.tracer.model import SYMPTOMS
-from tests.docs import commands
+from tests.docs import blocks, commands
 from tests.support import ROOT, asks, call, calltape, calltape_json, says
 
 MENDS = {
@@ -77,5 +77,6 @@ def test_the_manual_s_commands_run_on_the_demo(demo, page):
     faulty = calltape_json("list", "--symptom", "id_mismatch")[0]
     names = {"ID": faulty["id"][:8], "KEY": faulty["findings"][0]["key"]}
     assert len(commands(page)) > 3
+    Path("pyproject.toml").write_text("".join(blocks(page, "toml")), "utf-8")
     for arguments in commands(page):
         calltape(*(names.get(word, word) for word in arguments), code=int("--fail-on" in arguments))
