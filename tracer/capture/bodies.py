@@ -69,7 +69,7 @@ def masked_body(body: str, redactor: Redactor) -> str:
 
 def is_plainly_clean(body: str, redactor: Redactor) -> bool:
     """Whether a chat stream can be seen to hold no secret without putting it together."""
-    texts = chat_glance.texts(body := without_repeats(body))
+    texts = chat_glance.texts(body := chat_glance.folded(body) or without_repeats(body))
     return texts is not None and not redactor.suspects("\n".join([body, *texts]))
 
 

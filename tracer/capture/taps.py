@@ -29,16 +29,17 @@ class _Tap:
 
 class _SyncTap(_Tap):
     def __iter__(self) -> Iterator[bytes]:
+        this = self._round
         try:
             for chunk in self._stream:
-                self._round.received(chunk)
-                if self._round.conversation.watch:
+                this.received(chunk)
+                if this.conversation.watch:
                     self._check()
                 yield chunk
         except BaseException as error:
             self._broke(error)
             raise
-        self._round.closed(exhausted=True)
+        this.closed(exhausted=True)
 
     def close(self) -> None:
         self._round.closed()

@@ -3,7 +3,7 @@
 It knows only the usual members of a delta, and gives up on any other, so no text can pass unseen.
 """
 
-import operator
+import re
 
 import msgspec
 
@@ -38,21 +38,37 @@ class _Event(msgspec.Struct, gc=False):
 
 
 _EVENTS = msgspec.json.Decoder(_Event).decode_lines
+_PIECE = re.compile(
+    r'(\ndata:.{1,999}"(?:content|reasoning_content|arguments)": ?")(?:[^"\\]|\\.){1,999}+(".{0,999}\n)'
+)
+
+
+def folded(body: str) -> str | None:
+    """The stream with the run of events at its middle made one, if they differ only in their pieces of a text."""
+    if not (event := _PIECE.match(body, max(0, body.rfind("\ndata:", 0, len(body) // 2)))):
+        return None
+    opening, seam = event[1], event[2] + event[1]
+    start, end = body.find(opening) + len(opening), body.rfind(seam) + len(seam)
+    text = body[start:end].replace(seam, "")
+    if not text or '"' in text.replace("\\\\", "").replace('\\"', ""):  # something else came between
+        return None
+    return body[:start] + text + body[end:]
 
 
 def texts(body: str) -> list[str] | None:
     """Each text that came in pieces stands whole within one of these. None where the stream is not a usual one."""
     lines = body.removeprefix("data:").rstrip().removesuffix("data: [DONE]").replace("\ndata:", "\n")
     try:
-        choices = [choice for event in _EVENTS(lines) for choice in event.choices]
+        events = _EVENTS(lines)
     except (ValueError, RecursionError):
         return None
-    deltas = [choice.delta for choice in choices if not choice.index]
-    if len(deltas) < len(choices):
-        return None
-    calls = sorted([call for delta in deltas for call in delta.tool_calls or ()], key=operator.attrgetter("index"))
-    return [
-        "".join([delta.content or "" for delta in deltas]),
-        "".join([delta.reasoning_content or "" for delta in deltas]),
-        "".join([call.function.arguments or "" for call in calls]),
-    ]
+    content, reasoning, arguments = [], [], dict[int, list[str]]()
+    for event in events:
+        for choice in event.choices:
+            if choice.index:
+                return None
+            content.append(choice.delta.content or "")
+            reasoning.append(choice.delta.reasoning_content or "")
+            for call in choice.delta.tool_calls or ():
+                arguments.setdefault(call.index, []).append(call.function.arguments or "")
+    return [*map("".join, [content, reasoning, *arguments.values()])]

@@ -11,12 +11,12 @@ import os
 import struct
 import sys
 import time
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from isal.isal_zlib import crc32
 
 from calltape.tracer.errors import StoreError
 from calltape.tracer.store.packing import Packet, loss_packet
@@ -45,7 +45,7 @@ class Journal:
     def append(self, packet: Packet) -> None:
         """Raises OSError where the packet could not be kept."""
         payload = msgspec.msgpack.encode(packet)
-        record = _HEADER.pack(_MAGIC, _VERSION, len(payload), zlib.crc32(payload)) + payload
+        record = _HEADER.pack(_MAGIC, _VERSION, len(payload), crc32(payload)) + payload
         try:
             while not self._write(record):
                 self._path = self._new_path()
@@ -117,7 +117,7 @@ def packets(path: Path) -> Iterator[Packet]:
             file.seek(start)
             magic, version, length, checksum = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\0"))
             payload = file.read(length) if magic == _MAGIC and 0 < length <= size - start else b""
-            if payload and zlib.crc32(payload) == checksum:
+            if payload and crc32(payload) == checksum:
                 if version > _VERSION:
                     raise StoreError(f"{path} was written by a newer calltape. Upgrade calltape to read it.")
                 yield _DECODER.decode(payload)

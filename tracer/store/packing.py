@@ -100,17 +100,14 @@ class Packer:
         latest = self._memories.get(packet.conversation_id)
         if latest and latest.request is request and time.monotonic() - latest.at < _REMEMBERED_SECONDS:
             return list(latest.members.values())
-        before, now = self._forget(packet.conversation_id), _Memory(request, at=time.monotonic())
+        before, now = self._forget(packet.conversation_id), _Memory(request, [], {}, time.monotonic())
         if now.at - before.at > _REMEMBERED_SECONDS:
             before = _Memory()
-        for key, raw in request.members.items():
-            if key == request.history_key:
-                now.links = self._chain(packet, request.history, before)
-                now.members[key] = _history_row(key, now.links)
-            elif key != before.request.history_key and raw == before.request.members.get(key):
-                now.members[key] = before.members[key]
-            else:
-                now.members[key] = _member_row(packet, key, self._mask(bytes(raw)), len(raw))
+        same = request.members is before.request.members
+        now.members = before.members if same else self._rows(packet, request, before)
+        if key := request.history_key:
+            now.links = self._chain(packet, request.history, before)
+            now.members[key] = _history_row(key, now.links)
         self._memories[packet.conversation_id] = now
         self._size += request.size
         while len(self._memories) > 1 and (
@@ -118,6 +115,18 @@ class Packer:
         ):
             self._forget(next(iter(self._memories)))
         return list(now.members.values())
+
+    def _rows(self, packet: Packet, request: Request, before: _Memory) -> dict[str, Row]:
+        """The history's is left empty."""
+        rows: dict[str, Row] = {}
+        for key, raw in request.members.items():
+            if key == request.history_key:
+                rows[key] = []
+            elif key != before.request.history_key and raw == before.request.members.get(key):
+                rows[key] = before.members[key]
+            else:
+                rows[key] = _member_row(packet, key, self._mask(bytes(raw)), len(raw))
+        return rows
 
     def _chain(self, packet: Packet, history: Sequence[Raw], before: _Memory) -> list[Link]:
         sent = before.request.history

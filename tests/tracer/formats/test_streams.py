@@ -156,9 +156,20 @@ def test_a_glance_sees_each_text_whole_or_gives_up(quirk):
     for rng in map(random.Random, SEEDS):
         said = some_reply(rng)
         body = "".join(f"data: {json.dumps(event)}\n\n" for event in chat_events(rng, said, quirk)[:-1])
-        content, _, arguments = chat_glance.texts(body + "data: [DONE]\n\n")
-        assert (content, arguments) == (said.text, "".join(call.arguments for call in said.calls))
-        assert chat_glance.texts(body.replace('"content"', '"thought"')) is None
+        for form in filter(None, [body, chat_glance.folded(body)]):
+            content, _, *arguments = chat_glance.texts(form + "data: [DONE]\n\n")
+            assert (content, "".join(arguments)) == (said.text, "".join(call.arguments for call in said.calls))
+            assert chat_glance.texts(form.replace('"content"', '"thought"')) is None
+
+
+def test_only_an_unbroken_run_of_like_events_is_folded():
+    def stream(*deltas):
+        return "".join(f"\ndata: {json.dumps({'choices': [{'delta': delta}]})}\n" for delta in deltas)
+
+    run, thought = [{"content": piece} for piece in ("a\\", '"', "晴", "b")], {"reasoning_content": "x"}
+    assert chat_glance.folded(stream(thought, *run, thought)) == stream(thought, {"content": 'a\\"晴b'}, thought)
+    assert chat_glance.folded(stream(*run, thought, *run, *run)) is None
+    assert chat_glance.folded(stream(*run, {"content": "c", **thought}, *run, *run)) is None
 
 
 def test_calls_without_ids_or_indexes_part_where_an_object_closes():
