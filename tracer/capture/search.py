@@ -21,7 +21,7 @@ _PLUMBING = {"calltape", "openai", "anthropic", "httpx", "httpx2", "pydantic", "
 _HOLDERS = ("function", "func", "fn", "coroutine", "handler", "callable", "callback", "impl")
 _METHODS = ("run", "_run", "arun", "_arun", "execute", "forward", "call", "invoke", "__call__")
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen")
-_PLAIN = (str, bytes, int, float, bool, type(None))
+_PLAIN = frozenset(map(id, (str, bytes, int, float, bool, type(None))))  # by id: a metaclass may define ==
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,13 +64,21 @@ def from_frames(names: Collection[str]) -> Iterator[Found]:
         if not _is_installed(frame.f_code.co_filename) or frame.f_globals.get("__name__") == "__main__":
             waiting.append((frame.f_globals, 0))
     seen: dict[int, object] = {}
+    wanted = ("name", *names)
     while waiting and len(seen) < _VISITS:
         value, depth = waiting.popleft()
         if (identity := id(value)) not in seen:
             seen[identity] = value
-            yield from _named_in(value, names, is_registry=depth > 0)
+            if _may_name(value, wanted):
+                yield from _named_in(value, names, is_registry=depth > 0)
             if depth < _DEEPEST:
-                waiting += [(inner, depth + 1) for inner in _inside(value, depth) if type(inner) not in _PLAIN]
+                waiting += [(inner, depth + 1) for inner in _inside(value, depth) if id(type(inner)) not in _PLAIN]
+
+
+def _may_name(value: Any, wanted: tuple[str, ...]) -> bool:
+    """Most of what a loop holds is plain data, such as its messages."""
+    kind = type(value)
+    return not value.keys().isdisjoint(wanted) if kind is dict else kind is not list and kind is not tuple
 
 
 def _named_in(value: Any, names: Collection[str], *, is_registry: bool) -> Iterator[Found]:
@@ -162,6 +170,8 @@ def _inside(value: Any, depth: int) -> list[object]:
     kind = type(value)
     if kind in (list, tuple):
         return list(value[:_WIDEST])
+    if kind is dict and depth:
+        return _values(value) if len(value) <= _WIDEST else []
     if kind is FunctionType:
         return gc.get_referents(*value.__closure__ or ()) if _is_hosts(value) else []
     if kind is MethodType:
@@ -175,8 +185,11 @@ def _inside(value: Any, depth: int) -> list[object]:
     members = members_of(value)
     if depth and len(members) > _WIDEST and kind is not ModuleType:
         return []
-    inside = [item for key, item in list(dict.items(members)) if type(key) is not str or not key.startswith("__")]
-    return inside if issubclass(kind, dict | type) else [*inside, *kind.__mro__[:-1]]
+    return _values(members) if issubclass(kind, dict | type) else [*_values(members), *kind.__mro__[:-1]]
+
+
+def _values(members: dict[Any, Any]) -> list[object]:
+    return [item for key, item in list(dict.items(members)) if type(key) is not str or not key.startswith("__")]
 
 
 def from_heap(names: Collection[str]) -> Iterator[Found]:

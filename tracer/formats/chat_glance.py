@@ -47,12 +47,12 @@ def folded(body: str) -> str | None:
     """The stream with the run of events at its middle made one, if they differ only in their pieces of a text."""
     if not (event := _PIECE.match(body, max(0, body.rfind("\ndata:", 0, len(body) // 2)))):
         return None
-    opening, seam = event[1], event[2] + event[1]
-    start, end = body.find(opening) + len(opening), body.rfind(seam) + len(seam)
-    text = body[start:end].replace(seam, "")
+    before, opening, rest = body.partition(event[1])
+    *pieces, after = rest.split(event[2] + opening)
+    text = "".join(pieces)
     if not text or '"' in text.replace("\\\\", "").replace('\\"', ""):  # something else came between
         return None
-    return body[:start] + text + body[end:]
+    return before + opening + text + after
 
 
 def texts(body: str) -> list[str] | None:
