@@ -2,10 +2,12 @@
 
     python -m benchmarks.memory
 
-It needs Linux, for /proc. It exits with 1 if memory grows by more than a twentieth after the first 30,000 calls.
+It needs Linux, for /proc. It exits with 1 if, after the first 30,000 calls, resident memory grows by more than a
+twentieth, or the number of blocks that Python has in use by more than a hundredth.
 """
 
 import contextlib
+import gc
 import json
 import os
 import sys
@@ -18,7 +20,7 @@ from calltape import tracer
 from calltape.tracer.store import queries
 from calltape.tracer.store.opening import open_store
 
-CALLS, ROUNDS, STEP, SETTLED, MOST_GROWTH = 100_000, 5, 10_000, 30_000, 1.05
+CALLS, ROUNDS, STEP, SETTLED = 100_000, 5, 10_000, 30_000
 
 
 def respond(request: httpx2.Request) -> httpx2.Response:
@@ -47,7 +49,7 @@ def resident_megabytes() -> float:
 
 
 def main() -> None:
-    sizes = {}
+    sizes, blocks = {}, {}
     with tempfile.TemporaryDirectory() as folder, httpx2.Client(transport=httpx2.MockTransport(respond)) as client:
         tracer.init(db := Path(folder, "calltape.db"))
         for calls in range(ROUNDS, CALLS + 1, ROUNDS):
@@ -55,11 +57,12 @@ def main() -> None:
                 converse(client, f"Question {calls}")
             if calls % STEP == 0:
                 assert tracer.flush()
-                sizes[calls] = resident_megabytes()
-                print(f"{calls:7,} calls: {sizes[calls]:.1f} MB", flush=True)
+                gc.collect()
+                sizes[calls], blocks[calls] = resident_megabytes(), sys.getallocatedblocks()
+                print(f"{calls:7,} calls: {sizes[calls]:.1f} MB, {blocks[calls]:,} blocks", flush=True)
         with open_store(db) as store:
             assert (queries.count(store), queries.losses(store)) == (CALLS // ROUNDS, {})
-    sys.exit(0 if sizes[CALLS] <= MOST_GROWTH * sizes[SETTLED] else 1)
+    sys.exit(0 if sizes[CALLS] <= 1.05 * sizes[SETTLED] and blocks[CALLS] <= 1.01 * blocks[SETTLED] else 1)
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ from calltape.tracer.store.database import Store, insert_into, marks, rows_among
 from calltape.tracer.store.packing import Packet, packets_of
 from calltape.tracer.store.tables import losses
 
-_BATCH_BYTES = 4 * 2**20
-_BATCH_PACKETS = 4000
+_BATCH_BYTES = 2**20  # small, since a traced process keeps the memory that its largest batch took
+_BATCH_PACKETS = 1000
 _NEWER_WINS = """(conversation_id, kind, id) DO UPDATE
 SET version = excluded.version, started_at = excluded.started_at, data = excluded.data
 WHERE excluded.version > spans.version"""
