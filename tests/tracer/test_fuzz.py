@@ -85,7 +85,10 @@ def assert_usable():
     assert len(frames.rounds()) == sum(len(each.rounds) for each in conversations)
     assert len(frames.tool_calls()) == sum(len(this.calls) for each in conversations for this in each.rounds)
     assert len(frames.findings()) == sum(not f.muted for each in conversations for f in each.findings)
-    import_path(export_to("chat.jsonl", "chat"), "chat.db")
+    unread = import_path(first := export_to("chat.jsonl", "chat"), "chat.db")[1]
+    refused = {each.line for each in unread}
+    logs = [log for line, log in enumerate(first.read_bytes().splitlines(), 1) if line not in refused]
+    assert export_to("again.jsonl", "chat", "chat.db").read_bytes().splitlines() == logs
     assert import_path(export_to("otlp.jsonl", "otlp"), "otlp.db")[1] == []
     assert ascii(recordings("otlp.db")) == ascii(recordings())
 

@@ -4,6 +4,7 @@ A log that would not hash to its conversation's id names it, beside the hash tha
 an export imports under the same id, and a log that was edited since is a new conversation.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +15,7 @@ from calltape.tracer.errors import InputError
 from calltape.tracer.formats import chatlog
 from calltape.tracer.formats.apis import WIRES, history_of
 from calltape.tracer.formats.checking import MISSHAPEN
-from calltape.tracer.formats.jsontext import as_list
+from calltape.tracer.formats.jsontext import as_list, dumps
 from calltape.tracer.formats.sharing import unfolded
 from calltape.tracer.formats.threads import is_held
 from calltape.tracer.model import Conversation, Exchange, Json, Recording, Round
@@ -41,15 +42,29 @@ def logs_of(conversation: Conversation) -> list[dict[str, Json]]:
         passed = {step.follows for step in steps} | {step.resends for step in steps}
         threads = sorted(_numbers_up_to(steps, step) for step in steps if step.number not in passed)
         logs = [_log(conversation, steps[thread[-1] - 1], _all_sent(steps, thread)) for thread in threads]
-    logs = [log for log in logs if log.get("messages") or log.get("input")]
-    for part, log in enumerate(logs, 1):
-        try:
-            written = chatlog.identity(conversation.scope.name, chatlog.request_in(log)[1])
+    importable, refused = [], []
+    for log in filter(_messages, logs):
+        try:  # as an import will keep it, so that it exports the same again
+            importable.append({"id": log["id"], **chatlog.request_in(log)[1]})
         except InputError:  # the host sent something that is no message, and an import will say so
-            continue
+            refused.append(log)
+    logs = _longest(importable) if len(importable) > 1 else importable
+    for part, log in enumerate(logs, 1):
+        written = chatlog.identity(conversation.scope.name, chatlog.request_members(log))
         if written != conversation.id or len(logs) > 1:
             log[_ORIGIN] = msgspec.to_builtins(Origin(conversation.id, written, part, len(logs)))
-    return logs
+    return logs + refused
+
+
+def _messages(log: dict[str, Json]) -> list[Json]:
+    return as_list(log.get("messages") or log.get("input"))
+
+
+def _longest(logs: list[dict[str, Json]]) -> list[dict[str, Json]]:
+    """Without those that another repeats or continues: an import could not tell their rounds apart."""
+    texts = sorted(([dumps(item, sort_keys=True) for item in _messages(log)], -n) for n, log in enumerate(logs))
+    within = {-n for (one, n), (other, _) in itertools.pairwise(texts) if other[: len(one)] == one}
+    return [log for n, log in enumerate(logs) if n not in within]
 
 
 def _log(conversation: Conversation, last: Round, history: list[Json]) -> dict[str, Json]:

@@ -156,6 +156,31 @@ def test_a_conversation_of_several_histories_is_a_log_for_each_and_comes_back_as
     assert histories.logs_of(read(recording)) == logs
 
 
+@pytest.mark.parametrize(
+    ("requests", "log"),
+    [
+        ([{"messages": CHAT[:3], "response_format": None}], CHAT),
+        ([{"messages": CHAT[:3], "tools": json.dumps([WEATHER])}], CHAT),
+        ([{"messages": CHAT[:3], "system": "Be brief."}], [{"role": "system", "content": "Be brief."}, *CHAT]),
+        ([{"messages": CHAT[:end]} for end in (1, 3, 1)], CHAT),
+    ],
+    ids=["a null setting", "tools as text", "a system member", "a history that another continues"],
+)
+def test_a_chat_export_is_the_same_after_an_import(requests, log):
+    sent = [{"request": request, "response": body(CHAT[len(request["messages"])])} for request in requests]
+    [(_, recording)] = found({"exchanges": sent})
+    [written] = histories.logs_of(read(recording))
+    [(_, again)] = found(written)
+    assert (written["messages"], again.id, histories.logs_of(read(again))) == (log, recording.id, [written])
+
+
+def test_a_history_that_no_import_would_take_does_not_part_the_others():
+    recording = delegating()
+    recording.exchanges[1].request["messages"] = ["no message"]
+    [(_, again), (line, error)] = found(*histories.logs_of(read(recording)))
+    assert (again.id, line, error) == (recording.id, 4, 'Message 1 is not an object with a "role".')
+
+
 def test_logs_that_were_edited_or_parted_are_conversations_of_their_own():
     logs = histories.logs_of(read(delegating()))
     edited = [*logs[:2], {**logs[2], "messages": CHAT}, logs[3]]
