@@ -5,7 +5,10 @@ The dictionary is a stored format, and never changes. zlib's header carries its 
 
 import zlib
 
-from isal import isal_zlib
+try:
+    from isal.isal_zlib import compressobj as _quick
+except ImportError:  # it is not required where it has no wheel
+    from zlib import compressobj as _quick  # type: ignore[assignment]
 
 _DICTIONARY = (
     b'{"type":"function","function":{"name":"","description":"","parameters":{"type":"object","properties":'
@@ -36,7 +39,7 @@ _SHORT = 2000  # bytes; with the dictionary it fits a window of 4 KiB
 def compress(data: bytes) -> bytes:
     # ISA-L writes the same format in half the time. A short row comes out nearly as small; a long one does not.
     if len(data) < _SHORT:
-        quick = isal_zlib.compressobj(1, zlib.DEFLATED, 12, 1, zdict=_DICTIONARY)
+        quick = _quick(1, zlib.DEFLATED, 12, 5, zdict=_DICTIONARY)
         return quick.compress(data) + quick.flush()
     thorough = zlib.compressobj(zdict=_DICTIONARY)
     return thorough.compress(data) + thorough.flush()
