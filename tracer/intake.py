@@ -6,7 +6,6 @@ from outside can change or extend one that a host recorded and signed.
 
 import contextlib
 import gc
-import itertools
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,13 +19,13 @@ from calltape.tracer.formats.spans import traces
 from calltape.tracer.formats.spans.span import Span
 from calltape.tracer.masking import masked, masked_scope, project_redactor
 from calltape.tracer.model import Recording, Scope
-from calltape.tracer.recalling import Recall
+from calltape.tracer.recalling import Recall, Recent
 from calltape.tracer.store import loading, muting, queries, writer
 from calltape.tracer.store.database import Store
 from calltape.tracer.store.packing import Packet, loss_packet, packets_of
 from calltape.tracer.store.tables import storable
 
-_MOST_WAITING = 10_000  # roots remembered of traces that have shown no model call yet
+_WAITING_BYTES, _SCOPE_BYTES = 8 * 2**20, 500
 _COLLECT_EVERY = 200_000  # containers
 _AHEAD = 24 * 3600 * 10**9  # nanoseconds: more than receivers' clocks differ
 
@@ -51,7 +50,9 @@ class Outcome:
 @contextlib.contextmanager
 def collecting_rarely() -> Iterator[None]:
     """Parsed JSON is many containers with no cycles, so garbage is better collected once a batch is gone."""
-    before = gc.get_threshold()
+    if (before := gc.get_threshold())[0] == _COLLECT_EVERY:
+        yield  # another thread has set it, and will put it back
+        return
     gc.set_threshold(_COLLECT_EVERY)
     try:
         yield
@@ -71,7 +72,7 @@ class Intake:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._redactor = project_redactor()
-        self._waiting: dict[str, Scope] = {}
+        self._waiting = Recent[Scope](_WAITING_BYTES)  # roots of traces that have shown no model call yet
         self._recall = Recall(store)
 
     def take(self, wholes: Sequence[Whole]) -> int:
@@ -115,9 +116,7 @@ class Intake:
         writer.write(self.store, [packet for partial in partials for packet in _packets(partial)])
         self._recall.written(partials, outcome.known)
         for partial in partials:
-            self._waiting.pop(partial.id, None)
-        for name in list(itertools.islice(self._waiting, max(0, len(self._waiting) - _MOST_WAITING))):
-            del self._waiting[name]
+            self._waiting.pop(partial.id)
         return outcome
 
     def _take_tapes(self, roots: list[Span], outcome: Outcome) -> None:
@@ -148,7 +147,7 @@ class Intake:
         if not (stored or trace.calls or trace.runs):
             # Most such traces have nothing to do with a model. The rest sent their root ahead of their calls.
             if trace.scope.name:
-                self._waiting[trace.id] = trace.scope
+                self._waiting.put(trace.id, trace.scope, _SCOPE_BYTES + len(repr(trace.scope)))
             return None
         try:
             if partial := traces.news(trace, stored):

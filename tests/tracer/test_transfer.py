@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from calltape.tracer import exporting, importing
+from calltape.tracer.capture.credentials import MASK
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats import jsonstream, tape
 from calltape.tracer.importing import Tally
@@ -54,6 +55,39 @@ def test_chat_logs_import_again_with_their_ids_messages_and_findings():
     found = {each.scope.name: symptoms(each) for each in diagnosed("copy.db")}
     assert [found[name] for name in ("faulty", "forecaster", "plain")] == [["bad_args"], ["id_mismatch"], []]
     assert import_path(path) == (Tally(known=4), [])
+
+
+@pytest.mark.parametrize("ending", [[], [user("Bye.")]], ids=["a reply", "a question"])
+@pytest.mark.parametrize("opening", [[], [says("Welcome.")]], ids=["a question", "a reply"])
+def test_each_round_of_a_log_is_stored_with_all_that_came_before_it_masked(db, opening, ending):
+    def messages(key):
+        return [*opening, user("Hello"), says("Hi."), says("Key?"), user(f"It is {key}"), says("Hi."), *ending]
+
+    imported({"messages": messages(KEY)})
+    [recording], kept = recordings(), messages(MASK)
+    replies = [place for place, message in enumerate(kept) if message["role"] == "assistant"]
+    assert [exchange.request for exchange in recording.exchanges] == [{"messages": kept[:end]} for end in replies]
+    assert (recording.tail and recording.tail.request) == ({"messages": kept} if ending else None)
+
+
+def test_a_log_is_checked_for_depth_in_its_last_message_too():
+    [unread] = imported({"messages": [user("Hello"), says("Hi."), user(json.loads("[" * 201 + "]" * 201))]})
+    assert "nested more than 200" in unread.message
+
+
+def test_a_longer_log_takes_no_more_memory_for_each_round():
+    def peak(rounds):
+        messages = [message for n in range(rounds) for message in (user(f"{rounds} {n}?"), says(f"{rounds} {n}."))]
+        path = write_lines("log.jsonl", {"messages": messages})
+        tracemalloc.start()
+        try:
+            assert import_path(path) == (Tally(new=1), [])
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    imported(log("warm-up"))
+    assert peak(3000) < 12 * peak(300)
 
 
 def test_exported_spans_tell_the_story_without_the_tape():

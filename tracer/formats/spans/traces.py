@@ -62,10 +62,12 @@ class Stored:
         """By what `news` gave. False, and no change, where that replaces a round."""
         if any(exchange.id in self.rounds.ids for exchange in partial.exchanges):
             return False
-        self.scope = self.scope if partial.scope == Scope() else partial.scope
+        if partial.scope != Scope():
+            self.scope = partial.scope
+            self.size += len(repr(self.scope))
         for exchange in partial.exchanges:
             self.rounds.add(exchange)
-            self.size += _ROUND_BYTES + 2 * len(exchange.body)
+            self.size += _ROUND_BYTES + 2 * len(exchange.body) + len(repr(exchange.error))
         self.run_ids.update(run.id for run in partial.runs)
         self.size += _RUN_BYTES * len(partial.runs)
         return True
