@@ -4,6 +4,7 @@ It answers 200 only after the commit. Exporters send again after 503 and never a
 the first and a body that can never be read is the second.
 """
 
+import contextlib
 import gzip
 import io
 import threading
@@ -22,6 +23,7 @@ from starlette.routing import Route
 from calltape.tracer.errors import CalltapeError, InputError
 from calltape.tracer.formats.jsontext import loads
 from calltape.tracer.formats.spans import otlp, protobuf
+from calltape.tracer.formats.spans.skimming import skim
 from calltape.tracer.formats.spans.span import Span
 from calltape.tracer.intake import Intake, Refusal, collecting_rarely
 from calltape.tracer.store.location import Database, locate
@@ -106,12 +108,12 @@ async def _body(request: Request) -> bytes:
     length = request.headers.get("content-length", "")
     if length.isdecimal() and (len(length) > 12 or int(length) > LARGEST_BODY):
         raise _TooLargeError
-    chunks, size = [], 0
+    body = io.BytesIO()  # a list of chunks and its join would hold the body twice
     async for chunk in request.stream():
-        chunks.append(chunk)
-        if (size := size + len(chunk)) > LARGEST_BODY:
+        body.write(chunk)
+        if body.tell() > LARGEST_BODY:
             raise _TooLargeError
-    return b"".join(chunks)
+    return body.getvalue()
 
 
 def _spans(body: bytes, kind: str, encoding: str) -> list[Span]:
@@ -121,6 +123,9 @@ def _spans(body: bytes, kind: str, encoding: str) -> list[Span]:
             raise _TooLargeError
         if kind == _PROTOBUF:
             return list(protobuf.spans_in(data))
+        with contextlib.suppress(UnicodeError):
+            if spans := skim(data.decode()):
+                return spans
         document = loads(data)
         listed = isinstance(document, dict) and any(isinstance(document.get(key), list) for key in otlp.RESOURCES)
         if not listed and document != {}:

@@ -17,6 +17,7 @@ from calltape.tracer import intake
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats import jsonstream
 from calltape.tracer.formats.records import Record, StoreNotes, Whole, records
+from calltape.tracer.formats.spans.skimming import skim
 from calltape.tracer.formats.spans.span import Span
 from calltape.tracer.store.location import Database, locate
 from calltape.tracer.store.opening import open_store
@@ -122,7 +123,7 @@ class Importer:
 
     def _read(self, file: io.BufferedReader, progress: Callable[[int], object]) -> Iterator[Unread]:
         bad_in_a_row = 0
-        for line, record in records(jsonstream.values(file, self._count)):
+        for line, record in records(jsonstream.values(file, self._count, skim)):
             try:
                 self._hold(line, record)
                 bad_in_a_row = 0

@@ -23,10 +23,15 @@ _GZIP = b"\x1f\x8b"
 Located = tuple[int, Json | InputError]  # the line on which it starts, and a value or what is wrong there
 
 
-def values(file: io.BufferedReader, count: Callable[[int], object] = lambda characters: None) -> Iterator[Located]:
+def values(
+    file: io.BufferedReader,
+    count: Callable[[int], object] = lambda characters: None,
+    shortcut: Callable[[str], Json] = lambda line: None,
+) -> Iterator[Located]:
     """After a fault that hides where the next value starts, such as broken gzip, the rest of the file is left.
 
-    `count` is told the length of each line, by which a caller can bound what it holds.
+    `count` is told the length of each line, by which a caller can bound what it holds. What `shortcut` makes of a
+    line, if anything, stands for its value.
     """
     number = start = last_end = size = 0
     block, open_ended = io.StringIO(), False
@@ -47,7 +52,7 @@ def values(file: io.BufferedReader, count: Callable[[int], object] = lambda char
                 yield from _block_values(start, block.getvalue())
                 start, last_end = 0, number
             if not start and text:
-                value = _parsed(text.removesuffix(","))
+                value = shortcut(text) or _parsed(text.removesuffix(","))
                 if not isinstance(value, InputError) or not text.startswith(("{", "[")):
                     yield number, value
                     last_end = number

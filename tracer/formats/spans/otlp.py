@@ -58,15 +58,15 @@ def _pairs(pairs: Json) -> dict[str, Json]:
     if isinstance(pairs, dict):
         return pairs
     try:  # nearly all are strings, and a span may have hundreds
-        return {str(pair["key"]): pair["value"].get("stringValue") or _value(pair["value"]) for pair in pairs}
+        return {str(pair["key"]): pair["value"].get("stringValue") or value_of(pair["value"]) for pair in pairs}
     except (TypeError, KeyError, AttributeError):
-        return {as_text(pair.get("key")): _value(pair.get("value")) for pair in as_dicts(pairs)}
+        return {as_text(pair.get("key")): value_of(pair.get("value")) for pair in as_dicts(pairs)}
 
 
-def _value(tagged: Json) -> Json:
+def value_of(tagged: Json) -> Json:
     for kind, value in as_dict(tagged).items():
         if kind.startswith("array"):
-            return [_value(item) for item in as_list(as_dict(value).get("values"))]
+            return [value_of(item) for item in as_list(as_dict(value).get("values"))]
         if kind.startswith("kvlist"):
             return _pairs(as_dict(value).get("values"))
         if kind.startswith("int") and isinstance(value, str):

@@ -1,7 +1,6 @@
 """OTLP's binary encoding of spans.
 
-An instrumentation may write hundreds of attributes, of which a few are read. On the wire a list of keys and values is
-the same as a map, so they are parsed as one, and each becomes a Python value only when it is asked for.
+On the wire a list of keys and values is the same as a map, so attributes are parsed as one, and looked up in it.
 """
 
 import base64
@@ -14,7 +13,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from calltape.tracer.errors import InputError
-from calltape.tracer.formats.spans.span import Span, moment
+from calltape.tracer.formats.spans.span import FEW_ATTRIBUTES, LazyAttributes, Span, moment
 from calltape.tracer.model import Json
 
 
@@ -35,7 +34,6 @@ def _export_class() -> Any:
 
 
 _EXPORT = _export_class()
-_FEW = 20  # attributes; of so few nearly all are read
 
 
 def spans_in(data: bytes) -> Iterator[Span]:
@@ -69,29 +67,9 @@ def _id(data: bytes, size: int) -> str:
 
 
 def _attributes(values: Mapping[str, AnyValue]) -> Mapping[str, Json]:
-    return _Attributes(values) if len(values) > _FEW else {key: _value(values[key]) for key in values}
-
-
-class _Attributes(Mapping[str, Json]):
-    def __init__(self, values: Mapping[str, AnyValue]) -> None:
-        self._values = values
-
-    def __getitem__(self, key: str) -> Json:
-        if key not in self._values:  # protobuf would add it
-            raise KeyError(key)
-        return _value(self._values[key])
-
-    def get(self, key: str, default: Json = None) -> Json:
-        return _value(self._values[key]) if key in self._values else default
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._values
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
+    if len(values) > FEW_ATTRIBUTES:
+        return LazyAttributes(values, _value)
+    return {key: _value(values[key]) for key in values}
 
 
 def _pairs(pairs: Iterable[KeyValue]) -> dict[str, Json]:
