@@ -64,6 +64,11 @@ class Problem:
     examples: list[str]  # conversation ids, newest first
     where: Filter  # selects its conversations
 
+    @property
+    def among(self) -> int:
+        """The conversations that `rate` is a share of."""
+        return round(self.conversations / self.rate) if self.rate else self.conversations
+
 
 @dataclass
 class ToolVersion:

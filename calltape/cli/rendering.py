@@ -72,7 +72,8 @@ def symptom_table(report: "SymptomTable") -> Table:
 
 def problem(found: "Problem") -> RenderableType:
     name = "/".join(filter(None, (found.symptom, found.tool, found.cause)))
-    head = Text.assemble(plain(name, "bold"), f"  {counted(found.conversations, 'conversation')} ({found.rate:.1%})")
+    amount = f"{found.conversations:,} of {counted(found.among, 'conversation')} ({found.rate:.1%})"
+    head = Text.assemble(plain(name, "bold"), f"  {amount}")
     seen = " to ".join(dict.fromkeys(map(local_time, (found.first_seen, found.last_seen))))
     examples = " ".join(example[:SHORT_ID] for example in found.examples)
     return _block(head, ("", found.message), ("Fix", found.remedy), ("Seen", f"{seen}, as in {examples}"))

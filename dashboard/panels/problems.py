@@ -20,9 +20,8 @@ def _card(problem: Problem) -> Node:
     everyone = address.to("conversations", **filters.carried() | named, offers=int(where.offers))
     finding = {"symptom": problem.symptom, "tool": problem.tool, "cause": where.cause}
     example = problem.examples and address.to("conversation", id=problem.examples[0], **finding)
-    # Not of all conversations, as in the table above it, where the problem has a tool, a version or a model.
-    among = round(problem.conversations / problem.rate) if problem.rate else problem.conversations
-    amount = f"{problem.conversations:,} of {figures.plural(among, 'conversation')} ({figures.rate(problem.rate)})"
+    among = figures.plural(problem.among, "conversation")
+    amount = f"{problem.conversations:,} of {among} ({figures.rate(problem.rate)})"
     return h.article(".card")[
         h.header[
             findings.chip(problem.symptom, problem.certain > 0),

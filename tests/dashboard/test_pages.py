@@ -92,9 +92,17 @@ def test_a_tool_whose_definition_was_not_recorded_is_not_blamed(local):
     assert "no request offers it" in Drawn(local, "/tools?name=invented").text
 
 
+def test_a_message_that_the_host_rewrote_does_not_pass_for_a_reply(local):
+    log = chat_log(user("Hi."), says("Hello."), user("Bye."), says("Goodbye."))
+    log.exchanges[1].request["messages"][1] = says("Greetings.")
+    fill(local.store, log)
+    assert "assistant message 2 of the request Greetings." in Drawn(local, f"/conversation?id={log.id}").text
+
+
 def test_a_problem_says_what_its_rate_is_a_share_of(local):
     fill(local.store, weather("a", "bad_args"), weather("b"), weather("c"), chat_log(user("Hi"), says("Hi."), tools=()))
     assert "1 of 3 conversations (33.3%)" in Drawn(local, "/").text
+    assert "1 of 3 conversations (33.3%)" in calltape("symptoms").stdout
 
 
 def test_chinese_that_was_sent_as_escapes_is_read_marked_and_found(local):
