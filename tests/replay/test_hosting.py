@@ -281,6 +281,18 @@ def test_values_and_exceptions_of_the_host_s_own_classes_come_back(here):
     assert ([found.symptom for found in result.stayed], result.came, result.difference) == (["tool_error"], [], None)
 
 
+def test_whatever_a_recording_can_hold_reaches_the_host_and_comes_back(here):
+    odd = '{"\\ud800": ["\\udfff", 10**30, float("nan"), -0.0], "deep": json.loads("[" * 50 + "]" * 50)}'
+    source = edited(
+        WRAPPED,
+        ('{"queued": True}', odd),
+        ("ask(history)", 'ask(history, metadata={"big": 10**30, "deep": json.loads("[" * 200 + "]" * 200)})'),
+        ("@tracer.loop", 'import enum\n@tracer.loop(tags=[enum.StrEnum("Team", "desk").desk])'),
+    )
+    found = replayed(here(source, {"one": [ONE[0], says("\udc00")]})["one"], source, strict=True)
+    assert (found.verdict, found.replayed.scope.tags) == ("passed", ["desk"]), found
+
+
 def test_a_value_that_could_not_be_kept_is_not_blamed_on_the_host(here):
     source = edited(
         WRAPPED, ('{"queued": True}', "memoryview(b'ok')"), ("json.dumps(result)", "result.hex(':', 1) * result.ndim")

@@ -281,6 +281,13 @@ def test_no_key_is_needed_under_any_name(wrapped, monkeypatch):
     assert replayed(wrapped["one"], WRAPPED, keys).verdict == "passed"
 
 
+def test_no_key_is_needed_for_a_client_that_the_conversation_does_not_use(wrapped, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    azure = "openai.AzureOpenAI(azure_endpoint='http://127.0.0.1', api_version='1')"
+    other = "client = ", f"import anthropic, openai; {azure}; assert anthropic.Anthropic().api_key\nclient = "
+    assert replayed(wrapped["one"], WRAPPED, other).verdict == "passed"
+
+
 def test_a_replay_alters_no_recording_and_writes_to_no_store(wrapped):
     before = tape.dumps(wrapped["one"].recording)
     Path("one.json").write_bytes(before)
