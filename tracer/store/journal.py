@@ -16,9 +16,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-from isal.isal_zlib import crc32
 
 from calltape.tracer.errors import StoreError
+from calltape.tracer.store.compression import crc32
 from calltape.tracer.store.packing import Packet, loss_packet
 
 if sys.platform != "win32":  # Windows needs no lock: it refuses to rename a file that is open

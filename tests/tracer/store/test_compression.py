@@ -1,5 +1,6 @@
 import importlib.util
 import random
+import subprocess
 import sys
 import zlib
 
@@ -14,7 +15,7 @@ ROWS = [data[:size] for data in (TEXT, random.Random(0).randbytes(5000)) for siz
 @pytest.fixture(params=["as installed", "without ISA-L"])
 def compress(request, monkeypatch):
     if request.param == "without ISA-L":
-        monkeypatch.setitem(sys.modules, "isal.isal_zlib", None)
+        monkeypatch.setitem(sys.modules, "isal", None)
     spec = importlib.util.find_spec(compression.__name__)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     return module.compress
@@ -23,6 +24,11 @@ def compress(request, monkeypatch):
 def test_plain_zlib_reads_every_row_so_that_any_release_can(compress):
     assert [zlib.decompressobj(zdict=compression._DICTIONARY).decompress(compress(row)) for row in ROWS] == ROWS
     assert len(compress(TEXT[:300])) < 80
+
+
+def test_nothing_else_needs_isal():
+    code = "import sys; sys.modules['isal'] = None; import calltape.tracer.importing, calltape.dashboard.receiver"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_row_that_is_cut_or_changed_is_damage(compress):
