@@ -68,6 +68,12 @@ class Comparison:
         }
 
 
+def error_text(this: Round) -> str:
+    """Empty for a round that had no error."""
+    error, status = this.reply.error, this.exchange.status or 0
+    return f"{status if status >= 400 else error.type}: {error.message}" if error else ""
+
+
 def _round_json(this: Round | None) -> dict[str, Json] | None:
     if this is None:
         return None

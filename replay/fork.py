@@ -11,6 +11,8 @@ from typing import Literal
 
 from calltape.replay import fork_history
 from calltape.replay.changes import Changes, review
+from calltape.replay.changes_tools import offered
+from calltape.replay.comparison import error_text
 from calltape.replay.fork_results import Function, Results
 from calltape.replay.fork_script import Script, turns_from
 from calltape.replay.live import Client, Endpoint, obstacle
@@ -79,6 +81,9 @@ class Fork:
             )
         if self._allowed:
             notes.append(f"These tools may really run: {', '.join(self._allowed)}.")
+        known = {*offered(self.api, self._request), *(tool.name for this in self._parent.steps for tool in this.tools)}
+        if strange := sorted({*self._supplied, *self._allowed} - known):  # no error, since a model may make up a name
+            notes.append(f"No tool named {strange[0]} is offered. There are: {', '.join(sorted(known)) or 'none'}.")
         if self._parent.scope.incomplete:
             notes.append(f"The recorded history may lack messages: {self._parent.scope.incomplete}")
         if any(f.round <= first.number and f.symptom == "id_mismatch" for f in self._parent.findings):
@@ -120,8 +125,8 @@ class Fork:
             recording.exchanges.append(exchange)
             this = replace(read(Recording("", exchanges=[exchange])).rounds[0], number=len(recording.exchanges))
             on_round(this)
-            if error := this.reply.error:
-                return "error", f"Round {this.number} failed: {error.type}: {error.message}", ()
+            if this.reply.error:
+                return "error", f"Round {this.number} failed: {error_text(this)}", ()
             if _waits_for_built_in_tool(this):
                 return "error", f"Round {this.number} calls {this.calls[-1].name}, which only the host can run.", ()
             asked = {index: call for index, call in enumerate(this.calls) if call.kind != "provider"}

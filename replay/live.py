@@ -56,9 +56,8 @@ class Endpoint:
         timeout: float = TIMEOUT,
     ) -> "Endpoint":
         """What is not given is read from the variables of the API's own SDK. Raises InputError without an address."""
-        vendor = "ANTHROPIC" if api == "anthropic" else "OPENAI"
-        base_url = os.environ.get(f"{vendor}_BASE_URL", "") if base_url is None else base_url
-        if not base_url.strip():
+        vendor = _vendor(api)
+        if not (base_url := base_url_of(api, base_url)):
             raise InputError(f"Say where the model is: give --base-url, or set {vendor}_BASE_URL. There is no default.")
         if key is None:
             if key_variable and not os.environ.get(key_variable):  # not quoted: it may be the key itself
@@ -73,7 +72,7 @@ class Endpoint:
             raise InputError("The key holds a line break or a character outside ASCII. Copy it again.")
         if not 0 < timeout <= 86_400:
             raise InputError(f"The timeout must be above 0 and at most 86400 seconds, not {timeout:g}.")
-        return cls(api, _address(api, base_url.strip()), key, key_variable if key and key_variable else "", timeout)
+        return cls(api, _address(api, base_url), key, key_variable if key and key_variable else "", timeout)
 
     def __str__(self) -> str:
         return self.url.partition("?")[0]
@@ -96,6 +95,15 @@ class Endpoint:
             if len(secret) >= _SHORTEST_KEY:
                 text = text.replace(secret, MASK)
         return text
+
+
+def base_url_of(api: Api, given: str | None) -> str:
+    """Empty where the user has named none."""
+    return (os.environ.get(f"{_vendor(api)}_BASE_URL", "") if given is None else given).strip()
+
+
+def _vendor(api: Api) -> str:
+    return "ANTHROPIC" if api == "anthropic" else "OPENAI"
 
 
 def _address(api: Api, base_url: str) -> str:

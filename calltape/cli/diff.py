@@ -10,7 +10,7 @@ from rich.text import Text
 from calltape.cli import console
 from calltape.cli.options import AsJson, Db
 from calltape.cli.rendering import SHORT_ID
-from calltape.replay.comparison import Comparison, Row, compare
+from calltape.replay.comparison import Comparison, Row, compare, error_text
 from calltape.tracer.diagnosis import Diagnostician
 from calltape.tracer.model import Round
 from calltape.tracer.store.opening import open_store
@@ -75,8 +75,8 @@ def _numbers(row: Row) -> str:
 def _reply(this: Round | None, full: bool) -> Text:
     if this is None:
         return Text("-", "dim")
-    said, error = this.reply.message, this.reply.error
+    said, error = this.reply.message, error_text(this)
     parts = [(said.text if said else "", ""), *((f"{call.name}({call.arguments})", "cyan") for call in this.calls)]
-    parts += [(f"error: {error.type}: {error.message}", "red")] if error else []
+    parts += [(f"error {error}", "red")] if error else []
     lines = [console.plain(text, style, limit=None if full else _LONGEST) for text, style in parts if text]
     return Text("\n").join(lines) if lines else Text("no reply", "dim")

@@ -80,7 +80,9 @@ def command(
 def _print_ending(outcome: Outcome) -> None:
     console.out.print(console.plain(outcome.message, "bold", limit=400), soft_wrap=True)
     if outcome.unanswered:
-        console.out.print("To go on, fork again with --result NAME=TEXT or --allow NAME=module:function.")
+        name = outcome.unanswered[0]
+        advice = f"To go on, fork again with --result {name}=TEXT or --allow {name}=module:function."
+        console.out.print(console.plain(advice), soft_wrap=True)
     if outcome.stop == "max_calls":
         console.out.print("To go on, fork again with a higher --max-calls.")
     if outcome.id:

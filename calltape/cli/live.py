@@ -94,11 +94,12 @@ def _prompt(path: Path) -> str:
     return text.removesuffix("\n")
 
 
-def announce(calls: str, models: Iterable[str], endpoint: Endpoint, notes: Iterable[str]) -> None:
+def announce(calls: str, models: Iterable[str], endpoint: Endpoint | None, notes: Iterable[str]) -> None:
     """On standard error, so that it also comes before JSON."""
-    key = f"with the key in {endpoint.key_variable}" if endpoint.key else "without a key"
+    key = f"with the key in {endpoint.key_variable}" if endpoint and endpoint.key else "without a key"
+    where = f" at {endpoint}, {key}" if endpoint else ", at an address that is yet to be given"
     asked = ", ".join(filter(None, models)) or "the stored prompt's model"
-    console.err.print(console.plain(f"{calls} to {asked} at {endpoint}, {key}.", "bold"), soft_wrap=True)
+    console.err.print(console.plain(f"{calls} to {asked}{where}.", "bold"), soft_wrap=True)
     for note in notes:
         console.err.print(console.plain(note), soft_wrap=True)
 

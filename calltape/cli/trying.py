@@ -16,7 +16,7 @@ from calltape.replay import experiment_plan
 from calltape.replay.changes import Changes
 from calltape.replay.experiment import JOBS, Experiment
 from calltape.replay.experiment_report import Report, Share, Shift, Trial, tally
-from calltape.replay.live import TIMEOUT, Endpoint
+from calltape.replay.live import TIMEOUT, Endpoint, base_url_of
 from calltape.tracer.errors import InputError
 from calltape.tracer.model import Api
 
@@ -35,6 +35,8 @@ _CONCLUSIONS = {
         "Inconclusive: chance could explain the change. More conversations narrow the intervals.",
     ),
 }
+_NOT_AGAIN = "Inconclusive: no conversation fails again the old way, so there is nothing for the change to mend."
+_NO_REPLIES = "Inconclusive: no failing conversation got a reply on both sides."
 
 
 def command(
@@ -85,12 +87,13 @@ def command(
             max_calls=max_calls,
             api=api,
         )
-    endpoint = Endpoint.given(plan.api, base_url, key_variable=key_env, timeout=timeout)
+    unaddressed = dry_run and not base_url_of(plan.api, base_url)
+    endpoint = None if unaddressed else Endpoint.given(plan.api, base_url, key_variable=key_env, timeout=timeout)
     experiment = Experiment(plan)
     sample = f"{len(plan.failing)} failing and {len(plan.healthy)} healthy conversations"
     notes = [f"{sample}, old and new, {counted(repeats, 'time')} each.", *plan.notes]
     live.announce(counted(plan.calls, "call"), plan.models, endpoint, notes)
-    if not dry_run:
+    if endpoint and not dry_run:
         live.begin(yes)
         with console.progress() as bar:
             task = bar.add_task("Asking", total=plan.calls)
@@ -119,6 +122,8 @@ def _print(report: Report) -> None:
         ending = f"Stopped after {report.calls} of {report.planned} calls. {report.stopped}"
         console.out.print(console.plain(ending, "yellow"), soft_wrap=True)
     colour, conclusion = _CONCLUSIONS[report.conclusion]
+    if report.conclusion == "inconclusive" and not report.fixed.of:
+        conclusion = _NOT_AGAIN if report.failing.conversations else _NO_REPLIES
     console.out.print(conclusion, style=f"bold {colour}", soft_wrap=True)
 
 

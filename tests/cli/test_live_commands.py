@@ -62,6 +62,30 @@ def test_an_experiment_states_its_calls_and_counts_what_was_fixed(missed, model)
     assert len(model.seen) == 32
 
 
+def test_a_dry_run_needs_no_endpoint(missed, model):
+    done = calltape("try", "--tools", "new.json", "--symptom", "no_trigger", "--dry-run", "--base-url=")
+    assert (done.stderr.startswith("48 calls to scripted"), model.seen) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("answer", "said"),
+    [
+        (asks(call("w", "get_weather", {"city": "Paris"})), "no conversation fails again"),
+        ({"status": 500, "json": {}}, "no failing conversation got a reply"),
+    ],
+)
+def test_an_experiment_with_nothing_to_compare_does_not_blame_chance(missed, model, answer, said):
+    model.respond = lambda request: answer
+    assert said in calltape("try", "--tools", "new.json", "--symptom", "no_trigger", "--repeats", 1).stdout
+
+
+def test_a_fork_points_out_a_mistyped_tool_and_gives_a_refusal_s_status(missed, model):
+    model.respond = lambda request: {"status": 400, "json": {"error": {"message": "太长"}}}
+    done = calltape("fork", missed, "--result", "get_wether=21")
+    assert "No tool named get_wether is offered" in done.stderr
+    assert "Round 1 failed: 400: 太长" in done.stdout
+
+
 def test_ctrl_c_keeps_the_replies_so_far(missed, model):
     waiting, released = threading.Event(), threading.Event()
 
