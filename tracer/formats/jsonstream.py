@@ -47,12 +47,16 @@ def values(
                 start, last_end = 0, number
                 continue
             count(len(line))
+            if not start and (value := shortcut(line)):
+                yield number, value
+                last_end = number
+                continue
             text = line.strip("\ufeff \t\n")  # files joined with `cat` keep their byte-order marks
             if start and not open_ended and text.startswith(("{", "[")):
                 yield from _block_values(start, block.getvalue())
                 start, last_end = 0, number
             if not start and text:
-                value = shortcut(text) or _parsed(text.removesuffix(","))
+                value = _parsed(text.removesuffix(","))
                 if not isinstance(value, InputError) or not text.startswith(("{", "[")):
                     yield number, value
                     last_end = number

@@ -35,7 +35,7 @@ def dumps(value: Json, *, indent: int | None = None, sort_keys: bool = False) ->
     return text.encode("utf-8", "backslashreplace")
 
 
-def _quickly(value: Json, sort_keys: bool = False) -> bytes | None:
+def _quickly(value: Json, sort_keys: bool) -> bytes | None:
     """None unless msgspec writes just what `json` would: ids are hashes of this text."""
     try:
         data = msgspec.json.encode(value, order="sorted" if sort_keys else None)
@@ -88,9 +88,7 @@ def as_text(value: Json) -> str:
     """A string as it is, null as nothing, and anything else as JSON."""
     if isinstance(value, str):
         return value
-    if value is None:
-        return ""
-    return msgspec.json.format(data, indent=0).decode() if (data := _quickly(value)) else _SPACED(value)
+    return "" if value is None else _SPACED(value)
 
 
 def as_id(value: Json) -> str | None:

@@ -21,15 +21,17 @@ _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 class Parser:
     """For the requests of one conversation. Of an array that has only grown, it parses only what is new."""
 
-    def __init__(self) -> None:
+    def __init__(self, neighbour: "Parser | None" = None) -> None:
+        """`neighbour` has read another conversation, whose tools are often the same."""
         self._arrays: dict[Hashable, tuple[str, list[Json]]] = {}  # the text up to the closing bracket, and the items
+        self._nearby = neighbour._arrays if neighbour else {}
         self._request: dict[str, Json] = {}
         self._history = self._head = self._tail = ""  # its name; the text before its closing bracket, and from there
 
     def items(self, text: str, name: str, read: Callable[[Json], Json] | None = None) -> list[Json]:
         """`read` of each item. Raises ValueError unless the text is an array."""
         text = text.rstrip(" \t\r\n")
-        head, items = self._arrays.get((name, read), ("", []))
+        head, items = self._arrays.setdefault((name, read), self._nearby.get((name, read), ("", [])))
         added = _added(text, head, "]") if items else None
         if added == []:
             return items

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from calltape.tracer.formats.jsontext import as_text, dumps, levels, loads
+from calltape.tracer.formats.jsontext import dumps, levels, loads
 
 TEXT = st.text(st.characters(exclude_categories=()) | st.sampled_from('"\\/\x7f\0\u2028\ud800\uffff😀,: '))
 FLOATS = st.floats() | st.sampled_from([-0.0, 1e-4, 9.9e-5, 1e15, 9999999999999998.0, 1e16])
@@ -31,7 +31,6 @@ def compact(value, **options):
 def test_text_is_spelled_as_json_spells_it(value):
     assert dumps(value) == compact(value)
     assert dumps(value, sort_keys=True) == compact(value, sort_keys=True)
-    assert as_text([value]) == json.dumps([value], ensure_ascii=False)
 
 
 class Size(enum.IntEnum):

@@ -155,6 +155,29 @@ def test_a_history_is_parsed_only_where_it_grew_and_reads_the_same_however_it_ch
             parser.items(broken, "messages", note)
 
 
+def test_what_a_neighbour_has_parsed_is_used_and_left_as_it_was():
+    first = Parser()
+    tools = first.members('{"tools": [{"name": "a"}]}')["tools"]
+    assert Parser(first).members('{"tools": [{"name": "a"}]}')["tools"] is tools
+    assert Parser(first).members('{"tools": [{"name": "a"}, 2]}') == {"tools": [{"name": "a"}, 2]}
+    assert first.members('{"tools": [{"name": "a"}]}') == {"tools": [{"name": "a"}]}
+
+
+def test_a_request_reads_the_same_however_it_differs_from_the_last():
+    texts = [
+        '{"messages": [1], "model": "a"}',
+        '{"messages": [1, 2], "model": "a"}',
+        '{"messages": [1, 23], "model": "a"}',
+        '{"messages": [1, 23], "stop": [4], "model": "a"}',
+        '{"messages": [1, 23], "stop": [4], "model": "b"}',
+        '{"stop": [1], "messages": [1]}',
+        '{"stop": [1, 2], "messages": [1]}',
+        '{"messages": [], "input": [1]}',
+        '{"messages": [], "input": [1, 2]}',
+    ]
+    assert list(map(Parser().members, texts)) == list(map(json.loads, texts))
+
+
 @pytest.mark.parametrize("lost", ["the earlier history", "the call's id"])
 def test_responses_spans_that_cannot_prove_a_pairing_fault_raise_none(lost):
     spans = genai_loop()

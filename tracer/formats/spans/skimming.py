@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from calltape.tracer.formats.jsontext import as_dict, as_text, loads
+from calltape.tracer.formats.jsontext import as_dict, as_text
 from calltape.tracer.formats.spans import otlp
 from calltape.tracer.formats.spans.span import FEW_ATTRIBUTES, LazyAttributes, Span
 from calltape.tracer.model import Json
@@ -86,13 +86,17 @@ def _attributes(pairs: list[_Pair], latest: dict[str, tuple[msgspec.Raw, Json]])
     values = {}
     for pair in pairs:
         if not (known := latest.get(pair.key)) or known[0] != pair.value:
-            known = latest[pair.key] = pair.value, otlp.value_of(msgspec.json.decode(pair.value))
+            known = latest[pair.key] = pair.value, _value(pair.value)
         values[pair.key] = known[1]
     return values
 
 
+def _value(raw: msgspec.Raw) -> Json:
+    return otlp.value_of(msgspec.json.decode(raw))
+
+
 def _value_or_text(raw: msgspec.Raw) -> Json:
     try:
-        return otlp.value_of(loads(bytes(raw)))
+        return _value(raw)
     except (ValueError, RecursionError):  # such as a number of 5,000 digits; it is too late to refuse the line
         return str(raw, "utf-8")

@@ -4,7 +4,6 @@
 """
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
@@ -76,9 +75,10 @@ class Stored:
 def gather(spans: Iterable[Span]) -> list[Trace]:
     """Spans need their ids. A trace with neither calls nor runs may be the root of a loop, or may be anything."""
     traces: dict[str, Trace] = {}
-    parsers = defaultdict[str, Parser](Parser)
+    parsers: dict[str, Parser] = {}
+    parser = None
     for span in spans:
-        span.parser = parsers[span.trace_id]
+        span.parser = parser = parsers[span.trace_id] = parsers.get(span.trace_id) or Parser(parser)
         _read(span, traces.get(span.trace_id) or traces.setdefault(span.trace_id, Trace(span.trace_id)))
     conversations: dict[str, Trace] = {}
     for trace in traces.values():
