@@ -30,6 +30,8 @@ from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from benchmarks.traffic import INSTRUMENTATIONS, ROUNDS, log_copy, spans_copy
+from calltape.tracer.formats import chatlog, tape
+from calltape.tracer.formats.jsontext import dumps
 from calltape.tracer.formats.spans import protobuf
 from calltape.tracer.importing import Importer, sources
 from calltape.tracer.intake import Intake
@@ -176,6 +178,12 @@ def long_trace(batches: int) -> list[bytes]:
     return [export.SerializeToString() for export in exports]
 
 
+def tape_line(number: int, rounds: int) -> bytes:
+    return dumps(
+        tape.document_of(chatlog.recording_of("", chatlog.request_members(json.loads(log_copy(number, rounds)))))
+    )
+
+
 def otlp_line(instrumentation: str, number: int) -> bytes:
     export = MessageToDict(ExportTraceServiceRequest.FromString(spans_copy(instrumentation, number)))
     for span in (span for each in export["resourceSpans"] for scope in each["scopeSpans"] for span in scope["spans"]):
@@ -222,6 +230,7 @@ def _linear_enough() -> bool:
         "chat logs": (lambda size: [log_copy(number) for number in range(size)], 50, import_seconds),
         "traces": (lambda size: [otlp_line("GenAI", number) for number in range(size)], 30, import_seconds),
         "rounds in a log": (lambda size: [log_copy(number, size) for number in range(2)], 499, import_seconds),
+        "rounds in a tape": (lambda size: [tape_line(number, size) for number in range(2)], 499, import_seconds),
         "batches of a trace": (long_trace, 30, intake_seconds),
     }
     met = True

@@ -126,7 +126,7 @@ def _record(fields: dict[str, Json]) -> Record:
 
 def whole_in(document: Json) -> Whole:
     """Of a parsed tape. Raises InputError."""
-    recording = tape.recording_in(document)
+    recording = tape.recording_in(document, folded=True)
     try:
         return Whole(recording, msgspec.convert(document.get(NOTES), Notes | None))
     except MISSHAPEN as error:

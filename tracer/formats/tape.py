@@ -13,6 +13,7 @@ Everything here is a stored format. A reader ignores fields that it does not kno
 import dataclasses
 import itertools
 import json
+import operator
 import re
 from collections.abc import Iterator
 
@@ -21,11 +22,13 @@ import msgspec
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats import jsontext
 from calltape.tracer.formats.apis import WIRES
+from calltape.tracer.formats.sharing import SO_FAR, is_folded
 from calltape.tracer.model import Action, Exchange, Json, Recording, Scope, ToolRun
 
 FORMAT, VERSION = "calltape.tape", 1
 MOST_REPEATED = 50_000_000  # items that a tape's references may stand for: a few lines could ask for any number
 _LONGEST_INLINE = 80  # bytes; a shorter member reads better than a reference to it
+_HISTORIES = {wire.HISTORY for wire in WIRES.values()}
 _SPACING: dict[str, dict[str, Json]] = {"compact": {"separators": (",", ":")}, "spaced": {}, "indented": {"indent": 2}}
 
 
@@ -67,8 +70,8 @@ class _Document(msgspec.Struct):
     actions: list[Action] = []
 
 
-def recording_in(document: Json) -> Recording:
-    """Of a parsed tape. Raises InputError."""
+def recording_in(document: Json, *, folded: bool = False) -> Recording:
+    """Of a parsed tape. For `folded`, see `sharing`. Raises InputError."""
     if not is_tape(document):
         raise InputError(f'This is not a tape: it lacks "format": "{FORMAT}".')
     version = document.get("version")
@@ -76,7 +79,7 @@ def recording_in(document: Json) -> Recording:
         raise InputError("The tape is malformed: it has no version number.")
     if version > VERSION:
         raise InputError(f"The tape is of version {version}, and this release reads up to {VERSION}. Upgrade calltape.")
-    place, requests, steps = "", _Expander(), []
+    place, requests, steps = "", _Expander(folded), []
     try:
         tape = msgspec.convert(document, _Document)
         if not re.fullmatch("[0-9a-f]{32}", tape.id):
@@ -149,40 +152,60 @@ def _literal(value: Json) -> Json:
     return {"$literal": value} if _has(value, "$round") or _has(value, "$literal") else value
 
 
+@dataclasses.dataclass(slots=True)
+class _Thread:
+    """Rounds in a row, each of whose histories starts with the one before."""
+
+    number: int  # of the latest
+    texts: list[bytes]  # of its history
+
+
 class _Shortener:
     """Values are told apart by their text, because in Python 1 == 1.0 == True. Each object is serialised once."""
 
     def __init__(self) -> None:
         self._texts: dict[int, bytes] = {}  # by id; the recording keeps the objects alive
-        self._histories: list[list[bytes]] = []
-        self._items: dict[bytes, tuple[int, int]] = {}  # the latest round that sent it, and where first
+        self._thread, self._history = _Thread(0, []), list[Json]()  # of the round before
+        self._items: dict[bytes, tuple[_Thread, int]] = {}  # the latest thread that sent it, and where first
         self._members: dict[tuple[str, bytes], int] = {}
 
     def shorten(self, exchange: Exchange) -> dict[str, Json]:
-        number, texts = len(self._histories) + 1, list[bytes]()
+        number, history_key = self._thread.number + 1, WIRES[exchange.api].HISTORY
+        history = self._shortened(jsontext.as_list(exchange.request.get(history_key)), number)
         request: dict[str, Json] = {}
         for key, value in exchange.request.items():
-            if key == WIRES[exchange.api].HISTORY and isinstance(value, list):
-                texts = [self._text(item) for item in value]
-                request[key] = list(self._pieces(value, texts))
+            if key == history_key and isinstance(value, list):
+                request[key] = history
             else:
                 first = self._members.setdefault((key, text := self._text(value)), number)
                 request[key] = {"$round": first} if first < number and len(text) > _LONGEST_INLINE else _literal(value)
-        self._histories.append(texts)
-        self._items.update((texts[index], (number, index)) for index in reversed(range(len(texts))))
         return request
 
-    def _pieces(self, history: list[Json], texts: list[bytes]) -> Iterator[Json]:
+    def _shortened(self, history: list[Json], number: int) -> list[Json]:
+        grown = len(history) >= len(self._history) and all(map(operator.is_, history, self._history))
+        thread = self._thread if grown else _Thread(number, [])
+        added = history[len(thread.texts) :]
+        texts = [self._text(item) for item in added]
+        repeated = [{"$round": thread.number, "from": 0, "to": len(thread.texts)}] if thread.texts else []
+        pieces = [*repeated, *self._pieces(added, texts)]
+        for index, text in enumerate(texts, len(thread.texts)):
+            if text not in self._items or self._items[text][0] is not thread:
+                self._items[text] = thread, index
+        thread.number, self._thread, self._history = number, thread, history
+        thread.texts += texts
+        return pieces
+
+    def _pieces(self, items: list[Json], texts: list[bytes]) -> Iterator[Json]:
         at = 0
-        while at < len(history):
+        while at < len(items):
             length = 1
             if seen := self._items.get(texts[at]):
-                (number, start), earlier = seen, self._histories[seen[0] - 1]
-                longest = min(len(texts) - at, len(earlier) - start)
-                length = next((n for n in range(longest) if texts[at + n] != earlier[start + n]), longest)
-                yield {"$round": number, "from": start, "to": start + length}
+                earlier, start = seen
+                longest = min(len(texts) - at, len(earlier.texts) - start)
+                length = next((n for n in range(longest) if texts[at + n] != earlier.texts[start + n]), longest)
+                yield {"$round": earlier.number, "from": start, "to": start + length}
             else:
-                yield _literal(history[at])
+                yield _literal(items[at])
             at += length
 
     def _text(self, value: Json) -> bytes:
@@ -192,9 +215,10 @@ class _Shortener:
 
 
 class _Expander:
-    def __init__(self) -> None:
+    def __init__(self, folded: bool) -> None:
+        self._folded = folded
         self._requests: list[dict[str, Json]] = []
-        self._histories: list[list[Json]] = []
+        self._histories: list[tuple[list[Json], int]] = []  # each is so many items of a list, which folded ones share
         self._repeated = 0
 
     def expand(self, exchange: Exchange) -> dict[str, Json]:
@@ -202,18 +226,36 @@ class _Expander:
         history: list[Json] = []
         for key, value in exchange.request.items():
             if key == WIRES[exchange.api].HISTORY and isinstance(value, list):
-                for piece in value:
+                folds = self._folded and self._continues(exchange.request, key)
+                for piece in value[folds:]:
                     history += self._items(piece) if _has(piece, "$round") else [_unwrapped(piece)]
-                request[key] = history
+                request[key] = [SO_FAR, *history] if folds else history[:]
+                if folds:
+                    (so_far := self._histories[-1][0]).extend(history)
+                    history = so_far
             elif not _has(value, "$round"):
                 request[key] = _unwrapped(value)
-            elif key in (earlier := self._requests[self._index(value)]):
+            elif key in (earlier := self._requests[index := self._index(value)]):
                 request[key] = earlier[key]
+                if is_folded(jsontext.as_list(earlier[key])):
+                    request[key] = self._items({"$round": index + 1, "from": 0, "to": self._histories[index][1]})
             else:
                 raise ValueError(f"round {value['$round']} has no {key[:40]!r} to repeat")
         self._requests.append(request)
-        self._histories.append(history)
+        self._histories.append((history, len(history)))
         return request
+
+    def _continues(self, request: dict[str, Json], key: str) -> bool:
+        """Whether its history starts with all of the last one, and neither request has another that could be meant."""
+        if not (self._requests and request[key] and (length := self._histories[-1][1])):
+            return False
+        if any(name != key and name in each for each in (request, self._requests[-1]) for name in _HISTORIES):
+            return False
+        first = request[key][0]
+        if first != {"$round": len(self._requests), "from": 0, "to": length} or {*map(type, first.values())} != {int}:
+            return False
+        self._count(length)
+        return True
 
     def _index(self, reference: dict[str, Json]) -> int:
         number = reference["$round"]
@@ -222,13 +264,20 @@ class _Expander:
         return number - 1
 
     def _items(self, reference: dict[str, Json]) -> list[Json]:
-        earlier, start, end = self._histories[self._index(reference)], reference.get("from"), reference.get("to")
-        if type(start) is not int or type(end) is not int or not 0 <= start <= end <= len(earlier):
-            raise ValueError(f'"from" and "to" must lie within the {len(earlier)} items of round {reference["$round"]}')
-        self._repeated += end - start
+        (items, length), start, end = (
+            self._histories[self._index(reference)],
+            reference.get("from"),
+            reference.get("to"),
+        )
+        if type(start) is not int or type(end) is not int or not 0 <= start <= end <= length:
+            raise ValueError(f'"from" and "to" must lie within the {length} items of round {reference["$round"]}')
+        self._count(end - start)
+        return items[start:end]
+
+    def _count(self, items: int) -> None:
+        self._repeated += items
         if self._repeated > MOST_REPEATED:
             raise ValueError(f"its histories pass the limit of {MOST_REPEATED:,} items in all")
-        return earlier[start:end]
 
 
 def _unwrapped(value: Json) -> Json:

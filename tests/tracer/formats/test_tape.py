@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import random
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -7,7 +8,10 @@ from hypothesis import strategies as st
 
 from calltape.tracer.errors import InputError
 from calltape.tracer.formats import tape
+from calltape.tracer.formats.sharing import unfolded
 from calltape.tracer.model import Exchange, Recording
+from calltape.tracer.store.packing import packets_of
+from calltape.tracer.store.unpacking import recordings_of
 from tests.recordings import everything
 from tests.support import chat_log, says, user
 
@@ -75,6 +79,34 @@ def test_a_field_of_a_later_release_is_passed_over():
 def test_a_malformed_tape_is_refused_with_the_place(change, words):
     with pytest.raises(InputError, match=words):
         tape.loads(json.dumps(tape.document_of(everything()) | change))
+
+
+def wandering(seed):
+    """Most histories grow from the last. Others start anew, are cut, change their API, or stand beside another."""
+    rng, history, api, exchanges = random.Random(seed), [], "chat", []
+    for number in range(12):
+        start = rng.choice([history] * 6 + [[], history[1:], history[:-1], [dict(item) for item in history]])
+        history = start + [user(rng.choice([1, True, "a", "b"])) for _ in range(rng.randrange(3))]
+        api = rng.choice([api] * 6 + ["chat", "responses", "anthropic"])
+        own, other = ("input", "messages") if api == "responses" else ("messages", "input")
+        request = rng.choice([{own: history}] * 6 + [{}, {own: "text"}, {own: history, other: [user("other")]}])
+        exchanges.append(Exchange(f"{number}", api, request))
+    return Recording("a" * 32, exchanges=exchanges[:-1], tail=exchanges[-1])
+
+
+def test_a_tape_that_is_read_folded_is_stored_as_it_was():
+    originals = [wandering(seed) for seed in range(300)]
+    folded = [tape.recording_in(tape.document_of(each), folded=True) for each in originals]
+    assert repr(folded) != repr(originals)
+    assert repr(list(map(unfolded, folded))) == repr(originals)
+    assert repr([recordings_of(packets_of(each))[0] for each in folded]) == repr(originals)
+
+
+def test_a_folded_history_is_whole_where_a_later_round_names_it():
+    histories = [[user("a")], [{"$round": 1, "from": 0, "to": 1}, user("b")], {"$round": 2}]
+    rounds = [{"id": str(n), "request": {"messages": history}} for n, history in enumerate(histories)]
+    document = {"format": "calltape.tape", "version": 1, "id": "a" * 32, "rounds": rounds}
+    assert unfolded(tape.recording_in(document, folded=True)) == tape.recording_in(document)
 
 
 def test_references_cannot_ask_for_any_amount_of_memory(monkeypatch):
