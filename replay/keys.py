@@ -9,11 +9,12 @@ import sys
 from calltape.tracer.model import Conversation, Exchange
 
 _DUMMY = "calltape-replay-needs-no-key"
-# What each SDK's client reads. A host may make one that this conversation does not use.
+# The modules in which an SDK's client reads each key. A host may make one that this conversation does not use.
+# Elsewhere openai looks only to choose between itself and Azure, and would refuse to find both.
 _OF_CLIENTS = {
-    ("openai._client", "OPENAI_API_KEY"),
-    ("openai.lib.azure", "AZURE_OPENAI_API_KEY"),
-    ("anthropic._client", "ANTHROPIC_API_KEY"),
+    "OPENAI_API_KEY": ("openai._client", "openai.lib._client_auth"),
+    "AZURE_OPENAI_API_KEY": ("openai.lib.azure",),
+    "ANTHROPIC_API_KEY": ("anthropic._client",),
 }
 
 
@@ -44,7 +45,7 @@ class _Environment(os._Environ):  # type: ignore[type-arg]
                 if asker.f_code.co_name not in ("get", "getenv"):  # a .env file may still bring the real one
                     raise
                 asker, optional = asker.f_back, True
-            if (asker.f_globals.get("__name__"), name) in _OF_CLIENTS:
+            if asker.f_globals.get("__name__") in _OF_CLIENTS.get(name, ()):
                 return _DUMMY
             wanted = self.keyless and name.endswith("API_KEY") if optional else name.endswith(("_KEY", "_TOKEN"))
             if not wanted or "-packages" in asker.f_code.co_filename:

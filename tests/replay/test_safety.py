@@ -283,8 +283,9 @@ def test_no_key_is_needed_under_any_name(wrapped, monkeypatch):
 
 def test_no_key_is_needed_for_a_client_that_the_conversation_does_not_use(wrapped, monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
-    azure = "openai.AzureOpenAI(azure_endpoint='http://127.0.0.1', api_version='1')"
-    other = "client = ", f"import anthropic, openai; {azure}; assert anthropic.Anthropic().api_key\nclient = "
+    clients = "openai.OpenAI(), anthropic.Anthropic(), openai.AzureOpenAI(api_version='1', base_url=client.base_url)"
+    keys = f"import anthropic, openai; del os.environ['OPENAI_API_KEY']; assert all(c.api_key for c in ({clients}))"
+    other = "def ask(", f"import openai; openai.chat.completions.create\n{keys}\ndef ask("
     assert replayed(wrapped["one"], WRAPPED, other).verdict == "passed"
 
 
