@@ -2,7 +2,8 @@
 
 Each figure is all the CPU time that a tool spends on one conversation, over its rounds, less what the host takes with
 no tool. vcrpy loads its cassette, patches and serves. calltape loads its tape, serves, stands in for the tools,
-diagnoses both runs and judges them, in two processes. Imports and a first, short conversation are start-up.
+diagnoses both runs and judges them, in two processes. For both, imports and a first, short conversation are start-up:
+what a replay of that one alone costs, which is mostly starting the child and waiting for it, is taken off.
 Exits 1 if calltape costs more in any row.
 """
 
@@ -21,7 +22,7 @@ from calltape.tracer.store import queries
 from calltape.tracer.store.opening import open_store
 
 _ROWS = [(shape, rounds) for shape in ("usual", "tiny") for rounds in (20, 100)]
-_RUNS = 7
+_RUNS = 11
 _HOST = ["-m", "benchmarks.replay_host"]
 
 
@@ -69,7 +70,7 @@ def main() -> None:
     except metadata.PackageNotFoundError:
         sys.exit("This compares calltape with vcrpy: pip install vcrpy")
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
-    print(f"{'ms a round':18}{peer:>14}{'calltape':>10}{'of it judging':>15}{'ratio':>7}")
+    print(f"{'ms a round':18}{peer:>14}{'calltape':>10}{'of it parent':>15}{'ratio':>7}")
     slower = False
     for shape, rounds in _ROWS:
         with tempfile.TemporaryDirectory() as folder, chdir(folder):

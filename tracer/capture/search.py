@@ -64,6 +64,7 @@ def from_frames(names: Collection[str]) -> Iterator[Found]:
         if not _is_installed(frame.f_code.co_filename) or frame.f_globals.get("__name__") == "__main__":
             waiting.append((frame.f_globals, 0))
     seen: dict[int, object] = {}
+    names = tuple(names)  # given a set, `isdisjoint` may hash the host's keys
     wanted = ("name", *names)
     while waiting and len(seen) < _VISITS:
         value, depth = waiting.popleft()
@@ -89,7 +90,7 @@ def _named_in(value: Any, names: Collection[str], *, is_registry: bool) -> Itera
             yield Found(function.__name__, function)
         return
     members = members_of(value)
-    for name in names if members else ():
+    for name in () if dict.keys(members).isdisjoint(names) else names:
         if (held := dict.get(members, name)) is not None:
             yield from _behind(name, held, is_registered=is_registry and members is value)
     if type(label := dict.get(members, "name") or _class_member(kind, "name")) is str and label in names:

@@ -24,7 +24,7 @@ class Tool:
 
     def __init__(self, name: str, function: Callable[..., Any], capture: Capture = "wrapped") -> None:
         self.name, self.function, self.capture = name, function, capture
-        self.parameters = Parameters(function)
+        self.parameters, self.kind = Parameters(function), _kind_of(function)
         if capture == "wrapped":
             registry.named[name] = self
 
@@ -65,7 +65,7 @@ def wrap(function: Callable[..., Any], name: str | None = None) -> Callable[...,
 class _Run:
     def __init__(self, tool: Tool, passed: Mapping[str, Any], here: Place, call_id: str | None, *, by_id: bool) -> None:
         self._tool, self._encoder, self._items = tool, Encoder(), list[Json]()
-        self.kind = _kind_of(tool.function)
+        self.kind = tool.kind
         given = Encoder().encode(passed)
         own = here.scope or rounds.own_conversation()
         if own or not matching.awaits(tool.name, given):
