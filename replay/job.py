@@ -12,6 +12,7 @@ from typing import Literal
 
 import msgspec
 
+from calltape.tracer.errors import InputError
 from calltape.tracer.model import Action, Entry, Exchange, Failure, Json, Recording, Scope, ToolRun
 from calltape.tracer.store.location import Location, locate
 
@@ -105,7 +106,10 @@ class Folder:
         return locate(self.path / "replayed.db")
 
     def put(self, job: Job) -> None:
-        self._job.write_bytes(marshalled(fields_of(job)))
+        try:
+            self._job.write_bytes(marshalled(fields_of(job)))
+        except (ValueError, RecursionError) as error:
+            raise InputError("The conversation holds JSON that is nested too deeply to replay.") from error
 
     def job(self) -> Job:
         return msgspec.convert(marshal.loads(self._job.read_bytes()), Job)

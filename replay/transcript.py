@@ -60,7 +60,7 @@ class Transcript(Outbox):
             notes, changed, self._notes, self._changed = self._notes, self._changed, [], {}
             try:
                 # An exchange's own request is a guard's copy, which is not masked.
-                parts = [(key, fields_of(part) | {"request": {}}) for key, part in changed.items()]
+                parts: Json = [(key, fields_of(part) | {"request": {}}) for key, part in changed.items()]
                 _append(self._path, marshalled((notes, parts)))
             except BaseException:
                 self._notes, self._changed = notes + self._notes, changed | self._changed
@@ -78,7 +78,7 @@ def _append(path: str, data: bytes) -> None:
 
 def _growth(before: Exchange, asked: Exchange) -> Json:
     """For each member, how many items it keeps of the earlier request's, and the rest. The two share their objects."""
-    members = {}
+    members: dict[str, tuple[int, Json]] = {}
     for key, value in asked.request.items():
         old = before.request.get(key)
         if value is old and old is not None:

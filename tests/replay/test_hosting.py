@@ -1,5 +1,6 @@
 """What a replay runs and how it ends: functions, scripts, chats at a prompt, nested conversations, hosts that hang."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -31,7 +32,7 @@ from tests.replay.hosts import (
     replayed,
     weather,
 )
-from tests.support import asks, calltape_json, says
+from tests.support import asks, calltape_json, chat_log, says, user
 
 SCRIPT = edited(CLIENT + FUNCTIONS + LOOP, WRONG_ID) + "\nprint(answer('two'))\n"
 REMEMBERS = edited(
@@ -291,6 +292,13 @@ def test_whatever_a_recording_can_hold_reaches_the_host_and_comes_back(here):
     )
     found = replayed(here(source, {"one": [ONE[0], says("\udc00")]})["one"], source, strict=True)
     assert (found.verdict, found.replayed.scope.tags) == ("passed", ["desk"]), found
+
+
+def test_a_request_that_is_nested_too_deeply_is_refused():
+    log = chat_log(user("one"), DONE)
+    log.exchanges[0].request["metadata"] = functools.reduce(lambda inner, _: [inner], range(3000), [])
+    with pytest.raises(InputError, match="too deeply"):
+        replayed(log, WRAPPED)
 
 
 def test_a_value_that_could_not_be_kept_is_not_blamed_on_the_host(here):
