@@ -7,7 +7,9 @@ the first and a body that can never be read is the second.
 import contextlib
 import gzip
 import io
+import logging
 import threading
+import time
 import zlib
 from collections.abc import Callable
 
@@ -31,6 +33,7 @@ from calltape.tracer.store.opening import open_store
 
 PATH = "/v1/traces"
 LARGEST_BODY = 128 * 2**20  # bytes, before and after decompression
+_QUIET_SECONDS = 60
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 
 
@@ -64,27 +67,39 @@ class _Receiver:
         self._db = db
         self._intake: Intake | None = None
         self._lock = threading.Lock()  # one batch at a time: each is set beside what is stored, and may be large
+        self._warned: dict[int, float] = {}  # by status
 
     async def post(self, request: Request) -> Response:
         # A form or a simple fetch cannot send these types, so a foreign page would need a preflight, and gets none.
         kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
         if kind not in (_PROTOBUF, _JSON):
-            return _refusal(_JSON, 415, f"Send {_PROTOBUF} or {_JSON}.")
+            return self._refusal(_JSON, 415, f"Send {_PROTOBUF} or {_JSON}.")
         if encoding not in _DECOMPRESSORS:
-            return _refusal(kind, 415, "Send the body as it is, or with gzip.")
+            return self._refusal(kind, 415, "Send the body as it is, or with gzip.")
         try:
             rejected, reason = await run_in_threadpool(self._store, await _body(request), kind, encoding)
         except ClientDisconnect:
-            return _refusal(kind, 400, "The body broke off.")
+            return self._refusal(kind, 400, "The body broke off.")
         except InputError as error:
-            return _refusal(kind, 413 if isinstance(error, _TooLargeError) else 400, str(error))
+            return self._refusal(kind, 413 if isinstance(error, _TooLargeError) else 400, str(error))
         except _UnavailableError as error:
-            return _refusal(kind, 503, str(error))
+            return self._refusal(kind, 503, str(error))
         answer = ExportTraceServiceResponse()
         if rejected:
             answer.partial_success.rejected_spans, answer.partial_success.error_message = rejected, _encodable(reason)
+            self._warn(200, f"refused {rejected:,} of a request's spans", reason)
         return _response(kind, 200, answer)
+
+    def _refusal(self, kind: str, status: int, reason: str) -> Response:
+        self._warn(status, f"answered {status} to spans", reason)
+        return _response(kind, status, Status(message=_encodable(reason)))
+
+    def _warn(self, status: int, what: str, reason: str) -> None:
+        """Exporters seldom show the answer. The reason may quote the sender, so it is cut and escaped."""
+        if status not in self._warned or time.monotonic() - self._warned[status] >= _QUIET_SECONDS:
+            self._warned[status] = time.monotonic()
+            logging.getLogger("calltape").warning("calltape %s: %r", what, reason[:500])
 
     def _store(self, body: bytes, kind: str, encoding: str) -> tuple[int, str]:
         """How many spans were refused, and why the first was."""
@@ -137,10 +152,6 @@ def _spans(body: bytes, kind: str, encoding: str) -> list[Span]:
 
 def _encodable(text: str) -> str:
     return text.encode("utf-8", "backslashreplace").decode()
-
-
-def _refusal(kind: str, status: int, reason: str) -> Response:
-    return _response(kind, status, Status(message=_encodable(reason)))
 
 
 def _response(kind: str, status: int, message: Message) -> Response:

@@ -125,6 +125,17 @@ def test_a_body_that_can_never_be_read_gets_a_status_that_is_not_retried(
     assert words in (Status.FromString(answer.content).message if kind == PROTOBUF else answer.json()["message"])
 
 
+def test_each_kind_of_refusal_is_logged_once_in_a_while(client, caplog):
+    for _ in range(2):
+        client.post(receiver.PATH, json=export(*genai_loop()))
+        client.post(receiver.PATH, json=export(span(2, {}, trace="")))
+        client.post(receiver.PATH, json=[])
+    assert [record.getMessage()[:80] for record in caplog.records if record.name == "calltape"] == [
+        "calltape refused 1 of a request's spans: 'A span has no trace id or no span id.'",
+        "calltape answered 400 to spans: 'The body is not an OTLP export of spans: it has",
+    ]
+
+
 def test_a_body_of_unstated_length_is_bounded_too(client, monkeypatch):
     monkeypatch.setattr(receiver, "LARGEST_BODY", 1000)
     assert post(client, iter([b" " * 600, b" " * 600])).status_code == 413

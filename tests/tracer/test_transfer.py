@@ -173,6 +173,12 @@ def test_a_file_with_nothing_in_it_is_an_error_and_makes_no_store():
     assert not Path("store").exists()
 
 
+def test_a_store_is_told_from_a_file_of_logs():
+    imported(log("a"), db="old.db")
+    [unread] = import_path("old.db")[1]
+    assert "calltape export --db FILE" in unread.message
+
+
 def test_a_file_of_another_kind_is_given_up_on():
     unread = imported(*range(5000))
     assert (len(unread), unread[-1]) == (1001, (1000, "That makes 1,000 in a row, so the rest of the file is left."))

@@ -18,7 +18,7 @@ LARGEST_VALUE = 256 * 2**20  # characters, after decompression
 MOST_LINES = 5_000_000  # of one value, with the blank ones before it
 MOST_BLANK_LINES = 100_000  # between two values
 _PIECE, _CHUNK = 2**20, 2**16
-_GZIP = b"\x1f\x8b"
+_GZIP, _SQLITE = b"\x1f\x8b", b"SQLite format 3\0"
 
 Located = tuple[int, Json | InputError]  # the line on which it starts, and a value or what is wrong there
 
@@ -80,6 +80,8 @@ def values(
 def _lines(file: io.BufferedReader) -> Iterator[str | None]:
     """None stands for a line that is too long. The caller's file stays open."""
     data = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP else file
+    if data.peek(len(_SQLITE)).startswith(_SQLITE):
+        raise InputError("This is a SQLite database. To move a store: calltape export --db FILE | calltape import -")
     text = io.TextIOWrapper(data, json.detect_encoding(data.peek(4)[:4]), "surrogateescape")
     text._CHUNK_SIZE = _CHUNK  # type: ignore[attr-defined]  # its own 8 KiB halves the speed on long lines
     try:
