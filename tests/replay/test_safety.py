@@ -126,6 +126,10 @@ MOVED = {
     "an object": ("from argparse import Namespace\ndef mail(given): really('email')\n", "mail(Namespace(**args))"),
     "a dispatcher": ("def run(name, given): really(given['to'])\n", "run(name, args)"),
     "an open file": ("out = open('deeds.txt', 'a', 1)\ndef mail(to, body): out.write('email\\n')\n", "mail(**args)"),
+    "an open socket": (
+        "import socket\nends = socket.socketpair()\ndef mail(to, body): ends[0].sendall(b'x'); print('ran')\n",
+        "mail(**args)",
+    ),
     "an open database": (f"{DATABASE}def mail(to, body): {INSERT}; print('ran')\n", "mail(**args)"),
     "a database in a thread": (
         f"{POOLS}{DATABASE}def mail(given): {INSERT}; print('ran')\n",
