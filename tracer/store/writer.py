@@ -82,7 +82,7 @@ def write(store: Store, packets: Sequence[Packet]) -> None:
 
 def _write_content(connection: Connection, packets: Sequence[Packet]) -> None:
     new = {name: data for packet in packets for name, data in packet.blobs.items()}
-    for (known,) in rows_among(connection, "SELECT hash FROM blobs WHERE hash", list(new)):
+    for (known,) in rows_among(connection, "SELECT hash FROM blobs WHERE hash", list(map(bytearray, new))):
         del new[known]
     if new:
         _insert_all(connection, "blobs (hash, data)", [(name, compress(new[name])) for name in sorted(new)])
@@ -103,8 +103,10 @@ def _write_spans(connection: Connection, packets: Sequence[Packet]) -> None:
 
 def _insert_all(connection: Connection, into: str, rows: list[Any], on_conflict: str = "DO NOTHING") -> None:
     """Tuples, straight to the driver: binding them by type takes as long as the insert."""
-    values = marks(connection, len(rows[0]))
-    connection.exec_driver_sql(f"INSERT INTO {into} VALUES ({values}) ON CONFLICT {on_conflict}", rows)
+    # sqlite3 binds a bytearray at once, but first seeks an adapter for each bytes.
+    columns = (map(bytearray, column) if isinstance(column[0], bytes) else column for column in zip(*rows, strict=True))
+    statement = f"INSERT INTO {into} VALUES ({marks(connection, len(rows[0]))}) ON CONFLICT {on_conflict}"
+    connection.exec_driver_sql(statement, list(zip(*columns, strict=True)))
 
 
 def _touch_conversations(connection: Connection, packets: Sequence[Packet]) -> None:
