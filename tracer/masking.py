@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from pydantic_core import SchemaValidator, core_schema
+
 from calltape.tracer.capture import bodies, credentials, settings
 from calltape.tracer.capture.redaction import Redactor
 from calltape.tracer.formats.apis import WIRES, read_reply
@@ -9,12 +11,19 @@ from calltape.tracer.formats.jsontext import dumps, loads, plain
 from calltape.tracer.formats.sharing import pieces
 from calltape.tracer.model import Exchange, Failure, Json, Recording, Scope, ToolRun
 
-_AT_ONCE = 6
+_AT_ONCE = 16
+# Its Rust engine seeks many words at once, several times faster than `re`. Capture does without: it would cost every
+# traced process the import.
+_CLUE = SchemaValidator(core_schema.str_schema(pattern=credentials.ANY_CLUE))
 
 
 def project_redactor() -> Redactor:
     """With the rules that the project has today. Raises InputError for a bad one."""
-    return Redactor(settings.load().redact)
+    return Redactor(settings.load().redact, _has_clue)
+
+
+def _has_clue(data: bytes) -> bool:
+    return _CLUE.isinstance_python(data.decode("latin-1"))  # the validator would refuse a lone surrogate
 
 
 def masked(recording: Recording, redactor: Redactor) -> Recording:

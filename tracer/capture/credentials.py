@@ -49,6 +49,9 @@ _OUTLINE = bytes(b"x"[0] if re.fullmatch(rb"[\w./~+%=:-]", bytes([byte])) else b
 _SHORTEST_TOKEN = b"x" * 15
 _CLUES = re.compile("|".join(re.escape(clue) for clue in SHAPES if clue != "://").encode())
 _LEAD = len("Bearer ")
+_SERVER, _TOKEN = b'"server_', b'"authorization_token"'
+# Without a key of the user's, neither `may_hold_one` nor `may_name_mcp_server` is true of a text that lacks this.
+ANY_CLUE = b"|".join([_CLUES.pattern, b'://[^/"]*@', _SERVER, _TOKEN]).decode()
 
 _SECRET_NAME = re.compile(
     r"(?:^|[_-])(?:api[_-]?key|(?:access|secret|private)[_-]key|secret|token|passw(?:or)?d|authorization)$", re.I
@@ -97,7 +100,7 @@ def without_credentials(url: str) -> str:
 
 
 def may_name_mcp_server(data: bytes) -> bool:
-    return data.find(b'"server_') >= 0 or data.find(b'"authorization_token"') >= 0
+    return data.find(_SERVER) >= 0 or data.find(_TOKEN) >= 0
 
 
 def mask_mcp_servers(value: Json) -> bool:

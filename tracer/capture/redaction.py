@@ -25,7 +25,9 @@ _SHORT = 64  # characters; names and labels come again and again
 class Redactor:
     """The built-in shapes, the keys that this process uses, and the user's rules."""
 
-    def __init__(self, rules: Iterable[Rule] = ()) -> None:
+    def __init__(self, rules: Iterable[Rule] = (), has_clue: Callable[[bytes], bool] | None = None) -> None:
+        """`has_clue` is a search for `credentials.ANY_CLUE`, where there is one quick enough to come first."""
+        self._has_clue = has_clue
         self._rules = [_function_of(rule) for rule in rules]
         self._own_keys = tuple(credentials.keys_in_environment(os.environ))
         self._sent_keys: tuple[str, ...] = ()
@@ -46,7 +48,11 @@ class Redactor:
     def suspects(self, text: str | bytes) -> bool:
         """False only where nothing in the text would be masked. It is quick."""
         data = text if isinstance(text, bytes) else text.encode("utf-8", "surrogatepass")
-        return bool(self._rules) or credentials.may_hold_one(data, self._raw_keys) or may_name_mcp_server(data)
+        if self._rules:
+            return True
+        if self._has_clue and not self._has_clue(data):
+            return any(map(data.__contains__, self._raw_keys))
+        return credentials.may_hold_one(data, self._raw_keys) or may_name_mcp_server(data)
 
     def text(self, text: str) -> str:
         if "\\" not in text and not self.suspects(text):
