@@ -44,7 +44,7 @@ def _messages(content: dict[str, Json]) -> Iterator[dict[str, Json]]:
     if text or asked or not results:
         role = "assistant" if content.get("role") == "model" else "user"
         made = [calls.tool_call(call.get("id"), call.get("name"), call.get("args") or {}) for call in asked]
-        yield calls.message(role, text or None, made, reasoning_content=thoughts)
+        yield calls.message(role, text or None, made, thoughts=thoughts)
 
 
 def _schema_of(tool: dict[str, Json]) -> dict[str, Json]:

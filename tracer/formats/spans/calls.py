@@ -16,9 +16,9 @@ NO_CONTENT = "Some of its spans hold no messages, or cut ones. Turn content on i
 _REFUSAL = re.compile(r"Error code: ([45]\d\d)(?: - (.*))?", re.DOTALL)  # as the openai and anthropic SDKs word it
 _LONGEST_REFUSAL = 10_000
 _FINISH_REASONS = {"tool_call": "tool_calls", "max_tokens": "length"}
-_TOKENS = {
-    "prompt_tokens": (names.INPUT_TOKENS, "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
-    "completion_tokens": (names.OUTPUT_TOKENS, "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
+_PROMPT_TOKENS = (names.INPUT_TOKENS, "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
+_COMPLETION_TOKENS = (names.OUTPUT_TOKENS, "gen_ai.usage.completion_tokens", "llm.token_count.completion")
+_PROMPT_DETAILS = {
     "cached_tokens": (
         names.CACHED_TOKENS,
         "gen_ai.usage.cache_read_input_tokens",
@@ -72,8 +72,12 @@ def rebuilt(
     for member, attribute in names.REQUEST_SETTINGS.items():
         if (setting := span.attributes.get(attribute, settings.get(member))) is not None:
             request[member] = setting
-    request |= {key: value for key, value in settings.items() if key in ("tool_choice", "parallel_tool_calls")}
-    request |= {"messages": history, **({"tools": tools} if tools else {})}
+    for member in settings:
+        if member in ("tool_choice", "parallel_tool_calls"):
+            request[member] = settings[member]
+    request["messages"] = history
+    if tools:
+        request["tools"] = tools
     silent = reply is None and span.failure()
     body = "" if silent else plain(_completion(span, reply, finish_reason)).decode()
     call = as_sent(span, "chat", request, body)
@@ -97,23 +101,39 @@ def _completion(span: Span, reply: Json, finish_reason: Json) -> dict[str, Json]
 
 
 def usage_of(span: Span) -> dict[str, Json]:
-    counts = {member: as_count(span.first(*keys)) for member, keys in _TOKENS.items()}
-    details = {member: count for member in ("cached_tokens", "cache_write_tokens") if (count := counts.pop(member))}
-    return counts | ({"prompt_tokens_details": details} if details else {}) if any(counts.values()) else {}
+    prompt, completion = as_count(span.first(*_PROMPT_TOKENS)), as_count(span.first(*_COMPLETION_TOKENS))
+    usage: dict[str, Json] = {"prompt_tokens": prompt, "completion_tokens": completion}
+    for member, keys in _PROMPT_DETAILS.items():
+        if count := as_count(span.first(*keys)):
+            usage.setdefault("prompt_tokens_details", {})[member] = count
+    return usage if prompt or completion else {}
 
 
-def message(role: Json, content: Json, calls: list[Json], **others: Json) -> dict[str, Json]:
-    members = {"tool_calls": calls, **others}
-    kept = {key: value for key, value in members.items() if value or (key == "tool_call_id" and value == "")}
-    return {"role": as_text(role), "content": content, **kept}
+def message(
+    role: Json, content: Json, calls: list[Json], *, tool_call_id: Json = None, thoughts: str = "", name: Json = None
+) -> dict[str, Json]:
+    made = {"role": as_text(role), "content": content}
+    if calls:
+        made["tool_calls"] = calls
+    if tool_call_id or tool_call_id == "":
+        made["tool_call_id"] = tool_call_id
+    if thoughts:
+        made["reasoning_content"] = thoughts
+    if name:
+        made["name"] = name
+    return made
 
 
 def joined(replies: list[dict[str, Json]]) -> Json:
     """Several output messages as the one reply that they were; None for none."""
-    text = "\n".join(as_text(reply["content"]) for reply in replies if reply["content"])
-    calls = [call for reply in replies for call in reply.get("tool_calls", [])]
-    thoughts = "\n".join(filter(None, (reply.get("reasoning_content") for reply in replies)))
-    return message("assistant", text or None, calls, reasoning_content=thoughts) if replies else None
+    texts, calls, thoughts = [], [], []
+    for reply in replies:
+        calls += reply.get("tool_calls", ())
+        if reply["content"]:
+            texts.append(as_text(reply["content"]))
+        if "reasoning_content" in reply:
+            thoughts.append(reply["reasoning_content"])
+    return message("assistant", "\n".join(texts) or None, calls, thoughts="\n".join(thoughts)) if replies else None
 
 
 def with_calls_joined(history: list[dict[str, Json]]) -> list[dict[str, Json]]:

@@ -1,7 +1,7 @@
 """OpenTelemetry's GenAI conventions: as they are now, as span events, and as OpenLLMetry's numbered attributes."""
 
-from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 from calltape.tracer.formats import conventions as names
 from calltape.tracer.formats.content import text_of
@@ -51,29 +51,23 @@ def _unproven_pairing(history: list[Json]) -> str:
 
 def _from_parts(span: Span) -> tuple[list[Json], list[Json], Json]:
     parsing = span.recorder in _PARSING_RECORDERS
-    history = [message for messages in span.each(names.INPUT_MESSAGES, _READERS[parsing]) for message in messages]
+    history = list(chain.from_iterable(span.each(names.INPUT_MESSAGES, _READERS[parsing])))
     if history and history[0]["role"] != "system" and (system := text_of(span.value(names.SYSTEM_INSTRUCTIONS))):
         history.insert(0, calls.message("system", system, []))
     choice = next(iter(as_dicts(span.value(names.OUTPUT_MESSAGES))), None)
     if choice is None:
         return history, [], None
-    replies = [m for m in _messages({**choice, "role": "assistant"}, parsing) if m["role"] == "assistant"]
+    replies = [m for m in _messages(parsing, {**choice, "role": "assistant"}) if m["role"] == "assistant"]
     return history, replies, choice.get("finish_reason")
 
 
-def _item_messages(item: Json, parsing: bool) -> list[dict[str, Json]]:
-    return list(_messages(item, parsing)) if isinstance(item, dict) else []
-
-
-_READERS = {parsing: partial(_item_messages, parsing=parsing) for parsing in (False, True)}
-
-
-def _messages(item: dict[str, Json], parsing: bool) -> Iterator[dict[str, Json]]:
+def _messages(parsing: bool, item: Json) -> list[dict[str, Json]]:
     """Each result is a message of its own, whatever role carried it."""
+    if not isinstance(item, dict):
+        return []
     if "parts" not in item:
-        yield _plain_message(item.get("role"), item)
-        return
-    texts, thoughts, asked, answered = [], [], [], False
+        return [_plain_message(item.get("role"), item)]
+    messages, texts, thoughts, asked = [], [], [], []
     for part in as_dicts(item["parts"]):
         kind = part.get("type")
         if kind == "tool_call":
@@ -82,17 +76,24 @@ def _messages(item: dict[str, Json], parsing: bool) -> Iterator[dict[str, Json]]
                 arguments = dumps(arguments).decode()
             asked.append(calls.tool_call(part.get("id"), part.get("name"), arguments))
         elif kind == "tool_call_response":
-            answered, response = True, part.get("response", part.get("result"))
-            text = text_of(response) if any("type" in block for block in as_dicts(response)) else ""
-            yield calls.message("tool", text or as_text(response), [], tool_call_id=part.get("id"))
+            response = part.get("response", part.get("result"))
+            messages.append(calls.message("tool", _result_text(response), [], tool_call_id=part.get("id")))
         elif kind in ("reasoning", "thinking"):
             thoughts.append(as_text(part.get("content")))
-        else:
-            texts.append(f"[{as_text(part['modality'])}]" if part.get("modality") else text_of([part]))
-    text = "\n".join(filter(None, texts))
-    if text or asked or not answered:
-        extras = {"reasoning_content": "\n".join(thoughts), "name": item.get("name")}
-        yield calls.message(item.get("role"), text or None, asked, **extras)
+        elif text := f"[{as_text(part['modality'])}]" if part.get("modality") else text_of([part]):
+            texts.append(text)
+    if texts or asked or not messages:
+        content, thought = "\n".join(texts) or None, "\n".join(thoughts)
+        messages.append(calls.message(item.get("role"), content, asked, thoughts=thought, name=item.get("name")))
+    return messages
+
+
+_READERS = {parsing: partial(_messages, parsing) for parsing in (False, True)}
+
+
+def _result_text(response: Json) -> str:
+    blocks = isinstance(response, list) and any("type" in block for block in as_dicts(response))
+    return (blocks and text_of(response)) or as_text(response)
 
 
 def _plain_message(role: Json, fields: dict[str, Json]) -> dict[str, Json]:

@@ -26,11 +26,7 @@ def from_json(document: dict[str, Json]) -> Iterator[Span]:
 
 def span_from_json(span: dict[str, Json], recorder: str = "") -> Span:
     """Also takes the flat spans that SDKs and viewers write, whose attributes are a plain object."""
-    ids, status = as_dict(span.get("context")) or span, as_dict(span.get("status"))
-    code = as_text(_member(status, "code", "status_code") or span.get("status_code")).upper()
-    said = as_text(_member(status, "message", "description") or span.get("status_message"))
-    events = as_dicts(_member(span, "events", "span_events"))
-    kind = as_text(span.get("kind")).upper()
+    ids = as_dict(span.get("context")) or span
     return Span(
         hex_id(_member(ids, "traceId", "trace_id"), 32),
         hex_id(_member(ids, "spanId", "span_id"), 16),
@@ -39,12 +35,37 @@ def span_from_json(span: dict[str, Json], recorder: str = "") -> Span:
         moment(_member(span, "startTimeUnixNano", "start_time_unix_nano", "start_time")),
         moment(_member(span, "endTimeUnixNano", "end_time_unix_nano", "end_time")),
         _pairs(span.get("attributes")),
-        [(as_text(_member(event, "name", "event_name")), _pairs(event.get("attributes"))) for event in events],
-        said if code == str(_ERROR) or code.endswith("ERROR") else None,
-        SERVER if kind == str(SERVER) or kind.endswith("SERVER") else INTERNAL,
+        events_of(_member(span, "events", "span_events")),
+        error_of(as_dict(span.get("status")), span.get("status_code"), span.get("status_message")),
+        kind_of(span.get("kind")),
         recorder or as_text(as_dict(span.get("scope")).get("name")),
-        _member(span, "droppedAttributesCount", "dropped_attributes_count") not in (None, 0, "0"),
+        is_some(_member(span, "droppedAttributesCount", "dropped_attributes_count")),
     )
+
+
+def events_of(events: Json) -> list[tuple[str, dict[str, Json]]]:
+    return [(as_text(_member(each, "name", "event_name")), _pairs(each.get("attributes"))) for each in as_dicts(events)]
+
+
+def error_of(status: dict[str, Json], flat_code: Json = None, flat_message: Json = None) -> str | None:
+    if not _names(_member(status, "code", "status_code") or flat_code, _ERROR, "ERROR"):
+        return None
+    return as_text(_member(status, "message", "description") or flat_message)
+
+
+def kind_of(kind: Json) -> int:
+    return SERVER if _names(kind, SERVER, "SERVER") else INTERNAL
+
+
+def is_some(count: Json) -> bool:
+    return count not in (None, 0, "0")
+
+
+def _names(value: Json, number: int, name: str) -> bool:
+    """An enum's member is written as its number or its name."""
+    if isinstance(value, str):
+        return value == str(number) or value.upper().endswith(name)
+    return isinstance(value, int) and value == number
 
 
 def _member(fields: dict[str, Json], *spellings: str) -> Json:

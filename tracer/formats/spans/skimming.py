@@ -9,7 +9,7 @@ import msgspec
 
 from calltape.tracer.formats.jsontext import as_dict, as_text
 from calltape.tracer.formats.spans import otlp
-from calltape.tracer.formats.spans.span import FEW_ATTRIBUTES, LazyAttributes, Span
+from calltape.tracer.formats.spans.span import FEW_ATTRIBUTES, LazyAttributes, Span, hex_id, moment
 from calltape.tracer.model import Json
 
 
@@ -72,12 +72,27 @@ def skim(text: str) -> Skimmed | None:
             for scope in resource.scope_spans:
                 recorder = as_text(as_dict(scope.scope).get("name"))
                 for each in scope.spans:
-                    span = otlp.span_from_json(msgspec.structs.asdict(each) | {"attributes": {}}, recorder)
-                    span.attributes = _attributes(each.attributes, latest)
-                    spans.append(span)
+                    spans.append(_span(each, _attributes(each.attributes, latest), recorder))
     except (ValueError, RecursionError):
         return None
     return spans
+
+
+def _span(each: _Span, attributes: Mapping[str, Json], recorder: str) -> Span:
+    return Span(
+        hex_id(each.trace_id, 32),
+        hex_id(each.span_id, 16),
+        hex_id(each.parent_span_id, 16),
+        as_text(each.name),
+        moment(each.start_time_unix_nano),
+        moment(each.end_time_unix_nano),
+        attributes,
+        otlp.events_of(each.events) if each.events else [],
+        otlp.error_of(as_dict(each.status)) if each.status else None,
+        otlp.kind_of(each.kind),
+        recorder,
+        otlp.is_some(each.dropped_attributes_count),
+    )
 
 
 def _attributes(pairs: list[_Pair], latest: dict[str, tuple[msgspec.Raw, Json]]) -> Mapping[str, Json]:

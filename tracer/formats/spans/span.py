@@ -1,7 +1,6 @@
 """One span, the same whatever carried it. No function here raises, whatever JSON it is given."""
 
 import base64
-import contextlib
 import hashlib
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -54,16 +53,20 @@ class Span:
         """`read` of each item of an array attribute. The list may be shared, so never change it."""
         value = self.attributes.get(key)
         if self.parser and isinstance(value, str):
-            with contextlib.suppress(ValueError):
+            try:
                 return self.parser.items(value, key, read)
+            except ValueError:
+                pass
         return [read(item) for item in as_list(parsed(value))]
 
     def members(self, key: str) -> dict[str, Json]:
         """An attribute that holds a request."""
         value = self.attributes.get(key)
         if self.parser and isinstance(value, str):
-            with contextlib.suppress(ValueError, RecursionError):
+            try:
                 return self.parser.members(value)
+            except (ValueError, RecursionError):
+                pass
         return as_dict(parsed(value))
 
     def listed(self, prefix: str) -> list[dict[str, Json]]:
