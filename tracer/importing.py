@@ -24,7 +24,7 @@ from calltape.tracer.store.opening import open_store
 
 MOST_BAD_IN_A_ROW = 1000
 _IMPORTABLE = re.compile(r"[^.].*\.(json|jsonl|ndjson)(\.gz)?", re.IGNORECASE | re.DOTALL)
-_BATCH_CHARACTERS, _BATCH_PARTS = 4 * 2**20, 2000
+_BATCH_CHARACTERS, _BATCH_PARTS = 16 * 2**20, 2000  # a span repeats its history, so this may be only 300 calls
 _REMEMBERED = 50_000  # traces, so that one whose spans fill several batches is counted once
 
 
