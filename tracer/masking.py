@@ -12,8 +12,8 @@ from calltape.tracer.formats.sharing import pieces
 from calltape.tracer.model import Exchange, Failure, Json, Recording, Scope, ToolRun
 
 _AT_ONCE = 16
-# Its Rust engine seeks many words at once, several times faster than `re`. Capture does without: it would cost every
-# traced process the import.
+# pydantic-core's regular expressions seek many words at once, several times faster than `re`. Capture does without,
+# as every traced process would have to import it.
 _CLUE = SchemaValidator(core_schema.str_schema(pattern=credentials.ANY_CLUE))
 
 
@@ -23,7 +23,8 @@ def project_redactor() -> Redactor:
 
 
 def _has_clue(data: bytes) -> bool:
-    return _CLUE.isinstance_python(data.decode("latin-1"))  # the validator would refuse a lone surrogate
+    """The validator would refuse the bytes of a lone surrogate. The clues are ASCII, so Latin-1 loses none."""
+    return _CLUE.isinstance_python(data.decode("latin-1"))
 
 
 def masked(recording: Recording, redactor: Redactor) -> Recording:

@@ -28,6 +28,22 @@ def test_a_secret_is_masked_whatever_text_is_around_it(secret, frame):
     assert masked == Redactor().text(text)
 
 
+@pytest.mark.parametrize("redactor", [project_redactor, Redactor])
+@pytest.mark.parametrize("depth", [1, 2, 3])
+@pytest.mark.parametrize(
+    "secret", ["postgres://kim:hunter2@db/app", "Basic a2lt/hunter2/cGFzcw==", f"bce-v3/ALTAK-hunter2/{SHAPELESS}"]
+)
+def test_escaped_slashes_hide_no_secret(redactor, depth, secret):
+    text, masked = secret, redactor().text(secret)
+    for _ in range(depth):
+        text = json.dumps({"content": text}).replace("/", "\\/")
+    found = redactor().piece(text.encode())
+    for _ in range(depth):
+        found = json.loads(found)["content"]
+    assert found == masked
+    assert "hunter2" not in found
+
+
 def test_a_key_in_the_environment_needs_no_clue(monkeypatch):
     monkeypatch.setenv("ACME_API_KEY", SHAPELESS)
     assert project_redactor().text(f"用{SHAPELESS}") == f"用{MASK}"

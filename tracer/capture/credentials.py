@@ -50,7 +50,7 @@ _SHORTEST_TOKEN = b"x" * 15
 _CLUES = re.compile("|".join(re.escape(clue) for clue in SHAPES if clue != "://").encode())
 _LEAD = len("Bearer ")
 _SERVER, _TOKEN = b'"server_', b'"authorization_token"'
-# Without a key of the user's, neither `may_hold_one` nor `may_name_mcp_server` is true of a text that lacks this.
+# This matches wherever a secret has a shape, or an MCP server has credentials.
 ANY_CLUE = b"|".join([_CLUES.pattern, b'://[^/"]*@', _SERVER, _TOKEN]).decode()
 
 _SECRET_NAME = re.compile(

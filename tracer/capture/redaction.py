@@ -18,6 +18,7 @@ Rule = str | re.Pattern[str] | Callable[[str], str]
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _SCALARS = re.compile(rf'{_STRING}|".*|-?[0-9][0-9.eE+-]*', re.DOTALL)  # the last string may have been cut off
+_ESCAPED_SLASH = re.compile(rb"(?<!\\)\\++/")
 _REMEMBERED_KEYS = 32
 _SHORT = 64  # characters; names and labels come again and again
 
@@ -50,6 +51,8 @@ class Redactor:
         data = text if isinstance(text, bytes) else text.encode("utf-8", "surrogatepass")
         if self._rules:
             return True
+        if data.find(b"\\/") >= 0:  # PHP and some Java libraries write a slash so, and a secret may hold one
+            data = _ESCAPED_SLASH.sub(b"/", data)
         if self._has_clue and not self._has_clue(data):
             return any(map(data.__contains__, self._raw_keys))
         return credentials.may_hold_one(data, self._raw_keys) or may_name_mcp_server(data)
