@@ -24,7 +24,8 @@ from calltape.tracer.store.opening import open_store
 
 MOST_BAD_IN_A_ROW = 1000
 _IMPORTABLE = re.compile(r"[^.].*\.(json|jsonl|ndjson)(\.gz)?", re.IGNORECASE | re.DOTALL)
-_BATCH_CHARACTERS, _BATCH_PARTS = 16 * 2**20, 2000  # a span repeats its history, so this may be only 300 calls
+_BATCH_CHARACTERS, _BATCH_PARTS = 4 * 2**20, 2000
+_SPANS_FACTOR = 4  # each span repeats its history, so a batch of them needs more text to be worth a commit
 _REMEMBERED = 50_000  # traces, so that one whose spans fill several batches is counted once
 
 
@@ -134,7 +135,10 @@ class Importer:
                     break
             if isinstance(record, StoreNotes):
                 self.tally.mutes += self._intake.take_notes(record)
-            if self._characters > _BATCH_CHARACTERS or self._parts > _BATCH_PARTS:
+            if (
+                self._characters > _BATCH_CHARACTERS * (1 if self._wholes else _SPANS_FACTOR)
+                or self._parts > _BATCH_PARTS
+            ):
                 yield from self._store_spans()
                 self._store_wholes()
                 self._characters = self._parts = 0

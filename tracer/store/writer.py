@@ -17,6 +17,8 @@ from calltape.tracer.store.tables import losses
 
 _BATCH_BYTES = 2**20  # small, since a traced process keeps the memory that its largest batch took
 _BATCH_PACKETS = 1000
+_LOCKED_BYTES = 2 * 2**20  # the most that is compressed while the store is locked
+_SPANS = 'spans (conversation_id, kind, id, version, "position", started_at, data)'
 _NEWER_WINS = """(conversation_id, kind, id) DO UPDATE
 SET version = excluded.version, started_at = excluded.started_at, data = excluded.data
 WHERE excluded.version > spans.version"""
@@ -72,33 +74,37 @@ def write(store: Store, packets: Sequence[Packet]) -> None:
     if not packets:
         return
     parts = [packet for packet in packets if packet.kind != "loss"]
+    blobs = {name: data for packet in parts for name, data in packet.blobs.items()}
+    # Only new blobs need compressing, but for a large batch that would keep other writers waiting.
+    large = sum(map(len, blobs.values())) > _LOCKED_BYTES
+    compressed = {name: compress(data) for name, data in blobs.items()} if large else {}
+    spans = _span_rows(parts)
     with store.writing() as connection:
         if parts:
-            _write_content(connection, parts)
-            _write_spans(connection, parts)
+            _write_blobs(connection, blobs, compressed)
+            _write_links(connection, parts)
+            _insert_all(connection, _SPANS, spans, _NEWER_WINS)
             _touch_conversations(connection, parts)
         _write_losses(connection, [packet for packet in packets if packet.kind == "loss"])
 
 
-def _write_content(connection: Connection, packets: Sequence[Packet]) -> None:
-    new = {name: data for packet in packets for name, data in packet.blobs.items()}
-    for (known,) in rows_among(connection, "SELECT hash FROM blobs WHERE hash", list(map(bytearray, new))):
-        del new[known]
-    if new:
-        _insert_all(connection, "blobs (hash, data)", [(name, compress(new[name])) for name in sorted(new)])
+def _write_blobs(connection: Connection, blobs: Mapping[bytes, bytes], compressed: Mapping[bytes, bytes]) -> None:
+    known = {name for (name,) in rows_among(connection, "SELECT hash FROM blobs WHERE hash", [*map(bytearray, blobs)])}
+    if rows := [(name, compressed.get(name) or compress(blobs[name])) for name in sorted(blobs.keys() - known)]:
+        _insert_all(connection, "blobs (hash, data)", rows)
+
+
+def _write_links(connection: Connection, packets: Sequence[Packet]) -> None:
     if chained := sorted({(packet.conversation_id, *link) for packet in packets for link in packet.links}):
         _insert_all(connection, "links (conversation_id, hash, parent, blob)", chained)
 
 
-def _write_spans(connection: Connection, packets: Sequence[Packet]) -> None:
+def _span_rows(packets: Sequence[Packet]) -> list[tuple[object, ...]]:
     latest = {(p.conversation_id, p.kind, p.span_id): p for p in sorted(packets, key=lambda packet: packet.version)}
-    rows = [
+    return [
         (*key, packet.version, packet.position, packet.started_at or 0, compress(packet.data))
         for key, packet in sorted(latest.items())
     ]
-    _insert_all(
-        connection, 'spans (conversation_id, kind, id, version, "position", started_at, data)', rows, _NEWER_WINS
-    )
 
 
 def _insert_all(connection: Connection, into: str, rows: list[Any], on_conflict: str = "DO NOTHING") -> None:

@@ -49,6 +49,16 @@ def test_each_message_is_stored_once(store):
     assert rows(store, tables.links) == 2 * (len(log) + 1)
 
 
+def test_a_large_batch_is_compressed_before_other_writers_must_wait(store, monkeypatch):
+    steps, compress, writing = [], writer.compress, store.writing
+    monkeypatch.setattr(writer, "compress", lambda data: steps.append("compress") or compress(data))
+    monkeypatch.setattr(store, "writing", lambda: steps.append("lock") or writing())
+    log = chat_log(user("长" * writer._LOCKED_BYTES), says("Hello"))
+    writer.add(store, [log])
+    assert steps[steps.index("lock") - 1 :] == ["compress", "lock"]
+    assert loading.recording(store, log.id) == log
+
+
 def test_adding_twice_adds_nothing(store):
     assert writer.add(store, [weather("a"), weather("a")]) == 1
     assert writer.add(store, [weather("a"), weather("b")]) == 1
