@@ -1,6 +1,7 @@
 """Every test gets a home, a working folder and a store of its own, and no real key or endpoint."""
 
 import os
+import signal
 
 import pytest
 
@@ -11,6 +12,13 @@ from tests.support import ModelServer
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail a test that would be skipped.")
+
+
+def pytest_configure():
+    """Under nohup or `&` some signals are ignored. Children would inherit that, but not a handler that does nothing."""
+    for number in signal.Signals:
+        if number.name in ("SIGHUP", "SIGINT", "SIGQUIT") and signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.hookimpl(wrapper=True)

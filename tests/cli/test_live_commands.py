@@ -97,9 +97,7 @@ def test_ctrl_c_keeps_the_replies_so_far(missed, model):
 
     model.respond = stall
     command = [COMMAND, "try", "--tools", "new.json", "--symptom", "no_trigger", "--jobs", "1", "--json"]
-    # A shell starts its background jobs with SIGINT ignored, and children inherit that.
-    heed = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    with subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=heed) as running:
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as running:
         assert waiting.wait(120)
         running.send_signal(signal.SIGINT)
         report = json.loads(running.communicate(timeout=120)[0])

@@ -84,6 +84,13 @@ def test_each_signal_arrives_once_whether_it_was_sent_or_typed():
     os.close(ours), os.close(theirs)
 
 
+@pytest.mark.parametrize(("before", "seen"), [([], "SIG_DFL\n"), (["nohup"], "SIG_IGN\n")])
+def test_a_hangup_is_ignored_only_under_nohup(before, seen):
+    host = script("import signal; print(signal.getsignal(signal.SIGHUP).name)")
+    done = subprocess.run([*before, COMMAND, "run", host], capture_output=True, text=True, check=True, timeout=120)
+    assert done.stdout == seen
+
+
 def test_child_processes_are_recorded_from_any_folder_and_an_own_sitecustomize_still_runs(model, monkeypatch):
     model.queue = list(ONE_CALL)
     Path("site").mkdir()

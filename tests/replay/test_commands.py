@@ -110,8 +110,7 @@ def test_ctrl_c_ends_a_batch_and_its_hosts(ids, tmp_path):
     mark = f"open({str(tmp_path)!r} + f'/{{os.getpid()}}.pid', 'w')"
     change(("    for _ in range(8):", f"    {mark}; __import__('time').sleep(600)\n    for _ in range(8):"))
     command = [COMMAND, "replay", "--all", "--jobs", "1", "--timeout", "200"]
-    heed = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 (a shell's background job ignores it)
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as batch:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as batch:
         while batch.poll() is None and not any(tmp_path.glob("*.pid")):
             time.sleep(0.05)
         batch.send_signal(signal.SIGINT)
