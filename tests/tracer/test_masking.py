@@ -28,20 +28,46 @@ def test_a_secret_is_masked_whatever_text_is_around_it(secret, frame):
     assert masked == Redactor().text(text)
 
 
+def quoted(text, escaped, depth):
+    """As JSON writers that escape these characters would quote it."""
+    for _ in range(depth):
+        text = json.dumps({"content": text})
+        for character in escaped:
+            text = text.replace(character, "\\/" if character == "/" else f"\\u{ord(character):04X}")
+    return text
+
+
 @pytest.mark.parametrize("redactor", [project_redactor, Redactor])
-@pytest.mark.parametrize("depth", [1, 2, 3])
+@pytest.mark.parametrize("escaped", ["/", "&", "=", "+", "/&=+-@"])
 @pytest.mark.parametrize(
-    "secret", ["postgres://kim:hunter2@db/app", "Basic a2lt/hunter2/cGFzcw==", f"bce-v3/ALTAK-hunter2/{SHAPELESS}"]
+    ("text", "masked"),
+    [
+        ("postgres://kim:hunter2@db/app", f"postgres://{MASK}@db/app"),
+        ("a/b Basic a2lt/hunter2+cGFzcw== c/d", f"a/b Basic {MASK} c/d"),
+        (f"Bearer {SHAPELESS}/hunter2+x", f"Bearer {MASK}"),
+        (f"bce-v3/ALTAK-hunter2/{SHAPELESS}", MASK),
+        (f"https://example.com/?a=1&key={SHAPELESS}&b=/", f"https://example.com/?a=1&key={MASK}&b=/"),
+        ("密/own/hunter2+key/12345=/钥", f"密{MASK}/钥"),
+        ("Bearer /own/hunter2+key/12345= twice /own/hunter2+key/12345=", f"Bearer {MASK} twice {MASK}"),
+    ],
 )
-def test_escaped_slashes_hide_no_secret(redactor, depth, secret):
-    text, masked = secret, redactor().text(secret)
-    for _ in range(depth):
-        text = json.dumps({"content": text}).replace("/", "\\/")
-    found = redactor().piece(text.encode())
-    for _ in range(depth):
-        found = json.loads(found)["content"]
-    assert found == masked
-    assert "hunter2" not in found
+def test_escapes_hide_no_secret_in_json_that_is_whole_cut_off_or_in_prose(redactor, escaped, text, masked, monkeypatch):
+    monkeypatch.setenv("ACME_API_KEY", "/own/hunter2+key/12345=")
+    redactor = redactor()
+    for depth in (1, 2, 3):
+        given, wanted = quoted(text, escaped, depth), quoted(masked, escaped, depth)
+        assert redactor.text(f"Error 500: {given}") == f"Error 500: {wanted}"
+        assert redactor.text(given[:-2]) == redactor.json_text(given[:-2]) == wanted[:-2]
+        found = redactor.piece(given.encode())
+        for _ in range(depth):
+            found = json.loads(found)["content"]
+        assert found == masked
+
+
+def test_escapes_that_hide_nothing_stay_as_they_were_written():
+    text = quoted("C:\\ https://example.com/a?key=1&to=kim@example.com \\u0041", "/&=@", 2)
+    assert Redactor().text(text) == Redactor().json_text(text) == text
+    assert Redactor().text(text[:-3]) == text[:-3]
 
 
 def test_a_key_in_the_environment_needs_no_clue(monkeypatch):
@@ -59,6 +85,7 @@ def test_nor_do_an_mcp_servers_credentials(server):
 def test_both_searches_suspect_the_same_texts(seed):
     rng, quick, plain = random.Random(seed), project_redactor(), Redactor()
     parts = [*SHAPES, '"server_', '"authorization_token"', *'@/" \n\\密\ud83d', *[SHAPELESS[:8]] * 20]
+    parts += ["\\/", ":\\/\\/", "\\u0040", "key\\u003d", "\\u00e9"]
     texts = ["".join(rng.choices(parts, k=rng.randint(0, 6))) for _ in range(3000)]
     suspected = list(map(plain.suspects, texts))
     assert 0 < sum(suspected) < len(texts)

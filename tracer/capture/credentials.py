@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import parse_qsl, urlencode, urlsplit, urlunsplit
 
+from calltape.tracer.capture import escapes
 from calltape.tracer.model import Json
 
 MASK = "[REDACTED]"
@@ -50,8 +51,8 @@ _SHORTEST_TOKEN = b"x" * 15
 _CLUES = re.compile("|".join(re.escape(clue) for clue in SHAPES if clue != "://").encode())
 _LEAD = len("Bearer ")
 _SERVER, _TOKEN = b'"server_', b'"authorization_token"'
-# This matches wherever a secret has a shape, or an MCP server has credentials.
-ANY_CLUE = b"|".join([_CLUES.pattern, b'://[^/"]*@', _SERVER, _TOKEN]).decode()
+# This matches wherever a secret has a shape, an escape may hide one, or an MCP server has credentials.
+ANY_CLUE = b"|".join([_CLUES.pattern, b'://[^/"]*@', escapes.CLUE.encode(), _SERVER, _TOKEN]).decode()
 
 _SECRET_NAME = re.compile(
     r"(?:^|[_-])(?:api[_-]?key|(?:access|secret|private)[_-]key|secret|token|passw(?:or)?d|authorization)$", re.I

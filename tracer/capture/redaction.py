@@ -3,11 +3,11 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from calltape.tracer.capture import credentials
+from calltape.tracer.capture import credentials, escapes
 from calltape.tracer.capture.containment import warn_once
 from calltape.tracer.capture.credentials import MASK, may_name_mcp_server
 from calltape.tracer.errors import InputError
@@ -18,7 +18,6 @@ Rule = str | re.Pattern[str] | Callable[[str], str]
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _SCALARS = re.compile(rf'{_STRING}|".*|-?[0-9][0-9.eE+-]*', re.DOTALL)  # the last string may have been cut off
-_ESCAPED_SLASH = re.compile(rb"(?<!\\)\\++/")
 _REMEMBERED_KEYS = 32
 _SHORT = 64  # characters; names and labels come again and again
 
@@ -51,10 +50,10 @@ class Redactor:
         data = text if isinstance(text, bytes) else text.encode("utf-8", "surrogatepass")
         if self._rules:
             return True
-        if data.find(b"\\/") >= 0:  # PHP and some Java libraries write a slash so, and a secret may hold one
-            data = _ESCAPED_SLASH.sub(b"/", data)
         if self._has_clue and not self._has_clue(data):
             return any(map(data.__contains__, self._raw_keys))
+        if escapes.may_be_in(data):
+            data = escapes.undone(data.decode("latin-1")).encode("latin-1")
         return credentials.may_hold_one(data, self._raw_keys) or may_name_mcp_server(data)
 
     def text(self, text: str) -> str:
@@ -111,7 +110,13 @@ class Redactor:
             return self._masked(literal)
         return literal if (masked := self.text(text)) == text else dumps(masked).decode()
 
+    def _secrets(self, text: str) -> Iterator[tuple[int, int]]:
+        keys = map(re.escape, filter(text.__contains__, self._keys))
+        shapes = (shape for clue, shape in credentials.SHAPES.items() if clue in text)
+        return (match.span() for pattern in (*keys, *shapes) for match in re.finditer(pattern, text, flags=re.ASCII))
+
     def _masked(self, text: str) -> str:
+        text = escapes.replace_behind(text, self._secrets, MASK)
         for key in self._keys:
             text = text.replace(key, MASK)
         for clue in filter(text.__contains__, credentials.SHAPES):
