@@ -43,6 +43,9 @@ def quoted(text, escaped, depth):
     ("text", "masked"),
     [
         ("postgres://kim:hunter2@db/app", f"postgres://{MASK}@db/app"),
+        ("postgres://张三:p@sséhunter2😀@db/密", f"postgres://{MASK}@db/密"),
+        (f"https://ghp_{SHAPELESS}{SHAPELESS}:hunter2@git/app", f"https://{MASK}@git/app"),
+        ("redis://:.*[^(?hunter2@db/0", f"redis://{MASK}@db/0"),
         ("a/b Basic a2lt/hunter2+cGFzcw== c/d", f"a/b Basic {MASK} c/d"),
         (f"Bearer {SHAPELESS}/hunter2+x", f"Bearer {MASK}"),
         (f"bce-v3/ALTAK-hunter2/{SHAPELESS}", MASK),
@@ -68,6 +71,16 @@ def test_escapes_that_hide_nothing_stay_as_they_were_written():
     text = quoted("C:\\ https://example.com/a?key=1&to=kim@example.com \\u0041", "/&=@", 2)
     assert Redactor().text(text) == Redactor().json_text(text) == text
     assert Redactor().text(text[:-3]) == text[:-3]
+
+
+@pytest.mark.parametrize("slashes", ["//", "\\/\\/"])
+@pytest.mark.parametrize(
+    "userinfo", [".*:.*", "(.+?):(.+?)", "([^:]+):([^@]+)", "(?:[^:]+)", "(?<user>[a-z]+):(?<password>.*)", "[a-z]+:.+"]
+)
+def test_a_pattern_for_urls_in_source_code_is_no_password(slashes, userinfo):
+    code = f"url.match(/^postgres:{slashes}{userinfo}@(.+)$/)"
+    assert Redactor().text(code) == code
+    assert Redactor().value({"content": code}) == {"content": code}
 
 
 def test_a_key_in_the_environment_needs_no_clue(monkeypatch):

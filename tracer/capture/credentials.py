@@ -36,10 +36,14 @@ _TOKENS = {
     **{prefix: rf"{prefix}{_MIXED}[\w-]{{30,}}" for prefix in ("xai-", "pplx-", "nvapi-", "tvly-")},
     "eyJ": r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",  # a JSON Web Token
 }
+_ESCAPED_LETTER = r"\\++u(?!00[0-7])[0-9a-fA-F]{4}"  # beyond ASCII; `escapes` undoes the others
+_NO_PATTERN = r"(?!\[\^|[.\]][*+]|\(\?)"  # source code that reads URLs has a regular expression in the user's place
+_USER = rf'(?:{_NO_PATTERN}[^\s/:@"\\]|{_ESCAPED_LETTER}){{0,255}}'
+_PASSWORD = rf'(?:[^\s/"\\]|{_ESCAPED_LETTER}){{1,256}}'
 _IN_CONTEXT = {
     "Bearer ": r"(?<=Bearer )(?=[\w.~+/-]*[0-9A-Z])[\w.~+/-]{16,}=*",
     "Basic ": r"(?<=Basic )(?=[A-Za-z+/]*[0-9=])[A-Za-z0-9+/]{16,}=*",
-    "://": r"(?<=://)[^\s/:@\"\\]{0,255}:[^\s/\"\\]{1,256}(?=@)",
+    "://": rf"(?<=://){_USER}:{_PASSWORD}(?=@)",
     "key=": r"(?:(?<=[?&]key=)|(?<=[?&]apikey=)|(?<=[?&]api[_-]key=))[\w.%-]{16,}",
     "token=": r"(?<=[?&]access_token=)[\w.%-]{16,}",
     "PRIVATE KEY": r"-----BEGIN [A-Z ]*PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*(?:-----END [A-Z ]*PRIVATE KEY-----)?",
