@@ -73,6 +73,14 @@ function follow(href, stay) {
   arrival = stay ? "stay" : "link";
 }
 
+// For parts.css. Streamlit mounts this script anew for each page, and may draw the page first.
+function countListeners(change) {
+  const { dataset } = document.documentElement;
+  const count = Number(dataset.listeners ?? 0) + change;
+  if (count) dataset.listeners = count;
+  else delete dataset.listeners;
+}
+
 export default function ({ setTriggerValue }) {
   const press = (action) => setTriggerValue("action", action);
 
@@ -111,7 +119,9 @@ export default function ({ setTriggerValue }) {
   const observer = new MutationObserver(() => settle(press));
   observer.observe(document.body, { childList: true, subtree: true });
   settle(press);
+  countListeners(+1);
   return () => {
+    countListeners(-1);
     listening.abort();
     observer.disconnect();
   };

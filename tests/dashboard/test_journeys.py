@@ -85,6 +85,19 @@ def test_three_clicks_lead_from_a_symptom_to_a_verdict_and_the_test_follows_the_
     assert page.url == f"{site.url}/conversation?id={id_of(site, IDS)}&symptom=id_mismatch"
 
 
+def test_a_row_offers_a_click_only_once_it_can_follow_it(site, page):
+    held = []
+    page.route("**/BidiComponent.*.js", lambda route: held.append(route))  # the part of Streamlit that runs bridge.js
+    page.goto(site.url)
+    row = page.get_by_role("row").filter(has_text="id_mismatch")
+    expect(row).to_have_css("pointer-events", "none")
+    expect(row.get_by_role("link").first).to_have_css("pointer-events", "auto")
+    (script,) = held
+    script.continue_()
+    row.click()
+    expect(page.get_by_role("link", name=IDS)).to_be_visible()
+
+
 def test_each_choice_is_in_the_address_and_back_undoes_it(site, page):
     rows, search = page.locator("tbody .lead"), page.get_by_placeholder("Search")
     page.goto(f"{site.url}/conversations")
