@@ -90,6 +90,7 @@ def as_test(
         f"HERE / {_literal(names[0])}",
         _what_to_run(target),
         f"cwd={_from_here(target.cwd, path.parent)}",
+        "ignore_prompt=True",
         *(f"{option}={_literal(values)}" for option, values in options.items() if values),
         *[f"companions=[{', '.join(f'HERE / {_literal(other)}' for other in names[1:])}]"] * (len(names) > 1),
     ]

@@ -48,6 +48,7 @@ class Options:
     ignore_text: list[str]
     timeout: float
     strict: bool
+    ignore_prompt: bool = False
 
     @classmethod
     def of(
@@ -58,6 +59,8 @@ class Options:
         ignore_text: Names = (),
         timeout: float | None = None,
         strict: bool = False,
+        *,
+        ignore_prompt: bool = False,
     ) -> "Options":
         """Adds the given options to the project's settings. Raises InputError for a wrong value."""
         project = config.table("replay", Settings)
@@ -66,7 +69,8 @@ class Options:
             raise InputError(f"The timeout is {seconds:g}. Give seconds, above 0 and at most {_LONGEST_TIMEOUT:,}.")
         paths, patterns = [*project.ignore, *listed(ignore)], [*project.ignore_text, *listed(ignore_text)]
         Ignore(paths, patterns)
-        return cls(listed(allow), [*project.allow_io, *listed(allow_io)], paths, patterns, seconds, strict)
+        reachable = [*project.allow_io, *listed(allow_io)]
+        return cls(listed(allow), reachable, paths, patterns, seconds, strict, ignore_prompt)
 
 
 def listed(names: Names) -> list[str]:
@@ -84,6 +88,7 @@ def run(
     allow_io: Names = (),
     ignore: Names = (),
     ignore_text: Names = (),
+    ignore_prompt: bool = False,
     strict: bool = False,
     timeout: float | None = None,
     muted: Names = (),
@@ -97,7 +102,8 @@ def run(
     expressions. `muted` takes the keys of findings that are no faults. `companions` are other conversations that your
     code has during the same run. Raises `CalltapeError` where nothing can be run.
     """
-    rules, options = Rules.load(), Options.of(allow, allow_io, ignore, ignore_text, timeout, strict)
+    rules = Rules.load()
+    options = Options.of(allow, allow_io, ignore, ignore_text, timeout, strict, ignore_prompt=ignore_prompt)
     recorded = inputs.diagnosed(tape, rules, listed(muted))
     target = target_of(recorded.recording, entry, [command] if isinstance(command, str) else command, cwd)
     if target.needs_confirming and not (confirmed or command):
@@ -132,8 +138,10 @@ def replay(
         options.ignore,
         options.ignore_text,
         debug_round,
+        options.ignore_prompt,
     )
     played = supervisor.play(job, recorded.scope, options.timeout, cancel, warm)
     played.replayed.findings = rules.diagnose(played.replayed)
-    result = judge(recorded, played, Ignore(options.ignore, options.ignore_text), options.allow, strict=options.strict)
+    ignore = Ignore(options.ignore, options.ignore_text)
+    result = judge(recorded, played, ignore, options.allow, strict=options.strict, ignore_prompt=options.ignore_prompt)
     return masked_result(result, recorded, rules, redactor)

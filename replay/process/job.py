@@ -77,6 +77,7 @@ class Job:
     ignore: list[str]
     ignore_text: list[str]
     debug_round: int | None
+    ignore_prompt: bool
 
 
 @dataclass

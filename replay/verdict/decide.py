@@ -23,7 +23,15 @@ _CUT_OFF = ("past_end", "after_answer")
 _FORK = "The tape cannot tell what the model would say now. " + hint("live_model")
 
 
-def judge(recorded: Conversation, take: ReplayRun, ignore: Ignore, allowed: Collection[str], *, strict: bool) -> Result:
+def judge(
+    recorded: Conversation,
+    take: ReplayRun,
+    ignore: Ignore,
+    allowed: Collection[str],
+    *,
+    strict: bool,
+    ignore_prompt: bool,
+) -> Result:
     """Compares a diagnosed recording with its diagnosed replay, and gives the verdict."""
     ignore = ignore.sparing(issued_ids(recorded)).expecting(served_tags(recorded, allowed))
     case = _VerdictBuilder(recorded, take, ignore, allowed)

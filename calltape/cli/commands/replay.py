@@ -43,6 +43,9 @@ def command(
     allow_io: replay_options.AllowIo = None,
     ignore: replay_options.Ignore = None,
     ignore_text: replay_options.IgnoreText = None,
+    ignore_prompt: Annotated[
+        bool, typer.Option("--ignore-prompt", help="Judge the code alone, even if the prompt or the model has changed.")
+    ] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on any difference between the requests.")] = False,
     debug: Annotated[int | None, typer.Option(metavar="ROUND", min=1, help="Open pdb at this round's reply.")] = None,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help=_TIMEOUT)] = None,
@@ -59,7 +62,9 @@ def command(
     db: Db = None,
 ) -> None:
     """Run your current code against a recording, offline, and say whether the fix worked."""
-    options = Options.of(allow or (), allow_io or (), ignore or (), ignore_text or (), timeout, strict)
+    options = Options.of(
+        allow or (), allow_io or (), ignore or (), ignore_text or (), timeout, strict, ignore_prompt=ignore_prompt
+    )
     where = filters.filter_of(since, until, model, tool, tag, symptom)
     many = everything or where != queries.Filter()
     if bool(names) == many:

@@ -31,7 +31,7 @@ def command(
     if out.suffix != ".py":
         raise InputError(f"--out takes a Python file, such as tests/test_ids.py, not {out}.")
     named = {"allow": allow or (), "allow_io": allow_io or (), "ignore": ignore or (), "ignore_text": ignore_text or ()}
-    options = Options.of(allow or (), allow_io or (), ignore or (), ignore_text or ())
+    options = Options.of(allow or (), allow_io or (), ignore or (), ignore_text or (), ignore_prompt=True)
     with open_store(db) as store:
         stored = StoredReplay(Diagnoser(store), prefix, entry)
     draft = stored.as_test(out.absolute(), None, **named)  # what can be refused is, before anything runs
