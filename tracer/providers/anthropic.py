@@ -5,8 +5,10 @@ from collections.abc import Container, Iterable, Sequence
 
 from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_id, as_text, loads_or
 from calltape.tracer.model import Json, Message, Reply, ToolCall, ToolDefinition, ToolResult, Usage
+from calltape.tracer.providers import anthropic_check
 from calltape.tracer.providers.base import Answer, HistoryRules, Object, Provider, ToolRules, Vendor
 from calltape.tracer.providers.content import extend, failure_of, function_fields, joined, text_of
+from calltape.tracer.providers.problems import Item, RequestProblem
 
 _KEY, _TOKEN = "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"
 _DEFAULT_MAX_TOKENS = 4096  # the API demands a limit, and a chat log has none
@@ -105,6 +107,9 @@ class Anthropic(Provider):
         if blocks:
             body["content"] = [_whole(blocks[index]) for index in sorted(blocks)]
         return body
+
+    def check(self, request: Object, items: Sequence[Item], replies: Sequence[Message]) -> Iterable[RequestProblem]:
+        return anthropic_check.check(request, items, replies)
 
     def body_of(self, items: list[Json]) -> Object:
         return {"type": "message", "role": "assistant", "content": as_dict(items[0]).get("content")}

@@ -13,6 +13,7 @@ from calltape.tracer.jsontext import as_dicts
 from calltape.tracer.model import Api, Json, Message, Reply, ToolCall, ToolDefinition
 from calltape.tracer.providers import sse
 from calltape.tracer.providers.content import text_of
+from calltape.tracer.providers.problems import Item, RequestProblem
 
 Object = dict[str, Json]
 
@@ -134,6 +135,15 @@ class Provider(Protocol):
 
     def assemble(self, events: Iterable[Object]) -> Object:
         """Puts a stream's events together into the plain response, as far as they go."""
+
+    # Checking.
+
+    def check(self, request: Object, items: Sequence[Item], replies: Sequence[Message]) -> Iterable[RequestProblem]:
+        """Finds what only this API's rules forbid in a request. `request_check` adds the rules that all share.
+
+        `items` are the objects in the request's history, and `replies` those that the conversation got before it.
+        """
+        return ()
 
     # Writing: for imported logs, forks and experiments.
 

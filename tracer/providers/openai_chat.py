@@ -6,10 +6,11 @@ from collections.abc import Container, Iterable, Sequence
 from calltape.tracer.errors import InputError
 from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_id, as_text
 from calltape.tracer.model import Json, Message, Reply, ToolCall, ToolDefinition, ToolResult, Usage
-from calltape.tracer.providers import openai_chat_stream
+from calltape.tracer.providers import openai_chat_check, openai_chat_stream
 from calltape.tracer.providers.base import Answer, HistoryRules, Object, Provider
 from calltape.tracer.providers.content import failure_of, function_fields, text_of
 from calltape.tracer.providers.openai_common import OPENAI, OPENAI_TOOL_RULES, key_headers
+from calltape.tracer.providers.problems import Item, RequestProblem
 
 _REASONING = ("reasoning_content", "reasoning", "reasoning_text")
 
@@ -83,6 +84,9 @@ class OpenAIChat(Provider):
             error=failure_of(body.get("error") or choice.get("error")),
             body=body,
         )
+
+    def check(self, request: Object, items: Sequence[Item], replies: Sequence[Message]) -> Iterable[RequestProblem]:
+        return openai_chat_check.check(request, items, replies)
 
     def body_of(self, items: list[Json]) -> Object:
         return {"object": "chat.completion", "choices": [{"index": 0, "message": items[0]}]}

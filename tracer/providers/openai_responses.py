@@ -6,9 +6,11 @@ from dataclasses import replace
 
 from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_id, as_list, as_text
 from calltape.tracer.model import Json, Message, Reply, ToolCall, ToolDefinition, ToolResult, Usage
+from calltape.tracer.providers import openai_responses_check
 from calltape.tracer.providers.base import Answer, HistoryRules, Object, Provider
 from calltape.tracer.providers.content import extend, failure_of, function_fields, joined, text_of
 from calltape.tracer.providers.openai_common import OPENAI, OPENAI_TOOL_RULES, key_headers
+from calltape.tracer.providers.problems import Item, RequestProblem
 
 _TELLING_MEMBERS = ("model", "previous_response_id", "conversation", "prompt", "instructions", "tools")
 _DECLARING_ITEMS = ("additional_tools", "tool_search_output")
@@ -123,6 +125,9 @@ class OpenAIResponses(Provider):
             elif kind == "error" or event.get("error"):
                 body["error"] = event.get("error") or event
         return {**body, "output": body.get("output") or [joined(items[index]) for index in sorted(items)]}
+
+    def check(self, request: Object, items: Sequence[Item], replies: Sequence[Message]) -> Iterable[RequestProblem]:
+        return openai_responses_check.check(request, items, replies)
 
     def body_of(self, items: list[Json]) -> Object:
         return {"object": "response", "status": "completed", "output": items}

@@ -19,10 +19,11 @@ from calltape.tracer.model import (
     ToolRun,
 )
 from calltape.tracer.providers import PROVIDERS
+from calltape.tracer.providers.pairing import PairingFault
 from calltape.tracer.symptoms.analysis.failed_results import Failed, failure
 from calltape.tracer.symptoms.analysis.json_arguments import Parsed, parse
 from calltape.tracer.symptoms.analysis.message_format import LONGEST_EVIDENCE, place
-from calltape.tracer.symptoms.analysis.pairing_errors import Mispairing, mispairings
+from calltape.tracer.symptoms.analysis.pairing_errors import mispairings
 from calltape.tracer.symptoms.analysis.settings import Settings
 from calltape.tracer.symptoms.text import phrases
 from calltape.tracer.symptoms.text.action_verbs import of_tool
@@ -98,8 +99,8 @@ class Facts:
         self.attempts = [attempt for attempts in self.attempts_of.values() for attempt in attempts]
 
     @cached_property
-    def mispairings(self) -> list[Mispairing]:
-        return mispairings(self.conversation)
+    def mispairings(self) -> list[tuple[Round, PairingFault]]:
+        return list(mispairings(self.conversation))
 
     def offered(self, round_: Round) -> dict[str, ToolDefinition]:
         """The round's tools by name, and by `namespace.name`."""

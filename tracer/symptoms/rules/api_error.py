@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from calltape.tracer.jsontext import as_dict
 from calltape.tracer.model import Failure, Finding, Round, Side
 from calltape.tracer.providers import sse
+from calltape.tracer.providers.request_check import check_request
 from calltape.tracer.symptoms.analysis.facts import Attempt, Facts, error_of, is_whole, make_finding
 from calltape.tracer.symptoms.analysis.message_format import one_line
 from calltape.tracer.symptoms.catalogue import Entry
@@ -16,6 +17,7 @@ ENTRY = Entry(
     likely_cause="The request was invalid, or the provider had a failure of its own.",
     check="If another finding caused it, fix that one. Otherwise read the error, and retry.",
 )
+_MOST_CHECKED = 16  # requests in one conversation; each check reads a whole history
 # cause: whose fault, the likely cause, the remedy
 _ADVICE: dict[str, tuple[Side, str, str]] = {
     "connection": ("provider", "The connection failed or timed out.", "Check the base URL and the timeout, and retry."),
@@ -47,6 +49,7 @@ _ADVICE: dict[str, tuple[Side, str, str]] = {
 
 
 def find(facts: Facts) -> Iterator[Finding]:
+    checked = 0
     for round_ in facts.rounds:
         if not (error := error_of(round_)):
             if _just_ends(round_) and not _was_served(facts.attempts_of[round_.number]):
@@ -56,6 +59,9 @@ def find(facts: Facts) -> Iterator[Finding]:
             continue  # a guard cut the request short
         status, cause = round_.exchange.status, _cause(round_, error, facts.followed(round_))
         side, likely_cause, remedy = _ADVICE[cause]
+        if cause in ("refused", "server_error") and checked < _MOST_CHECKED:  # some answer a bad request with 500
+            checked += 1
+            likely_cause += _flaw_of_request(round_, facts)
         what = f"the provider answered {status}" if status and status >= 400 else "the reply broke off"
         yield make_finding(
             "api_error",
@@ -68,6 +74,16 @@ def find(facts: Facts) -> Iterator[Finding]:
             remedy=remedy,
             evidence=error.message,
         )
+
+
+def _flaw_of_request(round_: Round, facts: Facts) -> str:
+    """Quotes what a strict server would refuse in the request, if that was kept whole."""
+    if round_.exchange.cut or facts.conversation.scope.incomplete:
+        return ""
+    replies = [earlier.reply for earlier in facts.rounds[: round_.number - 1]]
+    problems = check_request(round_.exchange.api, round_.request, replies)
+    worst = min(problems, key=lambda problem: problem.echoed, default=None)
+    return f" The request is not valid. {one_line(worst.message, 400)}" if worst else ""
 
 
 def _just_ends(round_: Round) -> bool:

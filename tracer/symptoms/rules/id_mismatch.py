@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator
 
 from calltape.tracer.jsontext import as_text, loads_or
-from calltape.tracer.model import Finding, Json
+from calltape.tracer.model import Finding, Json, Round
 from calltape.tracer.providers import PROVIDERS
+from calltape.tracer.providers.pairing import SENTENCES, PairingFault
 from calltape.tracer.symptoms.analysis.facts import Attempt, Facts, make_finding
 from calltape.tracer.symptoms.analysis.message_format import clipped, shown
-from calltape.tracer.symptoms.analysis.pairing_errors import Mispairing
 from calltape.tracer.symptoms.catalogue import Entry
 
 ENTRY = Entry(
@@ -18,65 +18,53 @@ ENTRY = Entry(
     check="Send each result with its call's id, directly after the reply.",
     traits=("after_the_reply", "quotes_id", "quotes_result"),
 )
-# cause: what was there, the likely cause, the remedy
-_TEXTS = {
+# cause: the likely cause, the remedy
+_ADVICE = {
     "wrong_id": (
-        "the result answers {sent}, but the open call is {wanted}.",
         "Your code makes up the id, or keeps one from another call.",
         "Send back the call's own id, {wanted}, as {field}.",
     ),
     "missing_id": (
-        "the result has no {field}, and the open call is {wanted}.",
         "Your code leaves the id out when it builds the result.",
         "Send back the call's own id, {wanted}, as {field}.",
     ),
     "repeated_id": (
-        "a second result answers {sent}, and the call {wanted} gets none.",
         "Your code uses one call's id for every result of the reply.",
         "Give each result the id of its own call: here {wanted}.",
     ),
     "repeated_result": (
-        "the call {sent} is answered a second time.",
         "Your code appends the result twice, often on a retry.",
         "Send exactly one result for each call.",
     ),
     "repeated_call": (
-        "the reply with the call {wanted} appears in the history a second time.",
         "Your code appends the reply twice, or once for each of its calls.",
         "Append the reply once, and then all its results.",
     ),
     "result_before_call": (
-        "the result for {wanted} comes before the reply that makes the call.",
         "Your code appends the results first.",
         "Append the reply, and then its results.",
     ),
     "shared_id": (
-        "two calls of one reply have the id {wanted}, and the request is refused.",
         "The server or your code gave the same id to both.",
         "Give each call an id of its own, in the reply that you send back and in its result.",
     ),
     "empty_id": (
-        "neither the call nor its result has an id, and the request is refused.",
         "The server gave the call no id, or your code lost it while joining chunks.",
         "Where a call has no id, make one up, and send it in both the reply and the result.",
     ),
     "orphan_result": (
-        "the result answers {sent}, but the message before it makes no such call.",
         "Your code did not append the model's reply, or trimmed the history between a call and its result.",
         "Append the reply with its calls before the results, and trim a call and its results together.",
     ),
     "wrong_role": (
-        "the result for {wanted} is sent with the role {role}.",
         "Your code builds the result as another kind of message.",
         "Send it with the role {right_role}, and {wanted} as {field}.",
     ),
     "message_between": (
-        "a message with the role {role} comes between the call {wanted} and its result.",
         "Your code adds a message before every call of the reply is answered.",
         "Send all results directly after the reply, and put this message after them.",
     ),
     "text_before_result": (
-        "other content comes before the result for {wanted}.",
         "Your code puts text at the start of the message that carries the results.",
         "Put every tool_result block first, and text after them.",
     ),
@@ -84,9 +72,9 @@ _TEXTS = {
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    for fault in facts.mispairings:
-        if fault.cause in _TEXTS:
-            yield _finding(fault, _tool(fault, facts))
+    for step, fault in facts.mispairings:
+        if fault.cause in _ADVICE:
+            yield _finding(step, fault, _tool(step, fault, facts))
     for attempts in facts.attempts_of.values():
         yield from _swapped(attempts)
 
@@ -118,25 +106,27 @@ def _canonical(output: Json) -> str:
     return json.dumps(output, sort_keys=True)
 
 
-def _tool(fault: Mispairing, facts: Facts) -> str:
+def _tool(step: Round, fault: PairingFault, facts: Facts) -> str:
     if fault.call or not fault.result:
         return fault.call.name if fault.call else ""
-    asked = facts.attempts_of.get(fault.step.follows or 0, ())
+    asked = facts.attempts_of.get(step.follows or 0, ())
     return next((attempt.call.name for attempt in asked if attempt.result is fault.result), fault.result.name)
 
 
-def _finding(fault: Mispairing, tool: str) -> Finding:
-    rules, role = PROVIDERS[fault.step.exchange.api].HISTORY_RULES, fault.step.messages[fault.index].role
-    sent, wanted = (fault.result and fault.result.call_id) or "", (fault.call and fault.call.id) or ""
-    values = {"sent": sent, "wanted": wanted, "role": role, "right_role": rules.result_role}
-    words = {name: shown(value) for name, value in values.items()} | {"field": rules.id_field}
-    what, likely_cause, remedy = (text.format_map(words) for text in _TEXTS[fault.cause])
+def _finding(step: Round, fault: PairingFault, tool: str) -> Finding:
+    rules, terms = PROVIDERS[step.exchange.api].HISTORY_RULES, fault.terms(step.messages)
+    sent, wanted, role = terms["sent"], terms["wanted"], terms["role"]
+    words = {name: shown(value) for name, value in (terms | {"right_role": rules.result_role}).items()}
+    texts = (SENTENCES[fault.cause], *_ADVICE[fault.cause])
+    what, likely_cause, remedy = (text.format(**words, field=rules.id_field) for text in texts)
+    if fault.cause in ("shared_id", "empty_id"):
+        what = what.removesuffix(".") + ", and the request is refused."
     by_role = fault.cause in ("wrong_role", "message_between")
     return make_finding(
         "id_mismatch",
         "suspected" if fault.cause == "empty_id" else "certain",
         "host",
-        fault.step,
+        step,
         what,
         cause=fault.cause,
         likely_cause=likely_cause,

@@ -60,18 +60,18 @@ def _left_open(facts: Facts) -> Iterator[tuple[Attempt, Round] | Finding]:
     """Calls that a history holds without a result."""
     unanswered = [attempt for attempt in facts.attempts if attempt.result is None]
     by_id = {(attempt.round.number, attempt.call.id, attempt.call.name): attempt for attempt in unanswered}
-    for fault in facts.mispairings:
+    for step, fault in facts.mispairings:
         if fault.cause != "unanswered" or not (call := fault.call):
             continue
-        if attempt := by_id.get((fault.step.follows or 0, call.id, call.name)):
-            yield attempt, fault.step
+        if attempt := by_id.get((step.follows or 0, call.id, call.name)):
+            yield attempt, step
             continue
         likely_cause, remedy = _ADVICE["result_lost"]
         yield make_finding(
             "ignored_call",
             "certain",
             "host",
-            fault.step,
+            step,
             f"the call {shown(call.id)} to {named(call.name)} has no result.",
             cause="result_lost",
             likely_cause=likely_cause,
