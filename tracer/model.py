@@ -66,6 +66,12 @@ class Scope:
     returned: bool = False  # a `@tracer.loop` function returned, with no exception of any kind
     user_fingerprint: str = ""  # of the user's name, only where masking has changed it
     rule_fingerprints: list[str] = field(default_factory=list)  # of the user's redaction rules that have masked it
+    answered: bool = False  # what a `@tracer.loop` function returned or yielded held the model's final text
+    # Hashes of the user's code, by `sources.hashes`. Paths start at the working folder. An empty hash is not known.
+    source_hashes: dict[str, str] = field(default_factory=dict)  # by path, of each source file that was loaded
+    tool_hashes: dict[str, dict[str, str]] = field(
+        default_factory=dict
+    )  # by each tool that ran, and by "path:function"
 
 
 @dataclass(slots=True)

@@ -14,6 +14,7 @@ from calltape.tracer.capture import program_folders
 from calltape.tracer.capture.http import transport
 from calltape.tracer.capture.session import live_round, uncaught_exceptions
 from calltape.tracer.capture.session.interceptor import Interceptor
+from calltape.tracer.capture.session.loaded_sources import LoadedSources
 from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.capture.tools.offered import OfferedTools
 from calltape.tracer.config import record_settings
@@ -128,6 +129,7 @@ def start_replay(
     set_error_handler(halt)
     runtime.replaying, runtime.discovers, runtime.run_manifest = True, True, None
     runtime.load_settings()
+    runtime.sources = LoadedSources(str(Path.cwd()), may_be_edited=False)  # a sandbox may have just copied them
     runtime.sample, runtime.forwarder, runtime.outbox = 1.0, None, outbox
     _attach(player)
 

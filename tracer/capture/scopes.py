@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from calltape.tracer.capture.http import transport
 from calltape.tracer.capture.session import entry_point, live_round
+from calltape.tracer.capture.session.answer_search import AnswerSearch
 from calltape.tracer.capture.session.live_conversation import CallContext, LiveConversation, place
 from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.capture.session.tool_invocation import Kind
@@ -73,12 +74,30 @@ class _Call:
 
     def __init__(self, conversation: LiveConversation) -> None:
         self._conversation, self.place = conversation, CallContext(conversation)
+        self._round_id, self._search = "", AnswerSearch()
 
     def yielded(self, item: object) -> None:
-        pass
+        if self._conversation.recorded:
+            with suppress_internal_errors("a loop's answer"):
+                self._since_last_request().add(item, is_piece=True)
+
+    def _since_last_request(self) -> AnswerSearch:
+        if self._round_id != self._conversation.round_id:
+            self._round_id, self._search = self._conversation.round_id, AnswerSearch()
+        return self._search
+
+    def _has_answered(self, result: object) -> bool:
+        live_round.catch_up(self._conversation)
+        if not (answer := self._conversation.answer):
+            return False
+        (search := self._since_last_request()).add(result)
+        return search.holds(answer)
 
     def end(self, result: object, error: BaseException | None) -> None:
         self._conversation.scope.returned = error is None and not self._conversation.stopped
+        if self._conversation.recorded:
+            with suppress_internal_errors("a loop's answer"):
+                self._conversation.scope.answered = self._has_answered(result)
         _close(self._conversation, error)
 
 

@@ -74,7 +74,14 @@ def masked_scope(scope: Scope, redactor: Redactor, conversation_id: str = "") ->
         error=_failure(scope.error, redactor),
         entry=scope.entry and signed_entry.masked(scope.entry, conversation_id, redactor),
         functions=redactor.value(scope.functions),
+        source_hashes=masked_places(scope.source_hashes, redactor),
+        tool_hashes={text(name): masked_places(places, redactor) for name, places in scope.tool_hashes.items()},
     )
+
+
+def masked_places(hashes: dict[str, str], redactor: Redactor) -> dict[str, str]:
+    """Masks the paths alone. A hash is no secret, even under a name such as `secrets.py`."""
+    return {redactor.text(place): known for place, known in hashes.items()}
 
 
 def _fingerprints(scope: Scope, redactor: Redactor) -> list[str]:

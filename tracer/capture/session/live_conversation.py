@@ -3,6 +3,7 @@
 import os
 import random
 import time
+from collections.abc import Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ from calltape.tracer.providers.raw_request import Request
 from calltape.tracer.redaction import signed_entry
 from calltape.tracer.serialize.exceptions import failure_of
 from calltape.tracer.store.encode import Part
+from calltape.tracer.user_code import user_frames
 
 if TYPE_CHECKING:
     from calltape.tracer.capture.session.open_calls import OpenCall
@@ -47,11 +49,14 @@ class LiveConversation:
         self.guard: Interceptor | None = parent.guard if parent else None
         self.exchanges: list[Exchange] = []  # a guard keeps the latest here; their requests are not redacted
         self.round_id = ""  # of the latest round
+        self.answer = ""  # the text of its reply, if that has been read and calls no tool; not redacted
         self.calls: list[OpenCall] = []
         self.searched: set[str] = set()  # the tool names that discovery has looked for
         self.ended = False
         self.stopped = False  # by a guard, so what its function gives is a fallback
         self._span: Span | None = None
+        self._sources: dict[str, str] = {}  # the process's hashes, when they were last taken
+        self._has_asked = False
         scope.started_at = self.active_at = time.time_ns()
         if parent:
             scope.parent_id, scope.tags = parent.id, list(dict.fromkeys(parent.scope.tags + scope.tags))
@@ -63,13 +68,33 @@ class LiveConversation:
             if not runtime.replaying:
                 scope.entry = signed_entry.signed(scope.entry or runtime.entry, self.id)
             runtime.enrol(self.id)
+            self._note_sources()
             self._span = _start_span(self.id, None, scope)
 
     def start(self, part: Exchange | ToolRun | Action, request: Request | None = None) -> "Span | None":
         if self._span and self.scope.rule_fingerprints != (fingerprints := runtime.redactor.fingerprints):
             self.scope.rule_fingerprints = fingerprints  # a rule was added while the conversation went on
             self._span.update()
+        if self._span and isinstance(part, Exchange):
+            frames, self._has_asked = () if self._has_asked else user_frames(), True
+            if self._note_sources(frame.f_code.co_filename for frame in frames):
+                self._span.update()
         return _start_span(self.id, self._span, part, request) if self.recorded else None
+
+    def _note_sources(self, running: Iterable[str] = ()) -> bool:
+        """Adds the hashes of the source files that have been loaded. Tells whether any is new."""
+        known = self.scope.source_hashes
+        with suppress_internal_errors("the program's source files"):
+            if (loaded := runtime.sources.current(runtime.redactor, running)) is not self._sources:
+                self._sources, self.scope.source_hashes = loaded, loaded | known if known else loaded
+        return len(self.scope.source_hashes) > len(known)
+
+    def note_tool(self, name: str, hashes: dict[str, str]) -> None:
+        """Adds the hashes of the code behind a tool that runs. The name and the places must be redacted already."""
+        known = self.scope.tool_hashes.get(name, {})
+        if self._span and not hashes.keys() <= known.keys():
+            self.scope.tool_hashes = self.scope.tool_hashes | {name: hashes | known}
+            self._span.update()
 
     def act(self, kind: str, message: str = "", *, call_id: str | None = None, tool: str = "") -> None:
         """Records what a guard did, in the latest round."""
@@ -89,6 +114,7 @@ class LiveConversation:
     def fail(self, error: Exception) -> None:
         if self._span:
             self.scope.error = runtime.redactor.failure(failure_of(error))
+            self._note_sources()
             self._span.update()
 
     def end(self) -> None:
@@ -98,7 +124,7 @@ class LiveConversation:
         if self.scope.explicit:
             self.scope.ended_at = self.active_at = time.time_ns()
         if self._span:
-            self._span.end(self.active_at, changed=self.scope.explicit)
+            self._span.end(self.active_at, changed=self._note_sources() or self.scope.explicit)
 
 
 @dataclass(frozen=True, slots=True)

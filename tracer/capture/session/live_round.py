@@ -19,7 +19,7 @@ from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.capture.session.stitcher import History, Stitcher, Trail
 from calltape.tracer.config.record_settings import SIZE_LIMIT
 from calltape.tracer.failsafe import suppress_internal_errors
-from calltape.tracer.model import Exchange, Reply, Scope
+from calltape.tracer.model import Exchange, Message, Reply, Scope
 from calltape.tracer.providers import PROVIDERS, read_reply, sse
 from calltape.tracer.providers.raw_request import Request
 from calltape.tracer.redaction import bodies, streams
@@ -162,7 +162,7 @@ class LiveRound:
         self._request_cut = len(body) > SIZE_LIMIT
         self.request = None if self._request_cut else request
         self._attempt()
-        conversation.round_id = self.exchange.id
+        conversation.round_id, conversation.answer = self.exchange.id, ""
         open_calls.move_on(conversation)
         if not conversation.scope.explicit:
             self.stitch()
@@ -314,7 +314,10 @@ class LiveRound:
                 self._reply, self._unread = reply, None
                 if self._trail:
                     _stitcher.answered(self._trail, reply)
-                open_calls.offer(self.conversation, self.exchange.id, reply.message.calls if reply.message else ())
+                said = reply.message or Message("assistant")
+                open_calls.offer(self.conversation, self.exchange.id, said.calls)
+                if self.conversation.round_id == self.exchange.id and self.conversation.scope.explicit:
+                    self.conversation.answer = "" if any(call.kind != "provider" for call in said.calls) else said.text
         return self._reply or Reply()
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from calltape.tracer.capture.session import entry_point
 from calltape.tracer.capture.session.interceptor import Interceptor
+from calltape.tracer.capture.session.loaded_sources import LoadedSources
 from calltape.tracer.config import record_settings
 from calltape.tracer.failsafe import warn_once
 from calltape.tracer.jsontext import dumps
@@ -44,6 +45,7 @@ class Runtime:
         self.redactor = Redactor(learns=True)
         self.sample = 1.0
         self.entry = Entry()
+        self.sources = LoadedSources("")
         self.discovers = False
         self.replaying = False
         self.interceptors: tuple[Interceptor, ...] = ()  # those that follow the recorder in every conversation
@@ -60,6 +62,7 @@ class Runtime:
             return
         if not self.entry.cwd:
             self.entry = entry_point.of_process(self.redactor)
+            self.sources = LoadedSources(self.entry.cwd)
         before, self.outbox = self.outbox, Outbox(location, lambda data: self.redactor.piece(data))
         if before:
             before.close()

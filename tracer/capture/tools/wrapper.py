@@ -11,8 +11,10 @@ from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.capture.session.tool_invocation import Kind, ToolInvocation
 from calltape.tracer.capture.tools import code_patch
 from calltape.tracer.capture.tools.call_lifetime import follow
+from calltape.tracer.capture.tools.tool_hashes import hashes_of
 from calltape.tracer.failsafe import suppress_internal_errors
 from calltape.tracer.model import Capture
+from calltape.tracer.redaction.masking import masked_places
 from calltape.tracer.serialize.arguments import Parameters
 
 
@@ -22,6 +24,7 @@ class Tool:
     def __init__(self, name: str, function: Callable[..., Any], capture: Capture = "wrapped") -> None:
         self.name, self.function, self.capture = name, function, capture
         self.parameters, self.kind = Parameters(function), _kind_of(function)
+        self._hashed: tuple[object, dict[str, str]] = None, {}
         if capture == "wrapped":
             tool_registry.named[name] = self
 
@@ -39,9 +42,17 @@ class Tool:
             with suppress_internal_errors("a tool run"):
                 passed = self.parameters.passed(args, kwargs)
                 run = ToolInvocation(self.name, passed, self.kind, self.capture, call_id, by_id=by_id)
+                if run.conversation and run.conversation.recorded:
+                    run.conversation.note_tool(run.part.name, self._hashes())
         if run and (run.conversation or runtime.replaying):
             return follow(run, run.start(self.function), args, kwargs)
         return self.function(*args, **kwargs)
+
+    def _hashes(self) -> dict[str, str]:
+        """Hashes the tool's code at its first run, and again only for another recording or other masking rules."""
+        if self._hashed[0] != (setting := (runtime.sources, runtime.redactor.fingerprints)):
+            self._hashed = setting, masked_places(hashes_of(self.function, runtime.sources), runtime.redactor)
+        return self._hashed[1]
 
 
 def wrap(function: Callable[..., Any], name: str | None = None) -> Callable[..., Any]:
