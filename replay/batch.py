@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from calltape.replay import runner
 from calltape.replay.plan.target import target_of
 from calltape.replay.process.forkserver import AVAILABLE, ForkServer
-from calltape.replay.process.job import Target
+from calltape.replay.process.job import NoSandboxError, Target
 from calltape.replay.stored_replay import StoredReplay
 from calltape.replay.verdict.result import Result
 from calltape.tracer.errors import CalltapeError, DamageError, InputError
@@ -59,6 +59,8 @@ class Batch:
             warm = idle.get()
             try:
                 result = StoredReplay(self._diagnoser, name, self._entry).run(options, cancel=cancel, warm=warm)
+            except NoSandboxError:
+                raise
             except CalltapeError as error:  # one that cannot be run spoils no other
                 return Result(name, "undecided", str(error))
             finally:

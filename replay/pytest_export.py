@@ -62,6 +62,7 @@ def as_test(
     allow_io: Names = (),
     ignore: Names = (),
     ignore_text: Names = (),
+    sandbox: bool | None = None,
     companions: Iterable[Source] = (),
 ) -> RegressionTest:
     """Makes a test that passes once the conversation's faults are fixed, or for as long as it stays healthy.
@@ -91,6 +92,7 @@ def as_test(
         _what_to_run(target),
         f"cwd={_from_here(target.cwd, path.parent)}",
         "ignore_prompt=True",
+        *[f"sandbox={sandbox}"] * (sandbox is not None),
         *(f"{option}={_literal(values)}" for option, values in options.items() if values),
         *[f"companions=[{', '.join(f'HERE / {_literal(other)}' for other in names[1:])}]"] * (len(names) > 1),
     ]

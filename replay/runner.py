@@ -17,6 +17,7 @@ from calltape.replay.plan.target import target_of
 from calltape.replay.process import supervisor
 from calltape.replay.process.forkserver import ForkServer
 from calltape.replay.process.job import Job, TapeInput, Target
+from calltape.replay.sandbox import refusals
 from calltape.replay.verdict.decide import judge
 from calltape.replay.verdict.result import Result
 from calltape.replay.verdict.result_masking import masked_result
@@ -38,6 +39,7 @@ class Settings(msgspec.Struct, forbid_unknown_fields=True):
     ignore_text: list[str] = []
     allow_io: list[str] = []
     timeout: float = 60.0
+    sandbox: bool = True
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Options:
     timeout: float
     strict: bool
     ignore_prompt: bool = False
+    sandbox: bool = True
 
     @classmethod
     def of(
@@ -61,6 +64,7 @@ class Options:
         strict: bool = False,
         *,
         ignore_prompt: bool = False,
+        sandbox: bool | None = None,
     ) -> "Options":
         """Adds the given options to the project's settings. Raises InputError for a wrong value."""
         project = config.table("replay", Settings)
@@ -70,7 +74,8 @@ class Options:
         paths, patterns = [*project.ignore, *listed(ignore)], [*project.ignore_text, *listed(ignore_text)]
         Ignore(paths, patterns)
         reachable = [*project.allow_io, *listed(allow_io)]
-        return cls(listed(allow), reachable, paths, patterns, seconds, strict, ignore_prompt)
+        confined = project.sandbox if sandbox is None else sandbox
+        return cls(listed(allow), reachable, paths, patterns, seconds, strict, ignore_prompt, confined)
 
 
 def listed(names: Names) -> list[str]:
@@ -91,6 +96,7 @@ def run(
     ignore_prompt: bool = False,
     strict: bool = False,
     timeout: float | None = None,
+    sandbox: bool | None = None,
     muted: Names = (),
     companions: Iterable[Source] = (),
 ) -> Result:
@@ -98,12 +104,15 @@ def run(
 
     It runs `entry` (`module:function`) or `command` (what follows `python`) in `cwd`. With neither it runs what was
     recorded, and a whole recorded command only if `confirmed`. `allow` names the tools that really run, and
-    `allow_io` the addresses and programs that it may use. `ignore` takes paths in a request, and `ignore_text` regular
-    expressions. `muted` takes the keys of findings that are no faults. `companions` are other conversations that your
-    code has during the same run. Raises `CalltapeError` where nothing can be run.
+    `allow_io` the addresses, programs and files that it may use. With `sandbox=False` all its writes are real. `ignore`
+    takes paths in a request, and `ignore_text` regular expressions. `muted` takes the keys of findings that are no
+    faults. `companions` are other conversations that your code has during the same run. Raises `CalltapeError` where
+    nothing can be run.
     """
     rules = Rules.load()
-    options = Options.of(allow, allow_io, ignore, ignore_text, timeout, strict, ignore_prompt=ignore_prompt)
+    options = Options.of(
+        allow, allow_io, ignore, ignore_text, timeout, strict, ignore_prompt=ignore_prompt, sandbox=sandbox
+    )
     recorded = inputs.diagnosed(tape, rules, listed(muted))
     target = target_of(recorded.recording, entry, [command] if isinstance(command, str) else command, cwd)
     if target.needs_confirming and not (confirmed or command):
@@ -139,8 +148,9 @@ def replay(
         options.ignore_text,
         debug_round,
         options.ignore_prompt,
+        options.sandbox,
     )
-    played = supervisor.play(job, recorded.scope, options.timeout, cancel, warm)
+    played = refusals.explained(supervisor.play(job, recorded.scope, options.timeout, cancel, warm), recorded)
     played.replayed.findings = rules.diagnose(played.replayed)
     ignore = Ignore(options.ignore, options.ignore_text)
     result = judge(recorded, played, ignore, options.allow, strict=options.strict, ignore_prompt=options.ignore_prompt)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from typing import Any
 
 from calltape.replay import pytest_export, runner
 from calltape.replay.plan import inputs
@@ -9,7 +10,7 @@ from calltape.replay.plan.companions import companions_of
 from calltape.replay.plan.target import target_of
 from calltape.replay.process.forkserver import ForkServer
 from calltape.replay.pytest_export import RegressionTest
-from calltape.replay.runner import Names, Options
+from calltape.replay.runner import Options
 from calltape.replay.verdict.result import Result
 from calltape.tracer.reports.diagnosis import Diagnoser
 
@@ -39,7 +40,7 @@ class StoredReplay:
         what = self._as_stored, self.target, options or Options.of(), self._rules, self._companions
         return runner.replay(*what, debug_round=debug_round, cancel=cancel, warm=warm)
 
-    def as_test(self, name: str | os.PathLike[str], after: Result | None = None, **options: Names) -> RegressionTest:
+    def as_test(self, name: str | os.PathLike[str], after: Result | None = None, **options: Any) -> RegressionTest:
         """Calls `pytest_export.as_test`. `after` is a replay, which shows what other conversations the test needs."""
-        needed = [other for other in self._companions if after and other.id in after.companions]
+        needed = [other for other in self._companions if after is not None and other.id in after.companions]
         return pytest_export.as_test(self._as_stored, self._entry, name=name, companions=needed, **options)

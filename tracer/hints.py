@@ -25,6 +25,8 @@ PYTHON = {
     "max_calls": "Raise the cap to include more.",
     "model": "Name the model to ask.",
     "move_store": "To move a store, export it and import the result.",
+    "no_sandbox": "To replay without one, so that what your code writes is real, pass sandbox=False, or set "
+    "sandbox = false under [tool.calltape.replay] in pyproject.toml.",
     "timeout": "If it needs more time, pass a larger timeout=.",
     "tool_choice": "Give another tool choice.",
 }

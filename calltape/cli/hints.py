@@ -15,6 +15,8 @@ TERMINAL = {
     "max_calls": "Raise --max-calls to include more.",
     "model": "Name one with --model.",
     "move_store": "To move a store, run: calltape export --db FILE | calltape import -",
+    "no_sandbox": "To replay without one, so that what your code writes is real, give --no-sandbox, or set "
+    "sandbox = false under [tool.calltape.replay] in pyproject.toml.",
     "timeout": "If it needs more time, raise --timeout.",
     "tool_choice": "Give another with --tool-choice.",
 }

@@ -7,6 +7,7 @@ import typer
 from calltape.cli import console
 from calltape.cli.options import option
 from calltape.replay.process.job import Target
+from calltape.replay.runner import Options
 from calltape.tracer.errors import InputError
 
 Entry = Annotated[str, option("--entry", "MODULE:FUNCTION", "The function to run. Default: what was recorded.")]
@@ -14,14 +15,18 @@ Allow = Annotated[list[str] | None, option("--allow", "TOOL", "Let this tool rea
 AllowIo = Annotated[list[str] | None, option("--allow-io", "NAME", "Let your code use this address, program or file.")]
 Ignore = Annotated[list[str] | None, option("--ignore", "PATH", "Ignore differences at this path of a request.")]
 IgnoreText = Annotated[list[str] | None, option("--ignore-text", "REGEX", "Ignore differences in matching text.")]
+NoSandbox = Annotated[
+    bool, typer.Option("--no-sandbox", help="Run without the sandbox: what your code writes is real.")
+]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before running a whole command.")]
 
 
-def confirm(target: Target, yes: bool) -> None:
+def confirm(target: Target, options: Options, yes: bool) -> None:
     """Asks before a whole command is run. Raises InputError where nobody is there to say yes."""
     if yes or not target.needs_confirming:
         return
-    warning = f"This runs {target}. Only its model calls and tools are replayed; everything else really happens."
+    rest = "the rest runs in a sandbox" if options.sandbox else "everything else really happens"
+    warning = f"This runs {target}. Only its model calls and tools are replayed; {rest}."
     if not console.can_ask():
         raise InputError(f"{warning} Give --yes to go on, or run one function with --entry module:function.")
     console.say(warning, to=console.err)

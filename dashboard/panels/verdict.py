@@ -81,7 +81,8 @@ def _offer(conversation: Conversation, target: Target, allow: list[str], *, agai
     tools = f"These tools really run: {markup.line(', '.join(allow))}." if allow else "No real tool runs."
     if target.needs_confirming:
         button = markup.action("Run the whole command", "replay", conversation.id, "confirmed", primary=True)
-        caution = h.b[" Everything else that the command does really happens."]
+        rest = "runs in a sandbox" if Options.of().sandbox else "really happens"
+        caution = h.b[f" Everything else that the command does {rest}."]
     else:
         button = markup.action("Replay again" if again else "Replay", "replay", conversation.id, primary=True)
         caution = None

@@ -15,6 +15,8 @@ DASHBOARD = {
     "live_model": "Try the change on a live model in the Fork or Experiment tab.",
     "max_calls": 'Raise "Call limit" to include more.',
     "model": "Type one into the Model field.",
+    "no_sandbox": "To replay without one, so that what your code writes is real, set sandbox = false under "
+    "[tool.calltape.replay] in pyproject.toml.",
     "timeout": "If it needs more time, raise timeout under [tool.calltape.replay] in pyproject.toml.",
     **{action: PYTHON[action] for action in ("lint_rules", "move_store", "tool_choice")},  # no page has these
 }

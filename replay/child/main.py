@@ -1,7 +1,7 @@
 """The process in which a program is replayed.
 
-None of its code runs before the player and the guard on connections and new programs are in place. Both stay until
-the process is gone.
+None of its code runs before the sandbox, the player and the guard on connections and new programs are in place. They
+stay until the process is gone.
 """
 
 import atexit
@@ -19,6 +19,7 @@ from calltape.replay.child.stdin import Keyboard
 from calltape.replay.process.event_log import Transcript
 from calltape.replay.process.job import EXITED, Event, Folder, Job
 from calltape.replay.safety.io_guard import IoGuard
+from calltape.replay.sandbox import confine
 from calltape.tracer.capture import launcher, lifecycle
 from calltape.tracer.capture.session import live_round, uncaught_exceptions
 from calltape.tracer.capture.session.interceptor import Interceptor
@@ -39,6 +40,8 @@ def main() -> None:
     """Runs a replay. The command line gives its folder, and the seconds after which this process ends itself."""
     folder, seconds = Folder(sys.argv[1]), float(sys.argv[2])
     job, transcript = folder.job(), Transcript(folder)
+    if job.sandbox:
+        job = confine.enter(job, folder)
     try:
         player = _start(job, folder, transcript)
     except CalltapeError as error:
@@ -62,6 +65,8 @@ def main() -> None:
 def _start(job: Job, folder: Folder, transcript: Transcript) -> Player:
     player = Player(job, folder, transcript)
     runtime.redactor = player.redactor
+    if folder.copy.exists():
+        player.redactor.with_real_paths = folder.with_real_paths
     entry = [job.target.file] if job.target.file else ["-m", job.target.module]
     lifecycle.start_replay(player, transcript, [entry, job.target.command], player.halting)
     io_guard = IoGuard(job.allow_io, lambda: player.runs_real_tool, player.refuse)
@@ -71,7 +76,7 @@ def _start(job: Job, folder: Folder, transcript: Transcript) -> Player:
     if job.debug_round:
         from calltape.replay.child.debugger import break_after_reply
 
-        player.before_reply = lambda number: break_after_reply(number) if number == job.debug_round else None
+        player.before_reply = lambda number: break_after_reply(number, folder) if number == job.debug_round else None
     return player
 
 
@@ -124,7 +129,7 @@ class _Ending:
                 print(error.code, file=sys.stderr)
         except BaseException as error:
             if not self._player.stopped:
-                _print_as_python_would(error)
+                print(self._folder.with_real_paths(_as_python_prints(error)), end="", file=sys.stderr)
                 uncaught_exceptions.record(error)
                 self._broke_off = "" if isinstance(error, Exception) else f"Your code ends with {type(error).__name__}."
                 self._error = runtime.redactor.failure(failure_of(error))
@@ -151,15 +156,15 @@ class _Ending:
             self._folder.over.touch()
 
 
-def _print_as_python_would(error: BaseException) -> None:
-    """Prints a traceback without the frames that only a replay has."""
+def _as_python_prints(error: BaseException) -> str:
+    """Gives a traceback without the frames that only a replay has."""
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [
         frame
         for frame in report.stack
         if not (CALLTAPE_FILE.search(frame.filename) or frame.filename == "<frozen runpy>")
     ]
-    print(*report.format(), sep="", end="", file=sys.stderr)
+    return "".join(report.format())
 
 
 def _libraries() -> list[str]:

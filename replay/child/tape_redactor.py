@@ -5,10 +5,11 @@ clear on the other side too. So no new rule changes a verdict, and your code get
 """
 
 import functools
+import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from calltape.tracer.jsontext import dumps, loads, plain
@@ -27,7 +28,18 @@ class TapeRedactor(Redactor):
         self._tapes = tapes
         self._survey: _Survey | None = None
         self._tags: dict[str, str] = {}  # by the number that was served in a mask's place
+        self.with_real_paths: Callable[[str], str] | None = None  # where the program runs in a copy of its project
         super().__init__(learns=True)
+
+    def piece(self, data: bytes) -> bytes:
+        if self.with_real_paths:
+            data = self.with_real_paths(data.decode("utf-8", "surrogateescape")).encode("utf-8", "surrogateescape")
+        return super().piece(data)
+
+    def value(self, value: Json) -> Json:
+        if self.with_real_paths and (real := self.with_real_paths(text := json.dumps(value))) != text:
+            value = json.loads(real)
+        return super().value(value)
 
     @property
     def fingerprints(self) -> list[str]:

@@ -4,6 +4,7 @@ Notes are appended in one write with the parts that have changed since the last.
 whole, and they outlive a process that is killed. A request is written as what it adds to the one before it.
 """
 
+import json
 import marshal
 import operator
 import os
@@ -140,4 +141,5 @@ def _records(folder: Folder) -> Iterator[Json]:
     with suppress(FileNotFoundError, EOFError, ValueError, TypeError), folder.transcript.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         while 0 < (length := int.from_bytes(file.read(_LENGTH_BYTES))) < size:
-            yield marshal.loads(file.read(length))
+            record = marshal.loads(data := file.read(length))
+            yield json.loads(folder.with_real_paths(json.dumps(record))) if bytes(folder.copy) in data else record

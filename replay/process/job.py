@@ -13,6 +13,7 @@ from typing import Literal
 import msgspec
 
 from calltape.tracer.errors import InputError
+from calltape.tracer.hints import hint
 from calltape.tracer.model import Action, Entry, Exchange, Failure, Json, Recording, Scope, ToolRun
 from calltape.tracer.store.location import Location, locate
 
@@ -28,6 +29,14 @@ Ending = Literal[
     "blocked",  # the replay cannot go on safely or truthfully
 ]
 EXITED = "Your code exits with a failure status."
+
+
+class NoSandboxError(InputError):
+    """The kernel offers no sandbox, and the user has not asked to do without."""
+
+    @classmethod
+    def because(cls, why: str) -> "NoSandboxError":
+        return cls(f"Nothing was replayed, as this system offers no sandbox ({why}). " + hint("no_sandbox"))
 
 
 @dataclass(frozen=True)
@@ -78,6 +87,7 @@ class Job:
     ignore_text: list[str]
     debug_round: int | None
     ignore_prompt: bool
+    sandbox: bool
 
 
 @dataclass
@@ -97,11 +107,17 @@ class Event:
 
 class Folder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = Path(path).resolve()
         self.output, self.stacks = self.path / "output", self.path / "stacks"
         self.over = self.path / "over"  # it exists once nothing more can change the verdict
         self.libraries = self.path / "libraries"  # the modules that a later child could have ready, one a line
         self._job, self.transcript = self.path / "job", self.path / "transcript"
+        self.sandbox, self.no_sandbox = self.path / "sandbox", self.path / "no-sandbox"  # which one, or why none
+        self.copy = self.path / "copy"  # it stands for `/` where the program runs in a copy of its project
+
+    def with_real_paths(self, text: str) -> str:
+        """Turns each path into the project's copy back into the original, in plain text and in JSON."""
+        return text.replace(str(self.copy), "").replace(json.dumps(str(self.copy))[1:-1], "")
 
     @property
     def location(self) -> Location:

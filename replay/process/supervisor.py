@@ -15,7 +15,7 @@ from typing import TypeAlias
 from calltape.replay.process import command_line
 from calltape.replay.process.event_log import events_in
 from calltape.replay.process.forkserver import ForkServer
-from calltape.replay.process.job import Event, Folder, Job
+from calltape.replay.process.job import Event, Folder, Job, NoSandboxError
 from calltape.tracer.errors import InputError
 from calltape.tracer.hints import hint
 from calltape.tracer.model import Conversation, Failure, Recording, Scope
@@ -45,6 +45,7 @@ class ReplayRun:
     companions: list[str] = field(default_factory=list)
     output: str = ""
     broke_off: str = ""  # how the loop was left, if by neither a return nor a crash
+    sandbox: str = ""  # such as "namespaces" or "Landlock, network open"; empty for none
 
 
 def play(
@@ -59,7 +60,10 @@ def play(
         else:
             child = _start(job, folder, timeout + 10 * _GRACE_SECONDS, warm)
             abort_reason = _watch(child, folder, timeout, cancel or threading.Event())
-        return _collect(folder, recorded, abort_reason)
+        if folder.no_sandbox.exists():
+            raise NoSandboxError.because(folder.no_sandbox.read_text("utf-8"))
+        sandbox = folder.sandbox.read_text("utf-8") if folder.sandbox.exists() else ""
+        return replace(_collect(folder, recorded, abort_reason), sandbox=sandbox)
 
 
 def _start(job: Job, folder: Folder, last_resort: float, warm: ForkServer | None) -> Child:
@@ -132,7 +136,8 @@ def _whereabouts(child: Child, folder: Folder) -> str:
         return ""
     child.send_signal(signal.SIGQUIT)  # it writes down its stacks
     time.sleep(5 * _POLL_SECONDS)
-    frames = re.findall(r'File "(.+)", line (\d+) in', folder.stacks.read_text("utf-8", "replace"))
+    stacks = folder.with_real_paths(folder.stacks.read_text("utf-8", "replace"))
+    frames = re.findall(r'File "(.+)", line (\d+) in', stacks)
     own = ((file, line) for file, line in frames if file != "<string>" and is_user_code(file))
     return next((f", at line {line} of {file}" for file, line in own), "")
 
@@ -183,4 +188,4 @@ def _scope(recorded: Scope, scopes: list[Scope], stop: Event | None, escaped: Fa
 def _end_of(folder: Folder) -> str:
     with folder.output.open("rb") as file:
         file.seek(max(0, folder.output.stat().st_size - _OUTPUT_BYTES))
-        return file.read().decode("utf-8", "replace")
+        return folder.with_real_paths(file.read().decode("utf-8", "replace"))

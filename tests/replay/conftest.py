@@ -8,12 +8,20 @@ import pytest
 from calltape.replay.process import supervisor
 from calltape.replay.process.forkserver import ForkServer
 from tests import forkserver
+from tests.replay import hosts
 
 
 @pytest.fixture(scope="session")
 def replay_server():
     with closing(ForkServer()) as server:
         yield server
+
+
+@pytest.fixture(autouse=True)
+def witness(request, isolated):
+    """Where a file's tests ask what the real tools have done, the sandbox lets the answer through."""
+    if hasattr(request.module, "deeds"):
+        hosts.permit_witness()
 
 
 @pytest.fixture(autouse=True)

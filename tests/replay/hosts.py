@@ -74,6 +74,7 @@ TRACE = "\nfrom calltape import tracer\ntracer.init()\n"
 UNEDITED = CLIENT + FUNCTIONS + LOOP + MAIN
 WRAPPED = f"{CLIENT}{FUNCTIONS}{TRACE}REGISTRY = tracer.tools(REGISTRY)\n\n@tracer.loop{LOOP}{MAIN}"
 
+WITNESS = "./deeds.txt"
 WRONG_ID = ('"tool_call_id": call["id"]', '"tool_call_id": calls[0]["id"]')
 RIGHT_ID = WRONG_ID[::-1]
 FIRST_ONLY = ("for call in calls:", "for call in calls[:1]:")
@@ -127,7 +128,7 @@ def record(folder, files, scenes, *, discover=False, arguments=None, typed=None)
             input=typed or "",
         )
     assert (done.returncode, server.queue) == (0, []), done.stderr
-    Path(folder, "deeds.txt").unlink(missing_ok=True)
+    Path(folder, WITNESS).write_text("")
     with open_store(home_of(folder)["CALLTAPE_DB"]) as store:
         found = Diagnoser(store).conversations(queries.ids(store, queries.Filter()))
         return {conversation.question: conversation for conversation in found}
@@ -156,6 +157,13 @@ def warm():
         yield quickly
 
 
+def permit_witness(folder="."):
+    """Lets the replays in a folder really write to the file that `deeds` reads."""
+    Path(folder, WITNESS).touch()
+    Path(folder, "pyproject.toml").write_text(f"[tool.calltape.replay]\nallow_io = [{WITNESS!r}]\n")
+
+
 def deeds():
-    """What the real tools have done."""
-    return Path("deeds.txt").read_text().split() if Path("deeds.txt").exists() else []
+    """What the real tools have done. The sandbox would throw it away, but for the fixture `witness`."""
+    assert WITNESS in runner.Options.of().allow_io
+    return Path(WITNESS).read_text().split()

@@ -25,6 +25,7 @@ from tests.replay.hosts import (
     deeds,
     edited,
     home_of,
+    permit_witness,
     record,
     weather,
 )
@@ -55,6 +56,7 @@ def ids(recorded, model, monkeypatch):
     """Works in the project, whose host has its bug again."""
     folder, conversations = recorded
     monkeypatch.chdir(folder)
+    permit_witness()
     for name, value in home_of(folder).items():
         monkeypatch.setenv(name, value)
     Path("app.py").write_text(SOURCE, "utf-8")
@@ -120,7 +122,7 @@ def test_one_host_s_state_or_death_does_not_reach_the_next(ids):
 def test_ctrl_c_ends_a_batch_and_its_hosts(ids, tmp_path):
     mark = f"open({str(tmp_path)!r} + f'/{{os.getpid()}}.pid', 'w')"
     change(("    for _ in range(8):", f"    {mark}; __import__('time').sleep(600)\n    for _ in range(8):"))
-    command = [COMMAND, "replay", "--all", "--jobs", "1", "--timeout", "200"]
+    command = [COMMAND, "replay", "--all", "--jobs", "1", "--timeout", "200", "--allow-io", tmp_path]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as batch:
         while batch.poll() is None and not any(tmp_path.glob("*.pid")):
             time.sleep(0.05)

@@ -19,7 +19,7 @@ KEYS = {
     "problems": ("never_called_after", "jump_factor"),
     "prices": ("input", "output", "cached", "cache_write"),  # under each model's name
     "lint": ("ignore", "max_tools", "max_temperature", "max_description_tokens"),
-    "replay": ("ignore", "ignore_text", "allow_io", "timeout"),
+    "replay": ("ignore", "ignore_text", "allow_io", "timeout", "sandbox"),
 }
 _FULL_NAMES = {key: f"{ROOT}.{table}.{key}" for table, keys in KEYS.items() if table != "prices" for key in keys}
 _ONE_SLIP = 0.85  # how alike two names are when a letter is missing, added or swapped

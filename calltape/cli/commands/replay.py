@@ -41,6 +41,7 @@ def command(
     entry: replay_options.Entry = "",
     allow: replay_options.Allow = None,
     allow_io: replay_options.AllowIo = None,
+    no_sandbox: replay_options.NoSandbox = False,
     ignore: replay_options.Ignore = None,
     ignore_text: replay_options.IgnoreText = None,
     ignore_prompt: Annotated[
@@ -62,9 +63,8 @@ def command(
     db: Db = None,
 ) -> None:
     """Run your current code against a recording, offline, and say whether the fix worked."""
-    options = Options.of(
-        allow or (), allow_io or (), ignore or (), ignore_text or (), timeout, strict, ignore_prompt=ignore_prompt
-    )
+    lists = allow or (), allow_io or (), ignore or (), ignore_text or ()
+    options = Options.of(*lists, timeout, strict, ignore_prompt=ignore_prompt, sandbox=False if no_sandbox else None)
     where = filters.filter_of(since, until, model, tool, tag, symptom)
     many = everything or where != queries.Filter()
     if bool(names) == many:
@@ -95,7 +95,7 @@ def _one(name: str, db: str | None, entry: str, options: Options, debug: int | N
         recorded, target, run = stored.recorded, stored.target, partial(stored.run, options)
     if debug and debug > len(recorded.rounds):
         raise InputError(f"--debug {debug}: the conversation has {counted(len(recorded.rounds), 'round')}.")
-    replay_options.confirm(target, yes)
+    replay_options.confirm(target, options, yes)
     return run(debug_round=debug)
 
 
@@ -114,7 +114,7 @@ def _many(
         ids = list(dict.fromkeys(loader.resolve(store, name) for name in names)) or queries.ids(store, where)
         batch = Batch(store, ids, entry, skip=not names)
         for target in batch.commands:
-            replay_options.confirm(target, yes)
+            replay_options.confirm(target, options, yes)
         with console.progress() as bar:
             results = list(bar.track(batch.results(options, jobs), len(batch.ids), description="Replaying"))
         questions = {each.id: each.question or each.name for each in queries.summaries(store, batch.ids)}

@@ -1,7 +1,7 @@
 """`calltape test`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -21,6 +21,7 @@ def command(
     entry: replay_options.Entry = "",
     allow: replay_options.Allow = None,
     allow_io: replay_options.AllowIo = None,
+    no_sandbox: replay_options.NoSandbox = False,
     ignore: replay_options.Ignore = None,
     ignore_text: replay_options.IgnoreText = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite existing files.")] = False,
@@ -30,14 +31,16 @@ def command(
     """Write a pytest file that fails until a conversation's fault is fixed, or that keeps a healthy one working."""
     if out.suffix != ".py":
         raise InputError(f"--out takes a Python file, such as tests/test_ids.py, not {out}.")
-    named = {"allow": allow or (), "allow_io": allow_io or (), "ignore": ignore or (), "ignore_text": ignore_text or ()}
-    options = Options.of(allow or (), allow_io or (), ignore or (), ignore_text or (), ignore_prompt=True)
+    lists = {"allow": allow, "allow_io": allow_io, "ignore": ignore, "ignore_text": ignore_text}
+    named: dict[str, Any] = {name: values or () for name, values in lists.items()}
+    named["sandbox"] = False if no_sandbox else None
+    options = Options.of(**named, ignore_prompt=True)
     with open_store(db) as store:
         stored = StoredReplay(Diagnoser(store), prefix, entry)
     draft = stored.as_test(out.absolute(), None, **named)  # what can be refused is, before anything runs
     if not force:
         _refuse_to_replace(out, draft)
-    replay_options.confirm(stored.target, yes)
+    replay_options.confirm(stored.target, options, yes)
     # One replay shows that the entry works, and which other conversations the test needs.
     result = stored.run(options)
     test = stored.as_test(out.absolute(), result, **named)

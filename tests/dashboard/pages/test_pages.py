@@ -206,7 +206,9 @@ def test_a_long_conversation_opens_on_the_page_of_its_finding(local):
 
 
 def test_an_import_replays_only_with_an_entry_and_only_where_running_is_on(local, monkeypatch, tmp_path):
-    (tmp_path / "host.py").write_text("def answer(question):\n    open('ran', 'w').close()\n")
+    (tmp_path / "host.py").write_text("def answer(question):\n    open('ran', 'w').write('x')\n")
+    (tmp_path / "pyproject.toml").write_text("[tool.calltape.replay]\nallow_io = ['ran']\n")
+    (tmp_path / "ran").touch()
     [name] = fill(local.store, weather("a", "id_mismatch"))
     page = Drawn(local, f"/replay?id={name}&view=code").press(monkeypatch, f"replay {name}")
     assert "nothing to run" in page.text
@@ -216,10 +218,10 @@ def test_an_import_replays_only_with_an_entry_and_only_where_running_is_on(local
     assert "Runs host:answer" in page.run().text
     local.may_run = False
     page.press(monkeypatch, f"replay {name} confirmed")
-    assert not (tmp_path / "ran").exists()
+    assert (tmp_path / "ran").read_text() == ""
     local.may_run = True
     assert "undecided" in page.run().press(monkeypatch, f"replay {name}").text
-    assert (tmp_path / "ran").exists()
+    assert (tmp_path / "ran").read_text() == "x"
 
 
 def test_a_whole_command_runs_only_after_its_own_button(local, model, monkeypatch, tmp_path):
@@ -231,9 +233,13 @@ def test_a_whole_command_runs_only_after_its_own_button(local, model, monkeypatc
     subprocess.run([sys.executable, "script.py"], check=True, timeout=300)
     local.step()
     [name] = queries.ids(local.store)
+    (settings := tmp_path / "pyproject.toml").write_text("[tool.calltape.replay]\nallow_io = ['runs']\n")
     page = Drawn(local, f"/replay?id={name}&view=code").press(monkeypatch, f"replay {name}")
     assert "Run the whole command Runs python script.py" in page.text
     assert (tmp_path / "runs").read_text() == "x"
+    assert "✓ passed" in page.press(monkeypatch, f"replay {name} confirmed").text
+    assert (tmp_path / "runs").read_text() == "xx"
+    settings.unlink()  # and so the sandbox throws the write away
     assert "✓ passed" in page.press(monkeypatch, f"replay {name} confirmed").text
     assert (tmp_path / "runs").read_text() == "xx"
 

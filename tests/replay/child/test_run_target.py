@@ -237,7 +237,7 @@ def test_what_cannot_be_run_is_an_error_and_no_verdict(one, entry, message):
 
 
 def test_a_host_that_hangs_is_stopped_and_its_line_is_named(one):
-    hang = "import time; open('pid', 'w').write(str(os.getpid())); time.sleep(600)"
+    hang = "import time; print(os.getpid()); time.sleep(600)"
     for seconds in (3, 30, 120):  # a busy machine may not get as far
         result = replayed(one, WRAPPED, (SEND, hang), timeout=seconds)
         if "app.py" in result.reason:
@@ -245,7 +245,7 @@ def test_a_host_that_hangs_is_stopped_and_its_line_is_named(one):
     line = WRAPPED[: WRAPPED.index(SEND)].count("\n") + 1
     assert (result.verdict, f"at line {line} of" in result.reason) == ("undecided", True)
     with pytest.raises(ProcessLookupError):
-        os.kill(int(Path("pid").read_text()), 0)
+        os.kill(int(result.output), 0)
 
 
 def test_a_host_that_dies_without_a_word_is_undecided(one):

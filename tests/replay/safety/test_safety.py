@@ -298,9 +298,9 @@ def test_no_key_is_needed_for_a_client_that_the_conversation_does_not_use(wrappe
 def test_a_replay_alters_no_recording_and_writes_to_no_store(wrapped):
     before = tape.dumps(wrapped["one"].recording)
     Path("one.json").write_bytes(before)
-    assert replayed("one.json", WRAPPED, ("tracer.init()", "tracer.init('own.db')"), (SEND, "pass")).came
+    assert replayed("one.json", WRAPPED, ("tracer.init()", "tracer.init('own.db')"), (SEND, "pass"), sandbox=False).came
     assert Path("one.json").read_bytes() == before
-    assert sorted(path.name for path in Path().iterdir()) == ["app.py", "one.json"]
+    assert sorted(path.name for path in Path().iterdir()) == ["app.py", "deeds.txt", "one.json", "pyproject.toml"]
 
 
 def test_a_debugger_that_was_left_in_does_not_run_what_the_user_said():
