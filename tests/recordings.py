@@ -20,6 +20,7 @@ def everything():
     scope.incomplete, scope.functions = "Some are missing.", {"get_weather": {"parameters": ["city"]}}
     scope.answered, scope.source_hashes = True, {"app.py": "0123abcd", "lib/secrets.py": "4567cdef", "new.py": ""}
     scope.tool_hashes = {"get_weather": {"app.py:get_weather": "89abef01"}}
+    scope.left, scope.caught = True, {"1" * 16: {"type": "KeyError", "message": AWKWARD}}
     asked = asks(call("call_1", "get_weather", {"city": AWKWARD}))
     request = {"model": "m", "messages": [user(AWKWARD)], "tools": [WEATHER], "seed": 2**70}
     first = Exchange("1" * 16, request=request, status=200, body=json.dumps(completion(asked)["json"]), **times)

@@ -20,7 +20,16 @@ EXPORTED = [getattr(module, name) for module in MODULES for name in module.__all
 INTERNAL = {
     "Difference": {"steps", "ignore", "as_json"},
     "Failure": {"state"},
-    "Scope": {"entry", "functions", "user_fingerprint", "rule_fingerprints", "source_hashes", "tool_hashes"},
+    "Scope": {
+        "entry",
+        "functions",
+        "user_fingerprint",
+        "rule_fingerprints",
+        "source_hashes",
+        "tool_hashes",
+        "left",
+        "caught",
+    },
 }
 
 

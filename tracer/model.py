@@ -67,6 +67,9 @@ class Scope:
     user_fingerprint: str = ""  # of the user's name, only where masking has changed it
     rule_fingerprints: list[str] = field(default_factory=list)  # of the user's redaction rules that have masked it
     answered: bool = False  # what a `@tracer.loop` function returned or yielded held the model's final text
+    left: bool = False  # with calls open, its block or its unmarked program came to an orderly end
+    # By a round's id, an exception in the loop after a tool had run: its type, message, module and one-line traceback.
+    caught: dict[str, dict[str, str]] = field(default_factory=dict)
     # Hashes of the user's code, by `sources.hashes`. Paths start at the working folder. An empty hash is not known.
     source_hashes: dict[str, str] = field(default_factory=dict)  # by path, of each source file that was loaded
     tool_hashes: dict[str, dict[str, str]] = field(

@@ -12,7 +12,7 @@ from typing import NoReturn
 from calltape.tracer import config
 from calltape.tracer.capture import program_folders
 from calltape.tracer.capture.http import transport
-from calltape.tracer.capture.session import live_round, uncaught_exceptions
+from calltape.tracer.capture.session import caught_exceptions, live_round, uncaught_exceptions
 from calltape.tracer.capture.session.interceptor import Interceptor
 from calltape.tracer.capture.session.loaded_sources import LoadedSources
 from calltape.tracer.capture.session.runtime import runtime
@@ -149,8 +149,8 @@ def stop() -> None:
     global _given_share
     atexit.unregister(stop)
     with suppress_internal_errors("the end of the program"):
-        uncaught_exceptions.record_last()
-        live_round.settle_all()
+        caught_exceptions.stop_tracing()
+        live_round.settle_all(interrupted=uncaught_exceptions.record_last())
         if runtime.forwarder:
             runtime.forwarder.flush()
     if runtime.outbox:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from calltape.tracer.capture.http import transport
-from calltape.tracer.capture.session import entry_point, live_round
+from calltape.tracer.capture.session import caught_exceptions, entry_point, live_round
 from calltape.tracer.capture.session.answer_search import AnswerSearch
 from calltape.tracer.capture.session.live_conversation import CallContext, LiveConversation, place
 from calltape.tracer.capture.session.runtime import runtime
@@ -32,6 +32,7 @@ def _open(name: str, user: Label, session: Label, tags: Iterable[str], entry: En
 def _close(conversation: LiveConversation | None, error: BaseException | None) -> None:
     if conversation:
         with suppress_internal_errors("the end of a conversation"):
+            caught_exceptions.stop_tracing()
             if isinstance(error, Exception):
                 conversation.fail(error)
             live_round.settle(conversation)
@@ -60,6 +61,9 @@ class Block:
         # A generator's block may be left from another thread or task, whose place is not ours to change.
         if place.get().conversation is self._conversation:
             place.set(self._outer)
+        if self._conversation and error is None:
+            with suppress_internal_errors("the end of a conversation"):
+                self._conversation.leave()
         _close(self._conversation, error)
 
     async def __aenter__(self) -> Self:

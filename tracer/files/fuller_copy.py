@@ -14,6 +14,7 @@ from calltape.tracer.reader.shared_history import unfolded
 
 SpanKey = tuple[str, str]  # a span's kind and id, as a store names them
 _Span = Exchange | ToolRun | Action
+_SIGNS_OF_AN_END = ("ended_at", "error", "left", "caught")
 _SCOPE = ("scope", "scope")
 _FIRST_HAND = ("capture", "fork")
 
@@ -43,7 +44,7 @@ def extension(stored: Recording, copy: Recording, *, trusted: bool) -> Extension
     outgrown = len(copy.exchanges) > len(stored.exchanges) or _has_longer_tail(stored, copy)
     dropped = {key for key in had if key[0] == "tail" and outgrown}
     taken |= {key for key in has if key[0] == "tail" and outgrown}
-    has_ended = (copy.scope.ended_at and not stored.scope.ended_at) or (copy.scope.error and not stored.scope.error)
+    has_ended = any(getattr(copy.scope, sign) and not getattr(stored.scope, sign) for sign in _SIGNS_OF_AN_END)
     if has_ended:
         taken.add(_SCOPE)
     # The stored entry stays: it says what a replay may run, and may be signed.

@@ -72,6 +72,7 @@ def masked_scope(scope: Scope, redactor: Redactor, conversation_id: str = "") ->
         session=text(scope.session),
         tags=[text(tag) for tag in scope.tags],
         error=_failure(scope.error, redactor),
+        caught={round_id: {key: text(each[key]) for key in each} for round_id, each in scope.caught.items()},
         entry=scope.entry and signed_entry.masked(scope.entry, conversation_id, redactor),
         functions=redactor.value(scope.functions),
         source_hashes=masked_places(scope.source_hashes, redactor),

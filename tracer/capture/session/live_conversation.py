@@ -5,13 +5,14 @@ import random
 import time
 from collections.abc import Iterable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from types import CodeType
 from typing import TYPE_CHECKING
 
 from calltape.tracer.capture.session.interceptor import Interceptor
 from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.failsafe import suppress_internal_errors
-from calltape.tracer.model import Action, Exchange, Json, Scope, ToolRun
+from calltape.tracer.model import Action, Exchange, Failure, Json, Scope, ToolRun
 from calltape.tracer.providers.raw_request import Request
 from calltape.tracer.redaction import signed_entry
 from calltape.tracer.serialize.exceptions import failure_of
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from calltape.tracer.capture.session.spans import Span
 
 _STOPS = ("max_rounds", "timeout", "loop")
+_MOST_CAUGHT = 32
 _random = random.Random()  # not the module's own, which the program may have seeded
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_random.seed)
@@ -51,6 +53,8 @@ class LiveConversation:
         self.round_id = ""  # of the latest round
         self.answer = ""  # the text of its reply, if that has been read and calls no tool; not redacted
         self.calls: list[OpenCall] = []
+        self.callers: list[tuple[int, CodeType]] = []  # the user's frames that made its request, by id and code
+        self.process = os.getpid()
         self.searched: set[str] = set()  # the tool names that discovery has looked for
         self.ended = False
         self.stopped = False  # by a guard, so what its function gives is a fallback
@@ -67,6 +71,7 @@ class LiveConversation:
             scope.rule_fingerprints = runtime.redactor.fingerprints
             if not runtime.replaying:
                 scope.entry = signed_entry.signed(scope.entry or runtime.entry, self.id)
+            scope.left = runtime.replaying and not scope.explicit  # a replay is read only once its program has ended
             runtime.enrol(self.id)
             self._note_sources()
             self._span = _start_span(self.id, None, scope)
@@ -115,6 +120,20 @@ class LiveConversation:
         if self._span:
             self.scope.error = runtime.redactor.failure(failure_of(error))
             self._note_sources()
+            self._span.update()
+
+    def note_caught(self, failure: Failure) -> None:
+        if self._span:
+            latest = list(self.scope.caught.items())[1 - _MOST_CAUGHT :]
+            kept = {key: text for key, text in asdict(runtime.redactor.failure(failure)).items() if text}
+            self.scope.caught = dict(latest) | {self.round_id: kept}
+            self._note_sources()
+            self._span.update()
+
+    def leave(self) -> None:
+        """Records that the program is done with the conversation, if that leaves calls of its last reply open."""
+        if self._span and any(not call.passed for call in self.calls):
+            self.scope.left = True
             self._span.update()
 
     def end(self) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar, Token
 
-from calltape.tracer.capture.session import open_calls, tool_registry, uncaught_exceptions
+from calltape.tracer.capture.session import caught_exceptions, open_calls, tool_registry, uncaught_exceptions
 from calltape.tracer.capture.session.interceptor import Response
 from calltape.tracer.capture.session.live_conversation import LiveConversation, place
 from calltape.tracer.capture.session.runtime import runtime
@@ -114,8 +114,11 @@ def settle(conversation: LiveConversation) -> None:
     open_calls.move_on(conversation)
 
 
-def settle_all() -> None:
-    """Ends every open round and every unscoped conversation, as recording stops."""
+def settle_all(*, interrupted: bool) -> None:
+    """Ends every open round and every unscoped conversation, as recording stops.
+
+    A program that was `interrupted`, by a crash or by Ctrl-C, may have been about to go on with any of them.
+    """
     global _stitcher
     for one in _open_rounds():
         one.end()
@@ -123,6 +126,9 @@ def settle_all() -> None:
         stitcher, _stitcher = _stitcher, Stitcher()
     for conversation in stitcher.conversations():
         if not conversation.scope.explicit:
+            has_given_up = not interrupted or conversation.round_id in conversation.scope.caught
+            if has_given_up and conversation.process == os.getpid():  # a forked child's exit says nothing of its parent
+                conversation.leave()
             conversation.end()
     _unstitched.clear()
     open_calls.forget()
@@ -174,9 +180,11 @@ class LiveRound:
         self._ended = False
         _open[self.exchange.id] = weakref.ref(self)
         _latest.set(self)
-        if conversation.recorded and not conversation.scope.explicit:
+        if conversation.recorded:
             with suppress_internal_errors("a request's caller"):
-                uncaught_exceptions.note_request(conversation)
+                caught_exceptions.note_request(conversation)
+                if not conversation.scope.explicit:
+                    uncaught_exceptions.note_request(conversation)
 
     def stitch(self) -> None:
         """Lets a request that has no scope be known as this round's sequel."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from calltape.tracer.capture.session import live_round, open_calls
+from calltape.tracer.capture.session import caught_exceptions, live_round, open_calls
 from calltape.tracer.capture.session.live_conversation import CallContext, LiveConversation, place, span_id
 from calltape.tracer.capture.session.recorder import interceptors_for
 from calltape.tracer.capture.session.runtime import runtime
@@ -31,6 +31,7 @@ class ToolInvocation:
         by_id: bool = False,
     ) -> None:
         """Finds the tool call that this run answers: by its id, or else by the arguments that were passed."""
+        caught_exceptions.stop_tracing()
         here, given = place.get(), Encoder().encode(passed)
         own = here.scope or live_round.own_conversation()
         if own or not open_calls.awaits(name, given):
@@ -75,6 +76,8 @@ class ToolInvocation:
         with suppress_internal_errors("a tool's output"):
             for interceptor in reversed(self._interceptors):
                 interceptor.after_tool(self, result, error)
+            if self.span and self.conversation and self.part.round_id == self.conversation.round_id:
+                caught_exceptions.watch(self.conversation)
 
     def output_of(self, result: object) -> tuple[Json, bool]:
         """Gives the run's output as JSON, not yet masked, and whether some of it was lost in encoding."""

@@ -60,10 +60,11 @@ def _was_at_work(conversation: LiveConversation, depth: int, age: int, past_requ
     return age == 0 and any(not call.passed for call in conversation.calls)
 
 
-def record_last() -> None:
-    """Records the exception that ended the main thread, at exit."""
-    record(getattr(sys, "last_value", None))
+def record_last() -> bool:
+    """Records the exception that ended the main thread, at exit. Tells whether there was one, other than EOF."""
+    record(error := getattr(sys, "last_value", None))
     _callers.clear()
+    return error is not None and not isinstance(error, EOFError)
 
 
 @functools.cache

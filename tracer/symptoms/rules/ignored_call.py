@@ -10,6 +10,7 @@ from calltape.tracer.symptoms.analysis.json_arguments import parse
 from calltape.tracer.symptoms.analysis.message_format import named, shown
 from calltape.tracer.symptoms.analysis.pairing_errors import carries_result
 from calltape.tracer.symptoms.analysis.schema_check import violations
+from calltape.tracer.symptoms.analysis.unsent_results import has_news, is_over, unsent
 from calltape.tracer.symptoms.catalogue import Entry
 
 ENTRY = Entry(
@@ -107,9 +108,9 @@ def _dropped(facts: Facts) -> Iterator[tuple[Attempt, Round]]:
 
 
 def _at_the_end(facts: Facts) -> Iterator[Finding]:
-    """Calls that a loop function returned on. Only a wrapped function is known not to have run."""
+    """Calls that the program ended on. Only a wrapped or discovered function is known not to have run."""
     scope = facts.conversation.scope
-    if not scope.returned or not facts.rounds or not is_whole(last := facts.rounds[-1]):
+    if not (scope.returned or is_over(scope)) or not facts.rounds or not is_whole(last := facts.rounds[-1]):
         return
     if last.actions or last.reply.truncated or tool_choice(last)[1]:
         return
@@ -120,11 +121,20 @@ def _at_the_end(facts: Facts) -> Iterator[Finding]:
     attempts = facts.attempts_of[last.number]
     hidden = "unanswered" if last.reply.finish_reason in _CALLING else "finish_reason"
     cause = "partly_answered" if any(attempt.run for attempt in attempts) else hidden
+    owed = unsent(last, facts) if tool_choice(last)[0] != "required" else []
+    if all(map(has_news, attempts)) and last.exchange.id not in scope.caught:  # an exception makes it a host_crash
+        for attempt in owed:
+            what = f"the loop ran the call {shown(attempt.call.id)} to {named(attempt.call.name)}, and ended "
+            # The program may want the tool's output itself.
+            yield _advised(attempt, "result_not_sent", "suspected", what + "without sending its result.")
+    if not scope.returned and not (owed and cause == "finish_reason"):
+        return  # a program that pauses for a person's approval ends in just this way
     for attempt in attempts:
         if attempt.call.name in scope.functions and not attempt.run and _could_run(attempt):
             what = f"the loop returned without running the call {shown(attempt.call.id)} to {named(attempt.call.name)}."
             # The program may also be waiting for a person's approval.
-            yield _advised(attempt, cause, "certain" if cause == "finish_reason" else "suspected", what)
+            is_certain = cause == "finish_reason" and scope.returned
+            yield _advised(attempt, cause, "certain" if is_certain else "suspected", what)
 
 
 def _could_run(attempt: Attempt) -> bool:

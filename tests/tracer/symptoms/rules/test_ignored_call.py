@@ -48,7 +48,8 @@ def test_a_loop_that_returns_on_a_call_is_suspected(api):
     ending = exchange(api, [QUESTION], {"json": {**reply(api, asks(OSLO))["json"], "stop_reason": "tool_use"}})
     [found] = diagnose(recorded(ending, returned=True, functions=WRAPPED))
     assert (found.symptom, found.cause, found.confidence) == ("ignored_call", "unanswered", "suspected")
-    assert diagnose(recorded(ending, returned=True, functions=WRAPPED, runs=[ran(OSLO, output=3)])) == []
+    [found] = diagnose(recorded(ending, returned=True, functions=WRAPPED, runs=[ran(OSLO, output=3)]))
+    assert (found.cause, found.confidence) == ("result_not_sent", "suspected")
     assert diagnose(recorded(ending, returned=True)) == [], "an unwrapped function may have run unseen"
 
 
