@@ -182,7 +182,8 @@ class LiveRound:
         _latest.set(self)
         if conversation.recorded:
             with suppress_internal_errors("a request's caller"):
-                caught_exceptions.note_request(conversation)
+                if tool_registry.named or runtime.discovers:  # otherwise no tool's run will be seen
+                    caught_exceptions.note_request(conversation)
                 if not conversation.scope.explicit:
                     uncaught_exceptions.note_request(conversation)
 
