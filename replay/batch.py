@@ -25,8 +25,10 @@ _MOST_JOBS = 8
 class Batch:
     """Replays of several conversations. One with nothing to run raises an error, or is left out with `skip`."""
 
-    def __init__(self, store: Store, ids: Sequence[str], entry: str = "", *, skip: bool = False) -> None:
-        self._diagnoser, self._entry = Diagnoser(store), entry
+    def __init__(
+        self, store: Store, ids: Sequence[str], entry: str = "", command: Sequence[str] = (), *, skip: bool = False
+    ) -> None:
+        self._diagnoser, self._what = Diagnoser(store), (entry, command)
         self._targets: dict[str, Target] = {}
         self.skipped: list[str] = []  # the reason for each that was left out
         for name, recording in loader.recordings(store, ids):
@@ -34,9 +36,9 @@ class Batch:
                 if isinstance(recording, DamageError):
                     raise recording
                 if recording.scope.source != "fork" or not skip:
-                    self._targets[name] = target_of(recording, entry)
+                    self._targets[name] = target_of(recording, entry, command)
             except CalltapeError as error:
-                if not skip or (entry and isinstance(error, InputError)):
+                if not skip or ((entry or command) and isinstance(error, InputError)):
                     raise
                 self.skipped.append(str(error))
 
@@ -51,14 +53,15 @@ class Batch:
 
     def results(self, options: runner.Options, jobs: int | None = None) -> Iterator[Result]:
         """Yields the results in order. Replays with real effects run one at a time, unless `jobs` says otherwise."""
-        real = self.commands or options.allow or options.allow_io
+        whole = any(not target.function for target in self._targets.values())
+        real = whole or options.allow or options.allow_io
         workers = jobs or (1 if real else min(_MOST_JOBS, os.cpu_count() or 1))
         cancel, idle = threading.Event(), SimpleQueue[ForkServer | None]()
 
         def replay(name: str) -> Result:
             warm = idle.get()
             try:
-                result = StoredReplay(self._diagnoser, name, self._entry).run(options, cancel=cancel, warm=warm)
+                result = StoredReplay(self._diagnoser, name, *self._what).run(options, cancel=cancel, warm=warm)
             except NoSandboxError:
                 raise
             except CalltapeError as error:  # one that cannot be run spoils no other

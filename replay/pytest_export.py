@@ -6,14 +6,14 @@ Recorded text enters the source only as a string literal.
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
 from calltape.replay.plan import inputs
 from calltape.replay.plan.inputs import Source
 from calltape.replay.plan.preconditions import explanation, preconditions_of
-from calltape.replay.plan.target import target_of
+from calltape.replay.plan.target import Function, target_of
 from calltape.replay.process.job import Target
 from calltape.replay.runner import Names, listed
 from calltape.replay.verdict.finding_status import OF_A_CALL, is_about_form
@@ -24,6 +24,7 @@ from calltape.tracer.model import Conversation, Entry, Finding, Recording
 from calltape.tracer.redaction import masking
 from calltape.tracer.redaction.redactor import Redactor
 from calltape.tracer.symptoms.engine import Rules
+from calltape.tracer.user_code import is_installed
 
 _LISTED = 5  # findings in the docstring
 _WIDTH = 110
@@ -55,8 +56,9 @@ class RegressionTest:
 
 def as_test(
     tape: Source,
-    entry: str = "",
+    entry: Function = "",
     *,
+    command: Sequence[str] = (),
     name: str | os.PathLike[str] = "test_replay.py",
     allow: Names = (),
     allow_io: Names = (),
@@ -72,7 +74,7 @@ def as_test(
     """
     rules, allowed = Rules.load(), listed(allow)
     recorded = inputs.diagnosed(tape, rules)
-    target = target_of(recorded.recording, entry)
+    target = target_of(recorded.recording, entry, listed(command))
     refuse_hopeless(recorded, allowed)
     path, redactor = Path(target.cwd, name), masking.project_redactor()
     recordings = [recorded.recording, *(inputs.diagnosed(other, rules).recording for other in companions)]
@@ -147,9 +149,12 @@ def _can_be_fixed(finding: Finding, recorded: Conversation, allowed: list[str]) 
 
 def _what_to_run(target: Target) -> str:
     if not target.function:
-        words = [_relative(word, target.cwd) if Path(word).is_absolute() else word for word in target.shown]
+        paths = {word for word in target.shown if Path(word).is_absolute() and os.path.lexists(word)}
+        words = [_relative(word, target.cwd) if word in paths else word for word in target.shown]
         return f"command={_literal(words)}"
-    by_name = target.module not in ("", "__main__") and (not target.file or "." in target.module)
+    by_name = target.module not in ("", "__main__") and (
+        not target.file or "." in target.module or is_installed(target.file)
+    )
     module = target.module if by_name else _relative(target.file, target.cwd)
     return f"entry={_literal(f'{module}:{target.function}')}"
 

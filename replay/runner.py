@@ -13,7 +13,7 @@ from calltape.replay.plan import inputs
 from calltape.replay.plan.inputs import Source
 from calltape.replay.plan.preconditions import preconditions_of
 from calltape.replay.plan.tape_matcher import earlier_turns
-from calltape.replay.plan.target import target_of
+from calltape.replay.plan.target import Function, target_of
 from calltape.replay.process import supervisor
 from calltape.replay.process.forkserver import ForkServer
 from calltape.replay.process.job import Job, TapeInput, Target
@@ -84,7 +84,7 @@ def listed(names: Names) -> list[str]:
 
 def run(
     tape: Source,
-    entry: str = "",
+    entry: Function = "",
     *,
     command: Sequence[str] = (),
     cwd: str | os.PathLike[str] | None = None,
@@ -102,20 +102,21 @@ def run(
 ) -> Result:
     """Runs your current code against a tape's file or a conversation, in a process of its own.
 
-    It runs `entry` (`module:function`) or `command` (what follows `python`) in `cwd`. With neither it runs what was
-    recorded, and a whole recorded command only if `confirmed`. `allow` names the tools that really run, and
-    `allow_io` the addresses, programs and files that it may use. With `sandbox=False` all its writes are real. `ignore`
-    takes paths in a request, and `ignore_text` regular expressions. `muted` takes the keys of findings that are no
-    faults. `companions` are other conversations that your code has during the same run. Raises `CalltapeError` where
-    nothing can be run.
+    It runs `entry` (a function, or `module:function`) or `command` (what follows `python`) in `cwd`. With neither it
+    runs what was recorded, and a whole recorded command only if `confirmed`.
+
+    `allow` names the tools that really run, and `allow_io` the addresses, programs and files that it may use. With
+    `sandbox=False` all its writes are real. `ignore` takes paths in a request, and `ignore_text` regular expressions.
+    `muted` takes the keys of findings that are no faults. `companions` are other conversations that your code has
+    during the same run. Raises `CalltapeError` where nothing can be run.
     """
     rules = Rules.load()
     options = Options.of(
         allow, allow_io, ignore, ignore_text, timeout, strict, ignore_prompt=ignore_prompt, sandbox=sandbox
     )
     recorded = inputs.diagnosed(tape, rules, listed(muted))
-    target = target_of(recorded.recording, entry, [command] if isinstance(command, str) else command, cwd)
-    if target.needs_confirming and not (confirmed or command):
+    target = target_of(recorded.recording, entry, listed(command), cwd)
+    if target.needs_confirming and not confirmed:
         raise InputError(f"This would run the whole command {target}. Pass confirmed=True, or give an entry.")
     result = replay(recorded, target, options, rules, companions, path=[folder for folder in sys.path if folder])
     return replace(result, reason=worded(result.reason, PYTHON))

@@ -1,7 +1,8 @@
-"""Prepares a stored conversation for a replay, in the same way for the commands and the dashboard."""
+"""Prepares a stored conversation or a tape's file for a replay, in the same way for the commands and the dashboard."""
 
 import os
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 from calltape.replay import pytest_export, runner
@@ -12,7 +13,9 @@ from calltape.replay.process.forkserver import ForkServer
 from calltape.replay.pytest_export import RegressionTest
 from calltape.replay.runner import Options
 from calltape.replay.verdict.result import Result
+from calltape.tracer.errors import InputError
 from calltape.tracer.reports.diagnosis import Diagnoser
+from calltape.tracer.symptoms.engine import Rules
 
 
 class StoredReplay:
@@ -21,12 +24,15 @@ class StoredReplay:
     Whoever calls `run` has first asked the user, if `target.needs_confirming`.
     """
 
-    def __init__(self, diagnoser: Diagnoser, prefix: str, entry: str = "") -> None:
-        self._rules, self._entry = diagnoser.rules, entry
-        self.recorded = inputs.from_store(diagnoser, prefix)
-        self._as_stored = inputs.diagnosed(self.recorded, self._rules)
-        self.target = target_of(self._as_stored.recording, entry)
-        self._companions = companions_of(diagnoser.store, self._as_stored.recording, self.target)
+    def __init__(self, diagnoser: Diagnoser | None, name: str, entry: str = "", command: Sequence[str] = ()) -> None:
+        """`name` is the start of an id in the diagnoser's store. Without a diagnoser, it is the path of a tape."""
+        self._rules = diagnoser.rules if diagnoser else Rules.load()
+        self._entry, self._command = entry, command
+        shown = inputs.from_store(diagnoser, name) if diagnoser else None
+        self._as_stored = inputs.diagnosed(shown or name, self._rules)
+        self.recorded = shown or self._as_stored
+        self.target = target_of(self._as_stored.recording, entry, command)
+        self._companions = companions_of(diagnoser.store, self._as_stored.recording, self.target) if diagnoser else []
 
     def run(
         self,
@@ -41,6 +47,14 @@ class StoredReplay:
         return runner.replay(*what, debug_round=debug_round, cancel=cancel, warm=warm)
 
     def as_test(self, name: str | os.PathLike[str], after: Result | None = None, **options: Any) -> RegressionTest:
-        """Calls `pytest_export.as_test`. `after` is a replay, which shows what other conversations the test needs."""
-        needed = [other for other in self._companions if after is not None and other.id in after.companions]
-        return pytest_export.as_test(self._as_stored, self._entry, name=name, companions=needed, **options)
+        """Makes the test. `after` is a replay, which shows what other conversations the test needs."""
+        served = [] if after is None else after.companions
+        test = self.draft(name, companions=[other for other in self._companions if other.id in served], **options)
+        if self._companions and (after is None or not after.rounds_played):
+            why = "Replay it first." if after is None else "This one did not: " + after.reason
+            raise InputError("To see which other conversations a test needs, a replay must reach this one. " + why)
+        return test
+
+    def draft(self, name: str | os.PathLike[str], **options: Any) -> RegressionTest:
+        """Calls `pytest_export.as_test`, which refuses all that can be refused before anything runs."""
+        return pytest_export.as_test(self._as_stored, self._entry, command=self._command, name=name, **options)

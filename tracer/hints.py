@@ -29,6 +29,7 @@ PYTHON = {
     "sandbox = false under [tool.calltape.replay] in pyproject.toml.",
     "timeout": "If it needs more time, pass a larger timeout=.",
     "tool_choice": "Give another tool choice.",
+    "what_to_run": 'Name the function to run with entry="module:function", or a script with command=["app.py"].',
 }
 
 

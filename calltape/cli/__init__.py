@@ -36,7 +36,12 @@ class _PlainSwitches:
 
 
 class _Command(_PlainSwitches, TyperCommand):
-    pass
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Hands what follows `--` to the hidden option `--typed`, if there is one. Typer would mix it with the ids."""
+        if "--" in args and any("--typed" in param.opts for param in self.params):
+            end = args.index("--")
+            args = [*args[:end], *(part for word in args[end + 1 :] for part in ("--typed", word))]
+        return super().parse_args(ctx, args)
 
 
 class _Group(_PlainSwitches, TyperGroup):

@@ -19,4 +19,5 @@ TERMINAL = {
     "sandbox = false under [tool.calltape.replay] in pyproject.toml.",
     "timeout": "If it needs more time, raise --timeout.",
     "tool_choice": "Give another with --tool-choice.",
+    "what_to_run": "Name the function to run with --entry module:function, or end with your command: -- app.py ARGS",
 }

@@ -1,5 +1,6 @@
-"""What `replay` and `test` share: their options, and asking before a whole command is run."""
+"""What `replay` and `test` share: their options, finding the conversation, and asking before a whole command is run."""
 
+from os.path import isfile
 from typing import Annotated
 
 import typer
@@ -8,9 +9,14 @@ from calltape.cli import console
 from calltape.cli.options import option
 from calltape.replay.process.job import Target
 from calltape.replay.runner import Options
+from calltape.replay.stored_replay import StoredReplay
 from calltape.tracer.errors import InputError
+from calltape.tracer.reports.diagnosis import Diagnoser
+from calltape.tracer.store.connect import open_store
 
+IDS = "A conversation's id or the start of it, or a tape file. After `--`, what to run, such as: app.py --user 42"
 Entry = Annotated[str, option("--entry", "MODULE:FUNCTION", "The function to run. Default: what was recorded.")]
+Typed = Annotated[list[str] | None, typer.Option("--typed", hidden=True)]  # the words after `--`
 Allow = Annotated[list[str] | None, option("--allow", "TOOL", "Let this tool really run. May be repeated.")]
 AllowIo = Annotated[list[str] | None, option("--allow-io", "NAME", "Let your code use this address, program or file.")]
 Ignore = Annotated[list[str] | None, option("--ignore", "PATH", "Ignore differences at this path of a request.")]
@@ -19,6 +25,14 @@ NoSandbox = Annotated[
     bool, typer.Option("--no-sandbox", help="Run without the sandbox: what your code writes is real.")
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before running a whole command.")]
+
+
+def prepared(name: str, db: str | None, entry: str, command: list[str]) -> StoredReplay:
+    """Finds a tape's file, or else a stored conversation."""
+    if name.endswith(".json") or isfile(name):  # noqa: PTH113 (it never raises)
+        return StoredReplay(None, name, entry, command)
+    with open_store(db) as store:
+        return StoredReplay(Diagnoser(store), name, entry, command)
 
 
 def confirm(target: Target, options: Options, yes: bool) -> None:

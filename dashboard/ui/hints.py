@@ -18,5 +18,6 @@ DASHBOARD = {
     "no_sandbox": "To replay without one, so that what your code writes is real, set sandbox = false under "
     "[tool.calltape.replay] in pyproject.toml.",
     "timeout": "If it needs more time, raise timeout under [tool.calltape.replay] in pyproject.toml.",
+    "what_to_run": "Name the function to run in the Entry field, as module:function.",
     **{action: PYTHON[action] for action in ("lint_rules", "move_store", "tool_choice")},  # no page has these
 }

@@ -19,8 +19,8 @@ def companions_of(store: Store, recording: Recording, target: Target) -> list[Re
         return []
     ids = queries.ids(store, Filter(parent_id=recording.id), descending=False, limit=_CHILDREN)
     turns = sum(len(user_texts(messages_of(first))) for first in recording.exchanges[:1])
-    if target.needs_confirming or not scope.explicit or turns > 1:
-        before = _BEFORE_IN_A_COMMAND if target.needs_confirming else _NEARBY + turns
+    if not target.function or not scope.explicit or turns > 1:
+        before = _NEARBY + turns if target.function else _BEFORE_IN_A_COMMAND
         ids += queries.ids(store, Filter(until=scope.started_at), limit=before)
         ids += queries.ids(store, Filter(since=scope.started_at), descending=False, limit=_NEARBY)
     others = [name for name in dict.fromkeys(ids) if name != recording.id]

@@ -1,9 +1,10 @@
 """Chooses what a replay runs. What a recording says is run only if it was recorded by this user on this machine."""
 
+import functools
+import inspect
 import os
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from calltape.replay.plan import standalone_check
@@ -14,12 +15,14 @@ from calltape.tracer.hints import hint
 from calltape.tracer.model import Entry, Recording
 from calltape.tracer.redaction import masking, signed_entry
 
+Function = str | Callable[..., object]  # or its name, as module:function or path/file.py:function
+_PYTHON = re.compile(r"(?i)(?:.*[/\\])?(?:python[\d.]*|py)(?:\.exe)?")
 _NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _ENTRY = re.compile(rf"(?:(?P<file>.+\.py)|(?P<module>{_NAME})):(?P<function>{_NAME})")
 
 
 def target_of(
-    recording: Recording, entry: str = "", command: Sequence[str] = (), cwd: str | os.PathLike[str] | None = None
+    recording: Recording, entry: Function = "", command: Sequence[str] = (), cwd: str | os.PathLike[str] | None = None
 ) -> Target:
     """Picks the given entry or command, else the recorded function, else the recorded command. Raises InputError."""
     if entry and command:
@@ -30,19 +33,55 @@ def target_of(
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder} to run your code in. Go to where it is now. " + hint("entry"))
     if command:
-        command_line.parse(command)
-        return Target(str(folder), command=tuple(command))
+        return _typed(list(command), folder)
     if entry:
-        return _given(entry, folder)
+        return _given(entry, folder) if isinstance(entry, str) else _of_function(entry, folder)
     if not local:
         made = "was not recorded by you on this machine" if recorded else "does not say what ran it"
-        raise InputError(f"Conversation {recording.id[:8]} {made}, so there is nothing to run. " + hint("entry"))
+        raise InputError(f"Conversation {recording.id[:8]} {made}, so there is nothing to run. " + hint("what_to_run"))
     module, _, function = local.function.partition(":")
     if function and "." not in function and not _needs_its_program(local):  # a method's object was not recorded
         return Target(str(folder), module, function, local.file, _if_a_program(local.command))
     if "multiprocessing" in (parsed := command_line.parse(local.command)).program and parsed.kind == "code":
         raise InputError(f"Conversation {recording.id[:8]} was recorded in a worker process. " + hint("entry"))
     return Target(str(folder), command=tuple(local.command), shown=_masked(local.command))
+
+
+def _typed(command: list[str], folder: Path) -> Target:
+    words = command[1:] if _PYTHON.fullmatch(command[0]) else command
+    advice = "Give what follows `python`: a script and its arguments, or -m and a module."
+    if not (parsed := command_line.program_of(words)):
+        raise InputError(f"The command starts no program of yours. {advice}")
+    if parsed.kind == "script" and not os.path.exists(folder / parsed.program):  # noqa: PTH110 (it never raises)
+        raise InputError(f"There is no file {parsed.program[:200]!r} in {folder}. {advice}")
+    return Target(str(folder), command=tuple(words), shown=_masked(words), typed=True)
+
+
+def _of_function(function: Callable[..., object], folder: Path) -> Target:
+    """Finds the name by which another process can import a function."""
+    plain = inspect.unwrap(getattr(function, "__func__", function))
+    name, module = getattr(plain, "__qualname__", type(plain).__name__), getattr(plain, "__globals__", {})
+    if module and not _is_same_file(module.get("__file__"), plain.__code__.co_filename):
+        raise InputError(
+            f"{name} is defined in a notebook or at a prompt, where a replay's process cannot import it. "
+            "Move it to a module, with its tools, and import it from there."
+        )
+    top, *below = name.split(".")
+    found = functools.reduce(lambda owner, member: getattr(owner, member, None), below, module.get(top))
+    if found != function and not (callable(found) and inspect.unwrap(found) is function):
+        names = [key for key, value in module.items() if value is function]  # as `traced = tracer.loop(answer)`
+        if not names:
+            raise InputError(
+                f"A replay's process cannot import {name}. Give a function that is defined at the top of a module, "
+                "and that makes any object which your loop needs."
+            )
+        name = names[0]
+    module_name = getattr(module.get("__spec__"), "name", module["__name__"])
+    return Target(str(folder), module_name, name, str(Path(module["__file__"]).absolute()))
+
+
+def _is_same_file(first: str | None, second: str) -> bool:
+    return first is not None and os.path.isfile(first) and os.path.realpath(first) == os.path.realpath(second)  # noqa: PTH113
 
 
 def _masked(command: list[str]) -> tuple[str, ...]:
@@ -69,7 +108,4 @@ def _given(entry: str, folder: Path) -> Target:
 
 
 def _if_a_program(command: list[str]) -> tuple[str, ...]:
-    with suppress(InputError):
-        command_line.parse(command)
-        return tuple(command)
-    return ()
+    return tuple(command) if command_line.program_of(command) else ()

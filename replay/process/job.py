@@ -48,12 +48,13 @@ class Target:
     function: str = ""
     file: str = ""  # the module's, where it is known
     command: tuple[str, ...] = ()  # after the interpreter; beside a function, it only gives `sys.argv`
-    shown: tuple[str, ...] = field(default=(), compare=False)  # a recorded command, masked by today's rules
+    shown: tuple[str, ...] = field(default=(), compare=False)  # the command, masked by today's rules
+    typed: bool = False  # the user has just given the command
 
     @property
     def needs_confirming(self) -> bool:
-        """Whether it is a whole command, which really does everything besides its model calls and tools."""
-        return not self.function
+        """Whether it is a whole command that the user has not seen yet."""
+        return not (self.function or self.typed)
 
     def __str__(self) -> str:
         if self.function:

@@ -1,9 +1,6 @@
 """`calltape replay`."""
 
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
 from typing import Annotated, get_args
 
 import typer
@@ -14,31 +11,25 @@ from calltape.cli import console, filters, replay_options
 from calltape.cli.hints import TERMINAL
 from calltape.cli.options import AsJson, Db
 from calltape.cli.render import SHORT_ID, colour_of, symptom_marks
-from calltape.replay import runner
 from calltape.replay.batch import Batch
-from calltape.replay.plan import inputs
-from calltape.replay.plan.target import target_of
 from calltape.replay.runner import Options
 from calltape.replay.stored_replay import StoredReplay
 from calltape.replay.verdict.result import Result, Verdict
 from calltape.tracer.errors import InputError
 from calltape.tracer.hints import worded
-from calltape.tracer.reports.diagnosis import Diagnoser
 from calltape.tracer.reports.presentation import counted
 from calltape.tracer.store import loader, queries
-from calltape.tracer.store.connect import open_store
-from calltape.tracer.symptoms.engine import Rules
 
 _LONGEST = 300  # characters of a finding
 _SHOWN_LINES = 15  # of the program's output, where it was not asked for
 _TIMEOUT = "Time limit for each replay. Default: 60."
-_IDS = "A conversation's id or the start of it, or a tape file."
 
 
 def command(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help=_IDS)] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[ID]... [-- COMMAND]", help=replay_options.IDS)] = None,
     everything: Annotated[bool, typer.Option("--all", help="Replay all conversations that match the filters.")] = False,
     entry: replay_options.Entry = "",
+    typed: replay_options.Typed = None,
     allow: replay_options.Allow = None,
     allow_io: replay_options.AllowIo = None,
     no_sandbox: replay_options.NoSandbox = False,
@@ -70,12 +61,12 @@ def command(
     if bool(names) == many:
         raise InputError("Give a conversation's id, or else choose several with --all or a filter such as --symptom.")
     if names and len(names) == 1:
-        results = [_one(names[0], db, entry, options, debug, yes)]
+        results = [_one(replay_options.prepared(names[0], db, entry, typed or []), options, debug, yes)]
         console.print_json(_as_json(results[0])) if as_json else _print_result(results[0], output)
     elif debug:
         raise InputError("--debug takes one conversation.")
     else:
-        results = _many(names or [], where, db, entry, options, jobs, yes, as_json)
+        results = _many(names or [], where, db, entry, typed or [], options, jobs, yes, as_json)
     verdicts = {result.verdict for result in results}
     if verdicts & {"regressed", "reproduced"}:
         raise typer.Exit(console.FAULT_FOUND)
@@ -83,20 +74,11 @@ def command(
         raise typer.Exit(console.UNDECIDED)
 
 
-def _one(name: str, db: str | None, entry: str, options: Options, debug: int | None, yes: bool) -> Result:
-    if name.endswith(".json") or Path(name).is_file():
-        rules = Rules.load()
-        recorded = inputs.diagnosed(name, rules)
-        target = target_of(recorded.recording, entry)
-        run: Callable[..., Result] = partial(runner.replay, recorded, target, options, rules)
-    else:
-        with open_store(db) as store:
-            stored = StoredReplay(Diagnoser(store), name, entry)
-        recorded, target, run = stored.recorded, stored.target, partial(stored.run, options)
-    if debug and debug > len(recorded.rounds):
-        raise InputError(f"--debug {debug}: the conversation has {counted(len(recorded.rounds), 'round')}.")
-    replay_options.confirm(target, options, yes)
-    return run(debug_round=debug)
+def _one(stored: StoredReplay, options: Options, debug: int | None, yes: bool) -> Result:
+    if debug and debug > len(stored.recorded.rounds):
+        raise InputError(f"--debug {debug}: the conversation has {counted(len(stored.recorded.rounds), 'round')}.")
+    replay_options.confirm(stored.target, options, yes)
+    return stored.run(options, debug_round=debug)
 
 
 def _many(
@@ -104,6 +86,7 @@ def _many(
     where: queries.Filter,
     db: str | None,
     entry: str,
+    typed: list[str],
     options: Options,
     jobs: int | None,
     yes: bool,
@@ -112,7 +95,7 @@ def _many(
     with filters.diagnosed_store(db) as store:
         filters.symptom_names([where.symptom], "--symptom", store)
         ids = list(dict.fromkeys(loader.resolve(store, name) for name in names)) or queries.ids(store, where)
-        batch = Batch(store, ids, entry, skip=not names)
+        batch = Batch(store, ids, entry, typed, skip=not names)
         for target in batch.commands:
             replay_options.confirm(target, options, yes)
         with console.progress() as bar:

@@ -6,19 +6,17 @@ from typing import Annotated, Any
 import typer
 
 from calltape.cli import console, replay_options
-from calltape.cli.options import ConversationId, Db
+from calltape.cli.options import Db
 from calltape.replay import pytest_export
 from calltape.replay.runner import Options
-from calltape.replay.stored_replay import StoredReplay
 from calltape.tracer.errors import InputError
-from calltape.tracer.reports.diagnosis import Diagnoser
-from calltape.tracer.store.connect import open_store
 
 
 def command(
-    prefix: ConversationId,
+    name: Annotated[str, typer.Argument(metavar="ID [-- COMMAND]", help=replay_options.IDS)],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The pytest file to write. Its tape is saved beside it.")],
     entry: replay_options.Entry = "",
+    typed: replay_options.Typed = None,
     allow: replay_options.Allow = None,
     allow_io: replay_options.AllowIo = None,
     no_sandbox: replay_options.NoSandbox = False,
@@ -32,12 +30,11 @@ def command(
     if out.suffix != ".py":
         raise InputError(f"--out takes a Python file, such as tests/test_ids.py, not {out}.")
     lists = {"allow": allow, "allow_io": allow_io, "ignore": ignore, "ignore_text": ignore_text}
-    named: dict[str, Any] = {name: values or () for name, values in lists.items()}
+    named: dict[str, Any] = {option: values or () for option, values in lists.items()}
     named["sandbox"] = False if no_sandbox else None
     options = Options.of(**named, ignore_prompt=True)
-    with open_store(db) as store:
-        stored = StoredReplay(Diagnoser(store), prefix, entry)
-    draft = stored.as_test(out.absolute(), None, **named)  # what can be refused is, before anything runs
+    stored = replay_options.prepared(name, db, entry, typed or [])
+    draft = stored.draft(out.absolute(), **named)
     if not force:
         _refuse_to_replace(out, draft)
     replay_options.confirm(stored.target, options, yes)
