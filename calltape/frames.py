@@ -8,16 +8,15 @@ one, and never rename or remove one.
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypedDict, Unpack
 
 import pandas as pd
 
 from calltape.tracer.model import Conversation, Usage
-from calltape.tracer.reports import json_output
+from calltape.tracer.reports import json_output, symptom_names
 from calltape.tracer.reports.diagnosis import Diagnoser
-from calltape.tracer.reports.retrieval import ids_of_user
+from calltape.tracer.reports.retrieval import as_shown
 from calltape.tracer.reports.time_filters import moment
 from calltape.tracer.store import queries
 from calltape.tracer.store.connect import open_store
@@ -124,21 +123,13 @@ def _frame(columns: dict[str, str], db: Database, filters: _Filters, rows_of: _R
             logging.getLogger("calltape").warning("calltape: there is no store at %s.", store.location)
         diagnoser = Diagnoser(store)
         diagnoser.refresh()
-        for row in rows_of(diagnoser, _chosen(diagnoser, where, filters.get("limit") or None)):
+        symptom_names.check({where.symptom} - {""}, "symptom", store)
+        chosen = queries.ids(store, as_shown(where, diagnoser.redactor), limit=filters.get("limit") or None)
+        for row in rows_of(diagnoser, chosen):
             if all(row[name] == wanted for name, wanted in narrowing.items()):
                 for name, column in values.items():
                     column.append(row[name])
     return pd.DataFrame({name: _series(values[name], kind) for name, kind in columns.items()})
-
-
-def _chosen(diagnoser: Diagnoser, where: queries.Filter, limit: int | None) -> list[str]:
-    """A user, a session or a tag may be given as it is shown, or as it was before a rule masked it."""
-    store, masked = diagnoser.store, diagnoser.redactor.text
-    where = replace(where, session=masked(where.session), tag=masked(where.tag))
-    if not where.user:
-        return queries.ids(store, where, limit=limit)
-    theirs = {*ids_of_user(store, where.user), *queries.ids(store, where)}
-    return [name for name in queries.ids(store, replace(where, user="")) if name in theirs][:limit]
 
 
 def _exact(filters: _Filters) -> dict[str, Any]:

@@ -20,7 +20,8 @@ PACKAGES = ("calltape", "tracer", "replay", "dashboard", "migrations")
 LAYERS = [
     "version tracer.model tracer.errors tracer.hints tracer.config "
     "tracer.jsontext tracer.unicode_escapes tracer.failsafe tracer.user_code",
-    "tracer.providers tracer.serialize tracer.reader tracer.files tracer.redaction tracer.otel tracer.sources",
+    "tracer.providers tracer.serialize tracer.reader tracer.files tracer.redaction tracer.otel "
+    "tracer.sources tracer.search",
     "migrations tracer.store tracer.symptoms tracer.lint tracer.cost",
     "tracer tracer.capture tracer.guard tracer.transfer tracer.reports",
     "replay",

@@ -17,7 +17,7 @@ def chosen_conversations(
     """Yields the chosen conversations, newest first, and shows a progress bar."""
     with console.progress() as bar:
         diagnoser = Diagnoser(store)
-        if where.model or where.tag:  # these are known only from a diagnosis
+        if where.needs_diagnosis:
             diagnoser.refresh()
         ids = queries.ids(store, where)
         if named := {loader.resolve(store, prefix) for prefix in prefixes}:

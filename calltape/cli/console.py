@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterator
 from datetime import datetime
 
 from rich import box
@@ -45,10 +46,27 @@ def complain(message: str) -> None:
 
 
 def print_json(value: Json) -> None:
-    """Prints JSON as UTF-8, whatever the terminal's encoding."""
-    text = _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", dumps(value, indent=2).decode())
-    sys.stdout.buffer.write(text.encode() + b"\n")
+    """Prints JSON as UTF-8, whatever the terminal's encoding. An iterator is printed as an array, item by item."""
+    for piece in _json_pieces(value, "\n"):
+        sys.stdout.buffer.write(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", piece).encode())
+    sys.stdout.buffer.write(b"\n")
     sys.stdout.buffer.flush()
+
+
+def _json_pieces(value: Json, newline: str) -> Iterator[str]:
+    if isinstance(value, Iterator):
+        brackets, members = "[]", (("", item) for item in value)
+    elif isinstance(value, dict) and any(isinstance(item, Iterator) for item in value.values()):
+        brackets, members = "{}", ((f"{dumps(key).decode()}: ", item) for key, item in value.items())
+    else:
+        yield dumps(value, indent=2).decode().replace("\n", newline)
+        return
+    before = brackets[0]
+    for key, item in members:
+        yield f"{before}{newline}  {key}"
+        yield from _json_pieces(item, f"{newline}  ")
+        before = ","
+    yield newline + brackets[1] if before == "," else brackets
 
 
 def table(*columns: str | Column) -> Table:

@@ -1,5 +1,6 @@
 """The options that choose conversations, and opening a store for a report."""
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,23 +15,39 @@ if TYPE_CHECKING:
 
 _option = partial(option, panel="Filters")
 
-Since = Annotated[str, _option("--since", "WHEN", "Start at this age (30m, 12h, 7d) or local time (2026-03-01T14:00).")]
-Until = Annotated[str, _option("--until", "WHEN", "End before this age or local time.")]
+Since = Annotated[
+    str, _option("--since", "WHEN", "Start at an age (7d), today, yesterday or a time (2026-03-01T14:00).")
+]
+Until = Annotated[str, _option("--until", "WHEN", "End before this age, day or time.")]
 Model = Annotated[str, _option("--model", "NAME", "Only conversations with this model.")]
-Tool = Annotated[str, _option("--tool", "NAME", "Only conversations about this tool.")]
+Tool = Annotated[str, _option("--tool", "NAME", "Only conversations that call this tool, or have a finding about it.")]
 Tag = Annotated[str, _option("--tag", "TAG", "Only conversations with this tag.")]
+User = Annotated[str, _option("--user", "NAME", "Only this user's conversations.")]
+Session = Annotated[str, _option("--session", "ID", "Only this session's conversations.")]
 SymptomName = Annotated[str, _option("--symptom", "NAME", "Only conversations with this symptom, or `any`.")]
 
 
 def filter_of(
-    since: str = "", until: str = "", model: str = "", tool: str = "", tag: str = "", symptom: str = ""
+    since: str = "",
+    until: str = "",
+    model: str = "",
+    tool: str = "",
+    tag: str = "",
+    symptom: str = "",
+    *,
+    user: str = "",
+    session: str = "",
 ) -> "Filter":
     from calltape.tracer.store.queries import Filter
 
     start, end = moment(since, "--since"), moment(until, "--until")
-    if one_symptom(symptom) == "any":
-        return Filter(start, end, model, tool, tag, faulty=True)
-    return Filter(start, end, model, tool, tag, symptom)
+    where = Filter(start, end, model, tool, tag, one_symptom(symptom), user=user, session=session)
+    if tag or session:
+        from calltape.tracer.redaction.masking import project_redactor
+        from calltape.tracer.reports.retrieval import as_shown
+
+        where = as_shown(where, project_redactor())
+    return replace(where, symptom="", faulty=True) if symptom == "any" else where
 
 
 def one_symptom(name: str) -> str:
@@ -42,24 +59,10 @@ def one_symptom(name: str) -> str:
 
 def symptom_names(given: list[str], flag: str, store: "Store | None" = None) -> set[str]:
     """Splits commas and refuses a typo, which would make a gate that cannot fail. `any` stays as it is."""
-    from difflib import get_close_matches
+    if names := {name.strip() for text in given for name in text.split(",") if name.strip()}:
+        from calltape.tracer.reports.symptom_names import check
 
-    from calltape.tracer import config
-    from calltape.tracer.jsontext import as_dict
-    from calltape.tracer.symptoms.catalogue import SYMPTOMS
-
-    names = {name.strip() for text in given for name in text.split(",") if name.strip()}
-    known = {*SYMPTOMS, "any"}
-    if store and names - known:
-        from calltape.tracer.reports import symptom_table
-
-        known.update(row.symptom for row in symptom_table.symptom_table(store, filter_of()).rows)
-    own_rules = as_dict(config.settings().get("symptoms")).get("rules")
-    for name in sorted(names - known):
-        near = get_close_matches(name, known, 1, 0.8)
-        if near or not own_rules:  # a rule of the user's may give any name
-            hint = f"Did you mean {near[0]}?" if near else f"The symptoms are {', '.join(SYMPTOMS)}."
-            raise InputError(f"{flag}: no symptom is called {name!r}. {hint}")
+        check(names, flag, store)
     return names
 
 
@@ -68,7 +71,7 @@ def diagnosed_store(db: str | None, *, missing_ok: bool = False) -> "Store":
     from calltape.tracer.reports.diagnosis import open_diagnosed
 
     with console.progress() as bar:
-        task = bar.add_task("Diagnosing", visible=False)
+        task = bar.add_task("Diagnosing and indexing", visible=False)
         return open_diagnosed(
             db,
             missing_ok=missing_ok,

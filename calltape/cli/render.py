@@ -1,7 +1,7 @@
 """Findings, conversations and the symptom table as a terminal shows them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
@@ -11,13 +11,13 @@ from rich.text import Text
 
 from calltape.cli.console import local_time, number_column, plain, table
 from calltape.replay.tones import tone_of
-from calltape.tracer.jsontext import as_text
-from calltape.tracer.model import Conversation, Finding, Message, Round, ToolRun
-from calltape.tracer.reports.presentation import counted, repeats_reply, side_of
-from calltape.tracer.unicode_escapes import readable
+from calltape.tracer.model import Conversation, Finding, Round
+from calltape.tracer.reader import transcript
+from calltape.tracer.reports.presentation import counted, side_of
 
 if TYPE_CHECKING:
     from calltape.tracer.reports.symptom_table import Problem, SymptomTable
+    from calltape.tracer.search.hits import Hit
     from calltape.tracer.store.queries import Summary
 
 SHORT_ID = 8
@@ -44,19 +44,48 @@ def symptom_marks(findings: Iterable[Finding]) -> Text:
     )
 
 
-def conversation_table(summaries: Iterable["Summary"]) -> Table:
+def conversation_table(summaries: Sequence["Summary"], *, muted: bool = False) -> Table:
+    """The user and the session have a column if any conversation has one. `muted` shows those findings instead."""
+    owners = [name for name in ("user", "session") if any(getattr(summary, name) for summary in summaries)]
     rows = table(
-        Column("Id", no_wrap=True), Column("Started", no_wrap=True), "Question", number_column("Rounds"), "Findings"
+        *(Column(name, no_wrap=True) for name in ("Id", "Started")),
+        *(Column(name.capitalize(), overflow="fold") for name in owners),
+        "Question",
+        number_column("Rounds"),
+        "Muted" if muted else "Findings",
     )
     for summary in summaries:
-        notes = [symptom_marks(summary.findings)] if summary.findings else []
-        notes += [
-            Text(note, "dim") for note in (summary.status, summary.source) if note in ("unfinished", "damaged", "fork")
-        ]
-        question = plain(summary.question or summary.name, limit=60)
-        started = local_time(summary.started_at)
-        rows.add_row(summary.id[:SHORT_ID], started, question, str(summary.round_count), Text(", ").join(notes))
+        rows.add_row(
+            summary.id[:SHORT_ID],
+            local_time(summary.started_at),
+            *(plain(getattr(summary, name), limit=40) for name in owners),
+            plain(summary.question or summary.name, limit=60),
+            str(summary.round_count),
+            _standing(summary, muted),
+        )
     return rows
+
+
+def _standing(summary: "Summary", muted: bool) -> Text:
+    findings = summary.muted_findings if muted else summary.findings
+    states = (state for state in (summary.status, summary.source) if state in ("unfinished", "damaged", "fork"))
+    return Text(", ").join(filter(None, [symptom_marks(findings), *(Text(state, "dim") for state in states)]))
+
+
+def owners_of(summary: "Summary") -> list[str]:
+    return [f"{kind} {name}" for kind, name in (("user", summary.user), ("session", summary.session)) if name]
+
+
+def search_result(summary: "Summary", hits: Sequence["Hit"], *, muted: bool = False) -> RenderableType:
+    """A conversation, and under it each hit with its round."""
+    facts = ", ".join([local_time(summary.started_at), counted(summary.round_count, "round"), *owners_of(summary)])
+    head = [Text(summary.id[:SHORT_ID], "bold"), plain(facts, "dim", limit=200), _standing(summary, muted)]
+    lines = Table.grid(Column(style="dim", no_wrap=True, min_width=19), Column(overflow="fold"), padding=(0, 1))
+    for hit in hits:
+        parts = (plain(part, "bold reverse" * (index % 2)) for index, part in enumerate(hit.parts))
+        lines.add_row(plain(hit.place, limit=24), Text().join(parts))
+    body = Group(plain(summary.question or summary.name, limit=76), lines)
+    return Group(Text("  ").join(filter(None, head)), Padding(body, (0, 0, 1, 2), expand=False))
 
 
 def symptom_table(report: "SymptomTable") -> Table:
@@ -97,7 +126,7 @@ def playback(conversation: Conversation, *, full: bool = False) -> Iterator[Rend
         yield Text()
         yield _round_title(step) if step is not conversation.tail else Text("After the last reply", "bold")
         lines = Table.grid(Column(style="dim", no_wrap=True, min_width=9), Column(overflow="fold"), padding=(0, 1))
-        for label, text in _lines(conversation, step):
+        for label, text in transcript.lines(conversation, step):
             lines.add_row(plain(label, limit=12), plain(text, limit=None if full else _LONGEST))
         yield Padding(lines, (0, 0, 0, 2), expand=False)
         for finding in conversation.findings:
@@ -119,41 +148,6 @@ def _round_title(step: Round) -> Text:
     notes += [f"{exchange.attempts} attempts"] * (exchange.attempts > 1)
     notes += ["unfinished"] * (not exchange.finished) + ["cut at the size limit"] * exchange.cut
     return Text.assemble((f"Round {step.number}", "bold"), plain(f"  {', '.join(filter(None, notes))}", "dim"))
-
-
-def _lines(conversation: Conversation, step: Round) -> Iterator[tuple[str, str]]:
-    before = conversation.steps[step.follows - 1] if step.follows else None
-    if step.system and not (before and before.system == step.system):
-        yield "system", step.system
-    shown = before.reply.message if before else None
-    for message in step.new_messages:
-        if not repeats_reply(message, shown):
-            yield from _message_lines(message)
-    if step.reply.message:
-        yield from _message_lines(step.reply.message)
-    if error := step.reply.error:
-        yield "error", f"{error.type}: {error.message}"
-    yield from (("ran", _run_text(run)) for run in step.tool_runs if run.capture != "inferred")
-    yield from (("guard", action.message or action.kind) for action in step.actions)
-
-
-def _message_lines(message: Message) -> Iterator[tuple[str, str]]:
-    yield from (("result", f"[{result.call_id or 'no id'}] {readable(result.text)}") for result in message.results)
-    if message.text:
-        yield message.role, message.text
-    yield from (("call", f"[{call.id or 'no id'}] {call.name}({readable(call.arguments)})") for call in message.calls)
-
-
-def _run_text(run: ToolRun) -> str:
-    if run.error:
-        outcome = f"raised {run.error.type}: {run.error.message}"
-    elif not run.finished:
-        outcome = "has not returned"
-    elif run.output is None and run.lossy:  # as in a span without content
-        outcome = "→ not recorded"
-    else:
-        outcome = f"→ {as_text(run.output) or repr(run.output)}"
-    return f"{run.name}({as_text(run.input)}) {outcome}"
 
 
 def loss_notes(losses: dict[str, int]) -> Iterator[Text]:

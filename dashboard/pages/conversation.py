@@ -1,21 +1,23 @@
-"""One conversation, read like a chat. It opens at its first finding."""
+"""One conversation, read like a chat. It opens at its first finding, or at a hit of the search that led to it."""
 
 from collections.abc import Iterator, Sequence
 
 import htpy as h
 from htpy import Node
 
-from calltape.dashboard.panels import chat_layout, findings, header, raw, timing, transcript
+from calltape.dashboard.panels import chat_layout, findings, header, hits, raw, timing, transcript
 from calltape.dashboard.panels.chat_layout import Placed
 from calltape.dashboard.ui import auto_refresh, js_bridge, markup, query_params
 from calltape.dashboard.ui.workspace import Workspace
 from calltape.tracer.model import Conversation, Finding
 from calltape.tracer.reports.presentation import counted
+from calltape.tracer.search import hits as search
 from calltape.tracer.store import loader, mute_list
 from calltape.tracer.symptoms import catalogue
 
 PAGE = 200  # rounds
 _LISTED, _LISTED_ROUNDS = 20, 10  # kinds of finding beside the transcript, and rounds of each
+_HITS = 100
 _SURVIVABLE = catalogue.having("survivable")
 
 
@@ -50,7 +52,14 @@ class _View:
         wanted = {name: given for name in ("symptom", "tool", "cause") if (given := query_params.value(name))}
         asked_for = (f for f in self._heard if all(getattr(f, name) == given for name, given in wanted.items()))
         self._first = next(asked_for, self._heard[0] if self._heard else None)
-        self._page = query_params.number("page", self._page_by_key[self._first.key] if self._first else 1, self._pages)
+        page = self._page_by_key[self._first.key] if self._first else 1
+        self._hits = search.hits(conversation, text, _HITS) if (text := query_params.value("q")) else []
+        in_rounds = [hit for hit in self._hits if hit.round]
+        clicked = (hit for hit in in_rounds if str(hit.round) == query_params.value("round"))
+        self._opening_hit = next(clicked, in_rounds[0] if in_rounds else None)
+        if self._opening_hit:
+            self._first, page = None, self._page_of(self._opening_hit.round)
+        self._page = query_params.number("page", page, self._pages)
 
     def whole(self) -> Node:
         conversation, scope = self._conversation, self._conversation.scope
@@ -68,6 +77,7 @@ class _View:
                 self._pager(),
             ],
             h.div(".rail.stack")[
+                self._matches(),
                 self._index(),
                 timing.waterfall(conversation.rounds[shown]),
                 timing.tokens(conversation, shown),
@@ -88,7 +98,17 @@ class _View:
             h.a(href=query_params.to("replay", id=conversation.id, round=step.number))["What the model saw"],
             h.a(href=query_params.here(raw=step.number), data_stay=True)["Raw"],
         )
-        return transcript.round_of(placed, self._card, links, tail=step is conversation.tail)
+        found = [hits.line(hit, opens=hit is self._opening_hit) for hit in self._hits if hit.round == step.number]
+        return transcript.round_of(placed, self._card, links, tail=step is conversation.tail, hits=found)
+
+    def _matches(self) -> Node:
+        if not self._hits:
+            return None
+        lines = (
+            h.li[hits.line(hit, self._link_to(self._page_of(hit.round), f"round-{hit.round or 1}"))]
+            for hit in self._hits[:_LISTED_ROUNDS]
+        )
+        return markup.card("Matches", markup.line(query_params.value("q"), 40), h.ul(".lines")[lines])
 
     def _card(self, finding: Finding) -> Node:
         cause = self._by_key.get(finding.caused_by or "")
@@ -136,8 +156,10 @@ class _View:
         ]
 
     def _link(self, finding: Finding) -> str:
-        page = self._page_by_key[finding.key]
-        return ("" if page == self._page else query_params.here(page=page)) + f"#{findings.anchor(finding)}"
+        return self._link_to(self._page_by_key[finding.key], findings.anchor(finding))
+
+    def _link_to(self, page: int, anchor: str) -> str:
+        return ("" if page == self._page else query_params.here(page=page)) + f"#{anchor}"
 
     def _pager(self) -> Node:
         page, rounds = self._page, len(self._conversation.steps)

@@ -10,11 +10,9 @@ from htpy import Node
 from calltape.dashboard.panels import conversation_table
 from calltape.dashboard.ui import auto_refresh, downloads, filters, markup, query_params
 from calltape.dashboard.ui.workspace import Workspace
-from calltape.tracer.redaction import masks
 from calltape.tracer.reports import json_output, symptom_table
-from calltape.tracer.reports.retrieval import ids_of_user
+from calltape.tracer.reports.search_hits import listed_hits
 from calltape.tracer.store import queries
-from calltape.tracer.store.database import Store
 from calltape.tracer.store.queries import Filter, Sort, Summary
 from calltape.tracer.symptoms import catalogue
 
@@ -23,7 +21,7 @@ _COUNTED_AHEAD = 1000  # counting every match would cost as much as reading the 
 _MOST_IN_CSV = 10_000
 _LAST_PAGE = 10**6
 # Filters that only a link sets.
-_NARROWERS = ("cause", "version", "offers", "user", "session", "parent")
+_NARROWERS = ("cause", "version", "offers", "parent")
 
 
 def draw(workspace: Workspace) -> None:
@@ -34,17 +32,22 @@ def draw(workspace: Workspace) -> None:
         Sort, query_params.value("sort") if query_params.value("sort") in conversation_table.SORTS else "started_at"
     )
     descending = query_params.value("order") != "ascending"
+    is_sorted = bool(query_params.value("sort")) or not descending  # by choice; otherwise a search orders the list
     with st.container(horizontal=True, vertical_alignment="center"):
         where = _filter(workspace)
 
+        def listed(limit: int, offset: int = 0) -> list[str]:
+            if is_sorted:
+                return queries.ids(store, where, sort=sort, descending=descending, limit=limit, offset=offset)
+            return queries.best_first(store, where, limit=limit, offset=offset)
+
         def csv() -> bytes:
-            chosen = queries.ids(store, where, sort=sort, descending=descending, limit=_MOST_IN_CSV)
-            return downloads.csv_of(map(_csv_row, queries.summaries(store, chosen)))
+            return downloads.csv_of(map(_csv_row, queries.summaries(store, listed(_MOST_IN_CSV))))
 
         downloads.button("CSV", "conversations.csv", csv, f"The first {_MOST_IN_CSV:,} that match the filters.")
     page = query_params.number("page", 1, _LAST_PAGE)
     skipped = (page - 1) * PAGE
-    ids = queries.ids(store, where, sort=sort, descending=descending, limit=PAGE + 1, offset=skipped)
+    ids = listed(PAGE + 1, skipped)
     if not ids:
         again = h.a(href=query_params.here(page=None) if skipped else "/conversations")["Start again."]
         markup.show(_narrowers(where), markup.notice("No conversation matches the filters. ", again))
@@ -57,45 +60,41 @@ def draw(workspace: Workspace) -> None:
         return h.a(href=link, data_stay=True)[name, column == sort and (" ↓" if descending else " ↑")]
 
     def link(summary: Summary) -> str:
-        return query_params.to("conversation", id=summary.id, symptom=where.symptom, tool=where.tool, cause=where.cause)
+        finding = {"symptom": where.symptom, "tool": where.tool, "cause": where.cause}
+        return query_params.to("conversation", id=summary.id, **finding, q=where.search)
+
+    summaries = list(queries.summaries(store, shown))
+    hits = listed_hits(store, workspace.diagnoser.redactor, summaries, where.search)
 
     place = f"{skipped + 1:,} to {skipped + len(shown):,} of {f'more than {most:,}' if total > most else f'{total:,}'}"
     markup.show(
         _narrowers(where),
-        conversation_table.table(queries.summaries(store, shown), link, header),
+        conversation_table.table(summaries, link, header, hits, muted=where.muted),
         markup.pager(place, *query_params.neighbours("page", page, page + 1 if ids[PAGE:] else page)),
     )
 
 
 def _filter(workspace: Workspace) -> Filter:
     store = workspace.store
-    query_params.search("q", "Search questions, replies, calls and ids")
+    query_params.search("q", 'Search for words, or a "phrase"')
     seen = {row.symptom: row.symptom for row in symptom_table.symptom_table(store, Filter()).rows}
     kinds = {"": "With or without findings", "any": "With any finding", "certain": "With a certain finding"}
-    query_params.choice("symptom", "Findings", kinds | {"none": "With no finding"} | seen, width=210)
+    kinds |= {"muted": "With a muted finding", "none": "With no finding"}
+    query_params.choice("symptom", "Findings", kinds | seen, width=210)
     symptom = query_params.value("symptom")
-    named = "" if symptom in (*kinds, "none") else symptom
+    named = "" if symptom in kinds else symptom
     return replace(
-        filters.draw(store),
+        filters.draw(workspace),
         symptom=named,
         faulty={"any": True, "none": False}.get(symptom),
         certain=symptom == "certain",
-        search=query_params.value("q"),
+        muted=symptom == "muted",
+        search=query_params.value("q").strip(),
         cause=query_params.value("cause") if named else "",
         version=query_params.value("version"),
         offers=bool(query_params.value("offers")),
-        user=_user_as_shown(store, query_params.value("user")),
-        session=workspace.diagnoser.redactor.text(query_params.value("session")),
         parent_id=query_params.value("parent"),
     )
-
-
-def _user_as_shown(store: Store, name: str) -> str:
-    """Gives the mask that stands for a user's name. One without a tag will not do, as other users may share it."""
-    if not name or queries.count(store, Filter(user=name), at_most=1):
-        return name
-    summaries = queries.summaries(store, sorted(ids_of_user(store, name)))
-    return next((each.user for each in summaries if masks.recorded_tags(each.user)), name)
 
 
 def _narrowers(where: Filter) -> Node:
@@ -118,4 +117,5 @@ def _csv_row(summary: Summary) -> dict[str, object]:
         "duration": None if summary.duration is None else summary.duration / 1e9,
         "tags": " ".join(summary.tags),
         "findings": " ".join(finding.symptom for finding in summary.findings),
+        "muted_findings": " ".join(finding.symptom for finding in summary.muted_findings),
     }

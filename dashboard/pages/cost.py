@@ -1,4 +1,4 @@
-"""Where tokens go, and what would save them. It reads recordings, so it takes only the newest, and says how many."""
+"""Where tokens go, and what would save them."""
 
 from dataclasses import asdict
 
@@ -7,33 +7,29 @@ import pandas as pd
 import streamlit as st
 from htpy import Node
 
-from calltape.dashboard.ui import charts, downloads, figures, filters, markup, query_params
+from calltape.dashboard.ui import auto_refresh, charts, downloads, figures, filters, markup, query_params
 from calltape.dashboard.ui.workspace import Workspace
-from calltape.tracer.cost.report import LAST_ROUND, CostReport, ModelCost
+from calltape.tracer.cost.ledger import LAST_ROUND
+from calltape.tracer.cost.report import CostReport, ModelCost, report_of
 from calltape.tracer.cost.token_estimate import PART_TITLES
 from calltape.tracer.reports.presentation import cost_notes, counted
-from calltape.tracer.reports.sampled import Sampled, sampled_cost
-from calltape.tracer.store import queries
+from calltape.tracer.store import cost_sums
 
 _ROWS = 12
 
 
 def draw(workspace: Workspace) -> None:
+    auto_refresh.follow(workspace)
     with st.container(horizontal=True, vertical_alignment="center"):
         markup.show(h.h1["Cost"])
-        where = filters.draw(workspace.store)
-        place = st.container(width="content")
-    sample = _sample(workspace, where)
-    report = sample.report
-    with place:
-        downloads.button("CSV", "cost.csv", lambda: downloads.csv_of(map(asdict, report.models)), sample.note or None)
+        where = filters.draw(workspace)
+        report = report_of(cost_sums.total(workspace.store, where))
+        downloads.button("CSV", "cost.csv", lambda: downloads.csv_of(map(asdict, report.models)))
     if not report.total.rounds:
         markup.show(markup.notice("None of the chosen conversations has a request that got a reply."))
         return
-    everything = [" Every figure here leaves the others out; ", h.code["calltape cost"], " reads them all."]
     markup.show(
-        sample.note and markup.notice(sample.note, everything, tone="warn"),
-        h.section(".card")[_totals(report, sample.matching if sample.note else None)],
+        h.section(".card")[_totals(report)],
         h.div(".halves")[_split(report), _growth(report)],
         _savings(report),
         h.div(".halves")[_models(report), _unused(report)],
@@ -41,23 +37,13 @@ def draw(workspace: Workspace) -> None:
     )
 
 
-def _sample(workspace: Workspace, where: queries.Filter) -> Sampled:
-    # Made here, not on import: without a running server Streamlit warns. A filter by age is another one every moment,
-    # so the key has the filters as the address spells them.
-    @st.cache_data(max_entries=16, ttl=60, show_spinner="Reading the conversations")
-    def read(key: object) -> Sampled:
-        return sampled_cost(workspace.diagnoser, where)
-
-    return read((str(workspace.store.location), filters.carried(), queries.stamp(workspace.store)))
-
-
-def _totals(report: CostReport, among: int | None) -> Node:
+def _totals(report: CostReport) -> Node:
     total, loops = report.total, report.loops
     priced = f"{total.rounds - total.unpriced_rounds:,} of {counted(total.rounds, 'round')} priced"
     cached = f"{figures.rate(total.cached_tokens, total.input_tokens)} cached"
     looped = figures.tokens(loops.tokens) if loops.tokens else "0"
     return markup.stats(
-        ("Conversations", f"{report.conversations:,}", f"the newest of {among:,}" if among else "all that match"),
+        ("Conversations", f"{report.conversations:,}", "all that match"),
         ("Cost", figures.dollars(total.dollars), priced),
         ("Input tokens", _tokens(total, total.input_tokens), cached),
         ("Output tokens", _tokens(total, total.output_tokens), None),

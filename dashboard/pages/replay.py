@@ -32,7 +32,7 @@ def _choose(workspace: Workspace) -> None:
     auto_refresh.follow(workspace)
     with st.container(horizontal=True, vertical_alignment="center"):
         markup.show(h.h1["Replay"])
-        where = filters.draw(store)
+        where = filters.draw(workspace)
     faulty = queries.ids(store, replace(where, faulty=True), limit=_OFFERED)
     ids = faulty or queries.ids(store, where, limit=_OFFERED)
     words = "Choose a conversation to step through, replay against your current code, or fork. These are the newest"

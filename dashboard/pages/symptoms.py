@@ -35,7 +35,7 @@ def draw(workspace: Workspace) -> None:
     auto_refresh.follow(workspace)
     with st.container(horizontal=True, vertical_alignment="center"):
         markup.show(h.h1["Symptoms"])
-        where = filters.draw(store)
+        where = filters.draw(workspace)
         table = symptom_table.symptom_table(store, where)
         downloads.button("CSV", "symptoms.csv", lambda: downloads.csv_of(map(_csv_row, table.rows)))
     if not table.conversations:

@@ -39,7 +39,7 @@ def draw(workspace: Workspace) -> None:
         markup.show(h.h1[[back, " / ", markup.line(name)] if name else "Tools"])
         if not name:
             query_params.search("q", "Find a tool", width=220)
-        where = replace(filters.draw(workspace.store, tool=False), tool=name)
+        where = replace(filters.draw(workspace, tool=False), tool=name)
         rows = symptom_table.tools(workspace.store, where)
         downloads.button("CSV", "tools.csv", lambda: downloads.csv_of(map(_csv_row, rows)))
     found = [
@@ -118,7 +118,7 @@ def _one(workspace: Workspace, where: Filter, row: ToolRow) -> Node:
     return [
         h.section(".card")[totals],
         _advice_card("Lint advice on the latest definition", advice) or no_advice,
-        problems.section("Problems", None, symptom_table.problems(workspace.store, where, 6)),
+        problems.section("Problems", None, symptom_table.problems(workspace.store, replace(where, offers=True), 6)),
         _versions(workspace, row, versions),
     ]
 

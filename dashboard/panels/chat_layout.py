@@ -10,7 +10,7 @@ from itertools import groupby
 
 from calltape.tracer.cost.loop_waste import looped_rounds
 from calltape.tracer.model import Conversation, Finding, Message, Round, ToolCall, ToolResult, ToolRun
-from calltape.tracer.reports.presentation import repeats_reply
+from calltape.tracer.reader.transcript import repeats_reply
 
 
 @dataclass

@@ -20,11 +20,12 @@ _OF_THE_NAME = catalogue.having("quotes_name")
 _OF_THE_RESULT = catalogue.having("quotes_result")
 
 
-def round_of(placed: Placed, card: Card, links: Node, *, tail: bool) -> Element:
+def round_of(placed: Placed, card: Card, links: Node, *, tail: bool, hits: Node = None) -> Element:
     step = placed.round
     title = "After the last reply" if tail else f"Round {step.number}"
     return h.section(".round.stack", id=f"round-{step.number}")[
         h.header[h.b[title], None if tail else h.span(".note")[about(step)], h.i, links],
+        hits,
         request_of(placed, card),
         None if tail else reply_of(placed, card),
         map(card, placed.findings) if tail else None,

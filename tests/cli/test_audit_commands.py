@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from calltape.tracer.cost.report import report_of
 from calltape.tracer.reports.diagnosis import Diagnoser
-from calltape.tracer.reports.sampled import sampled_cost
-from calltape.tracer.store import writer
+from calltape.tracer.store import cost_sums, writer
 from calltape.tracer.store.queries import Filter
 from tests import docs
 from tests.replay.dialects import definition, stored
@@ -129,5 +129,5 @@ def test_the_cost_of_a_model_is_that_of_its_own_rounds(store):
         assert report["total"]["dollars"] == pytest.approx(dollars)
         diagnoser = Diagnoser(store)
         diagnoser.refresh()
-        assert sampled_cost(diagnoser, Filter(model=model)).report.total.dollars == pytest.approx(dollars)
+        assert report_of(cost_sums.total(store, Filter(model=model))).total.dollars == pytest.approx(dollars)
     assert calltape_json("lint", "--model", "router")["tools"] == 0

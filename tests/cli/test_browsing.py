@@ -13,7 +13,7 @@ from tests.support import asks, call, calltape, calltape_json, chat_log, result,
 
 SUMMARY_KEYS = (
     "id name question source status model user session tags parent_id started_at seconds round_count call_count "
-    "input_tokens output_tokens cached_tokens cost findings"
+    "input_tokens output_tokens cached_tokens cost findings muted_findings"
 )
 FINDING_KEYS = (
     "key symptom confidence side round message cause likely_cause remedy tool call_id call_index message_index path "
@@ -68,7 +68,7 @@ def test_any_symptom_chooses_for_an_export_too(ids):
 def test_show_gives_every_round(ids):
     [shown] = calltape_json("show", ids[0][:6])
     first = shown["rounds"][0]
-    extra = ["muted_findings", "error", "incomplete", "fork_round", "rounds", "unanswered_request"]
+    extra = ["error", "incomplete", "fork_round", "rounds", "unanswered_request"]
     assert (list(shown), list(first)) == (SUMMARY_KEYS.split() + extra, ROUND_KEYS.split())
     assert first["request"] == weather("sound", city="成都").exchanges[0].request
     assert first["tool_calls"] == [
@@ -171,7 +171,7 @@ def test_an_empty_store_says_how_to_start():
         (["list", "--db", "missing.db"], "There is no store"),
         (["list", "--db", "notes.txt"], "is not a calltape store"),
         (["list", "--db", "."], "is a folder"),
-        (["list", "--since", "yesterday"], "--since takes an age"),
+        (["list", "--since", "last week"], "--since takes an age"),
         (["mute", "--tool", "x"], "Name one finding"),
         *(([name, "--symptom", "loop,bad_args"], "one symptom") for name in ("list", "export", "replay", "mute")),
     ],

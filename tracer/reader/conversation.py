@@ -3,6 +3,7 @@
 from calltape.tracer.model import Api, Conversation, Exchange, Json, Message, Recording, Reply, Round, ToolDefinition
 from calltape.tracer.providers import PROVIDERS, history_of, items_of, read_reply
 from calltape.tracer.reader.lineage import link
+from calltape.tracer.reader.notebook import Displayed
 from calltape.tracer.reader.tool_results import pair_results, place
 
 
@@ -16,7 +17,7 @@ def read(recording: Recording) -> Conversation:
     link(steps)
     pair_results(steps)
     place(rounds, recording.runs, recording.actions)
-    return Conversation(recording, rounds, steps[-1] if tail else None)
+    return Displayed(recording, rounds, steps[-1] if tail else None)
 
 
 class _Reader:

@@ -56,15 +56,15 @@ def fingerprint(text: str) -> str:
 
     One user's fingerprints share a salt, so a search through a whole store hashes a name once for each who recorded.
     """
-    return _fingerprint(hmac.digest(current(), b"salt", "sha256").hex()[:_SALT_DIGITS], text)
+    return fingerprint_under(hmac.digest(current(), b"salt", "sha256").hex()[:_SALT_DIGITS], text)
 
 
 def has_fingerprint(text: str, given: str) -> bool:
     salt, dash, _ = given.partition("-")
-    return bool(dash) and given == _fingerprint(salt, text)
+    return bool(dash) and given == fingerprint_under(salt, text)
 
 
 @functools.lru_cache(maxsize=16_384)
-def _fingerprint(salt: str, text: str) -> str:
+def fingerprint_under(salt: str, text: str) -> str:
     data, salt_bytes = (each.encode("utf-8", "surrogatepass") for each in (text, salt))
     return f"{salt}-{hashlib.pbkdf2_hmac('sha256', data, salt_bytes, _ITERATIONS, 16).hex()}"

@@ -6,8 +6,10 @@ again only when the conversation or its mutes change.
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from importlib import resources
+from functools import cache
+from pathlib import Path
 
+from calltape.tracer.cost.conversation_ledger import ledgers
 from calltape.tracer.cost.prices import Prices
 from calltape.tracer.errors import DamageError, UnknownIdError
 from calltape.tracer.model import Conversation, Recording
@@ -22,6 +24,16 @@ from calltape.tracer.store.location import Database
 from calltape.tracer.symptoms.engine import Rules
 
 _BATCH = 200
+# Beside the rules, the code that decides what a profile holds.
+_DERIVING = (
+    "store/rollup_rows.py",
+    "store/findings_index.py",
+    "store/labels.py",
+    "store/cost_sums.py",
+    "cost/*.py",
+    "search/*.py",
+    "search/*.toml",
+)
 
 Progress = Callable[[int, int], object]  # called with how many are done, of how many
 
@@ -32,10 +44,8 @@ class Diagnoser:
     def __init__(self, store: Store) -> None:
         self.store, self.rules, self.prices = store, Rules.load(), Prices.load()
         self.redactor = project_redactor()
-        here = resources.files("calltape.tracer.store")
-        derivation = [here.joinpath(name).read_bytes() for name in ("rollup_rows.py", "findings_index.py")]
         self.version = hashlib.sha256(
-            ascii([self.rules.version, self.prices.version, self.redactor.version, derivation]).encode()
+            ascii([self.rules.version, self.prices.version, self.redactor.version, _derivation()]).encode()
         ).hexdigest()[:16]
 
     def use_profile(self) -> int:
@@ -98,10 +108,16 @@ class Diagnoser:
         results = (
             Diagnosed(by_id[name], Conversation(Recording(name), []), damage=str(found))
             if isinstance(found, DamageError)
-            else Diagnosed(by_id[name], found, self.prices.cost(found))
+            else Diagnosed(by_id[name], found, self.prices.cost(found), ledgers(found, self.prices))
             for name, found in self._diagnosed(list(by_id))
         )
         findings_index.save(self.store, self.store.profile, results)
+
+
+@cache
+def _derivation() -> str:
+    files = (file for pattern in _DERIVING for file in sorted(Path(__file__).parent.parent.glob(pattern)))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 
 def open_diagnosed(db: Database = None, *, missing_ok: bool = False, progress: Progress | None = None) -> Store:

@@ -2,9 +2,13 @@
 
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
 from calltape.tracer.model import Conversation, Failure, Finding, Json, Round, ToolRun
 from calltape.tracer.store.queries import Summary
+
+if TYPE_CHECKING:
+    from calltape.tracer.search.hits import Hit
 
 Document = dict[str, Json]
 
@@ -24,7 +28,8 @@ def finding(finding: Finding) -> Document:
     return {"key": finding.key, **asdict(finding)}
 
 
-def summary(found: Summary) -> Document:
+def summary(found: Summary, hits: "list[Hit] | None" = None) -> Document:
+    """It has `hits` only in a search."""
     return {
         "id": found.id,
         "name": found.name,
@@ -45,10 +50,17 @@ def summary(found: Summary) -> Document:
         "cached_tokens": found.cached_tokens,
         "cost": found.cost,
         "findings": [finding(each) for each in found.findings],
+        "muted_findings": [finding(each) for each in found.muted_findings],
+        **({} if hits is None else {"hits": [_hit(hit) for hit in hits]}),
     }
 
 
+def _hit(hit: "Hit") -> Document:
+    return {"round": hit.round or None, "kind": hit.kind, "text": "".join(hit.parts), "matches": hit.parts[1::2]}
+
+
 def conversation(head: Summary, whole: Conversation) -> Document:
+    """Its `rounds` are an iterator, to be printed one by one: each repeats the history before it."""
     return {
         **summary(head),
         "question": whole.question,
@@ -57,7 +69,7 @@ def conversation(head: Summary, whole: Conversation) -> Document:
         "error": _failure(whole.scope.error),
         "incomplete": whole.scope.incomplete or None,
         "fork_round": whole.scope.fork_round,
-        "rounds": [_round(round_) for round_ in whole.rounds],
+        "rounds": map(_round, whole.rounds),
         "unanswered_request": whole.tail.request if whole.tail else None,
     }
 

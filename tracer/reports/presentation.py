@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from calltape.tracer.model import Finding, Message
+from calltape.tracer.model import Finding
 
 if TYPE_CHECKING:
     from calltape.tracer.cost.report import CostReport
@@ -20,13 +20,6 @@ def dollars(amount: float | None, unknown: str = "no price") -> str:
 
 def side_of(finding: Finding) -> str:
     return "in your code" if finding.side == "host" else f"on the {finding.side}'s side"
-
-
-def repeats_reply(message: Message, reply: Message | None) -> bool:
-    """Whether a request's message only sends a reply back, and so need not be shown again."""
-    if reply is None or message.role != "assistant":
-        return False
-    return message.text in reply.text and set(message.calls) <= set(reply.calls)
 
 
 def cost_notes(report: "CostReport") -> list[str]:

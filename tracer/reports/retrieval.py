@@ -4,13 +4,15 @@ A rule may be newer than a recording. Summaries, findings and search text are de
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from calltape.tracer.errors import DamageError
 from calltape.tracer.model import Recording
-from calltape.tracer.redaction.masking import is_user, masked
+from calltape.tracer.redaction.masking import masked
 from calltape.tracer.redaction.redactor import Redactor
 from calltape.tracer.store import loader
 from calltape.tracer.store.database import Store
+from calltape.tracer.store.queries import Filter
 
 
 def masked_recordings(
@@ -25,6 +27,6 @@ def masked_recordings(
         yield name, outcome
 
 
-def ids_of_user(store: Store, name: str) -> set[str]:
-    """Finds a user's conversations by the real name, whatever has masked it. It reads every conversation's scope."""
-    return {found for found, scope in loader.scopes(store) if is_user(scope, name)}
+def as_shown(where: Filter, redactor: Redactor) -> Filter:
+    """Lets a session or a tag be given as it was before a rule masked it. The store finds a user by either name."""
+    return replace(where, session=redactor.text(where.session), tag=redactor.text(where.tag))

@@ -57,7 +57,7 @@ class Problem:
     conversations: int
     certain: int
     findings: int
-    rate: float  # of the conversations that offer the tool, or of all
+    rate: float  # of the conversations that the filter leaves; without a tool in it, of those that offer this one
     first_seen: int
     last_seen: int
     message: str  # of the latest example
@@ -147,14 +147,15 @@ def problems(store: Store, where: Filter, limit: int | None = 10) -> list[Proble
     ]
     groups.sort(key=lambda group: (-group[1].roots, -group[1].conversations, -group[1].certain, group[0]))
     totals = {ANY: sums(store, where, "symptoms", ["symptom"]).get((ANY,), Sum())}
-    totals.update((tool, n) for (tool, kind), n in sums(store, where, "tools", ["tool", "symptom"]).items() if not kind)
+    by_tool = {} if where.tool else sums(store, where, "tools", ["tool", "symptom"])
+    totals.update((tool, n) for (tool, kind), n in by_tool.items() if not kind)
     found = []
     for (symptom, tool, cause), n in groups[:limit]:
         selecting = replace(where, symptom=symptom, tool=tool, cause=cause)
         examples = queries.ids(store, selecting, limit=_EXAMPLES)
         latest = _latest_finding(store, examples[:1], (symptom, tool, cause))
         texts = (latest.message, latest.likely_cause, latest.remedy) if latest else ("", "", "")
-        rate = n.conversations / max(totals.get(tool, n).conversations, n.conversations)
+        rate = n.conversations / max(totals.get(ANY if where.tool else tool, n).conversations, n.conversations)
         counts = (n.conversations, n.certain, n.findings, rate, n.first_at, n.last_at)
         found.append(Problem(symptom, tool, cause, *counts, *texts, examples, selecting))
     return found

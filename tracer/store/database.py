@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Self, TypeVar
 
-from sqlalchemy import Connection, Engine, NullPool, StaticPool, Table, create_engine, make_url
+from sqlalchemy import Column, Connection, Engine, NullPool, StaticPool, Table, create_engine, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
@@ -105,6 +105,12 @@ def insert_new(connection: Connection, table: Table, rows: Sequence[Sequence[obj
         names = table.columns.keys()
         values = [dict(zip(names, row, strict=True)) for row in rows]
         connection.execute(insert_into(connection, table).on_conflict_do_nothing(), values)
+
+
+def absent(connection: Connection, column: Column[bytes], hashes: Sequence[bytes]) -> list[bytes]:
+    """Gives, in order, those of the hashes that no row has in this column."""
+    queries = (select(column).where(column.in_(some)).distinct() for some in in_chunks(hashes))
+    return sorted(set(hashes).difference(*map(connection.scalars, queries)))
 
 
 def in_chunks(items: Sequence[Item]) -> Iterator[Sequence[Item]]:

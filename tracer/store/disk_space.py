@@ -7,7 +7,7 @@ from sqlalchemy import func, literal_column, select
 
 from calltape.tracer.errors import DiskFullError
 from calltape.tracer.store.database import Store
-from calltape.tracer.store.tables import metadata
+from calltape.tracer.store.tables import FTS, metadata
 
 # Lets a SQLite file give free pages back without being copied. It holds from the first table, or the next VACUUM.
 SHRINK_IN_PLACE = "PRAGMA auto_vacuum = INCREMENTAL"
@@ -39,11 +39,26 @@ def compact(store: Store, *, reclaim: bool = False) -> bool:
         with store.outside_transactions() as connection:
             connection.exec_driver_sql(f"VACUUM {', '.join(metadata.tables)}")
         return True
+    with suppress(DiskFullError):  # it must not keep a full disk from being freed, and the next call goes on with it
+        _merge_index(store)
     if reclaim:
         with suppress(DiskFullError):
             _cut_off_free_pages(store)
             _rewrite(store)
     return _empty_log(store)
+
+
+def _merge_index(store: Store) -> None:
+    """FTS5 only notes a deletion, and holds the words until it merges its segments. A step frees what it read."""
+    sign = -1  # a negative number starts a merge of all segments, and a positive one goes on with it
+    while True:
+        pages = _step(store, _MOST_PAGES)
+        with store.writing() as connection:
+            before = connection.scalar(select(func.total_changes()))
+            connection.exec_driver_sql(f"INSERT INTO {FTS} ({FTS}, rank) VALUES ('merge', ?)", (sign * pages,))
+            if connection.scalar(select(func.total_changes() - before < 2)):  # the command itself counts as one
+                return
+        sign = 1
 
 
 def zero_free_pages(store: Store) -> None:

@@ -1,18 +1,20 @@
-"""Keeps each profile's summaries, findings, search text and counts. `tallies` always sums `marks`."""
+"""Keeps each profile's summaries, findings, counts, ledgers and search index. `tallies` always sums `marks`."""
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, Table, bindparam, case, delete, func, insert, select, tuple_
 
+from calltape.tracer.cost.ledger import Ledger
 from calltape.tracer.jsontext import dumps
 from calltape.tracer.model import Conversation
-from calltape.tracer.store import tables
+from calltape.tracer.store import cost_sums, tables, text_index
 from calltape.tracer.store.compression import compress
 from calltape.tracer.store.database import Store, insert_into
+from calltape.tracer.store.labels import labels_of
 from calltape.tracer.store.rollup_rows import marks_of, problem_of, steps_by_model
 from calltape.tracer.store.tables import (
     ALL_DAYS,
@@ -27,9 +29,7 @@ from calltape.tracer.store.tables import (
     storable_name,
     tallies,
 )
-from calltape.tracer.unicode_escapes import readable
 
-SEARCHED_CHARACTERS = 8000
 _LONGEST_QUESTION = 2000
 _MOST_TAGS = 32
 
@@ -49,6 +49,7 @@ class Diagnosed:
     stale: Stale
     conversation: Conversation
     cost: float | None = None
+    ledgers: Mapping[str | None, Ledger] = field(default_factory=dict)
     damage: str = ""  # why it could not be read; the conversation is then empty
 
 
@@ -80,31 +81,38 @@ def stale_among(store: Store, profile: int, ids: Sequence[str]) -> list[Stale]:
 
 def save(store: Store, profile: int, results: Iterable[Diagnosed]) -> None:
     """A conversation that changed while it was diagnosed is saved, and stays in the backlog."""
-    prepared = {result.stale.id: (result.stale.revision, _derived_rows(result)) for result in results}
+    prepared = {
+        result.stale.id: (result.stale.revision, _derived_rows(result), text_index.passages_of(result.conversation))
+        for result in results
+    }
     c, b = conversations.c, backlog.c
     with store.writing() as connection:
-        connection.execute(select(c.id).where(c.id.in_(prepared)).order_by(c.id).with_for_update()).all()
+        lock = select(c.id).where(c.id == bindparam("id")).with_for_update()
+        for name in sorted(prepared):  # one at a time, as Citus asks
+            connection.execute(lock, {"id": name}).all()
         waiting = list(map(Stale._make, connection.execute(_waiting(profile).where(b.conversation_id.in_(prepared)))))
         changes, rows = _Changes(), defaultdict[Table, list[Row]](list)
         _remove(connection, [each.id for each in waiting], changes, profile)
         for each in waiting:
             derived = prepared[each.id][1]
-            changes.count(profile, derived[tables.marks], [row["tag"] for row in derived[tables.tags]], +1)
+            changes.count(profile, derived, [row["tag"] for row in derived[tables.tags]], +1)
             for table, added in derived.items():
                 rows[table] += [{**row, "conversation_id": each.id, "profile": profile} for row in added]
         for table in DERIVED:
             if rows[table]:
                 connection.execute(insert(table), rows[table])
+        text_index.put(connection, profile, {each.id: prepared[each.id][2] for each in waiting})
         changes.apply(connection)
         unchanged = [each.id for each in waiting if each.revision == prepared[each.id][0]]
         connection.execute(delete(backlog).where(b.conversation_id.in_(unchanged), b.profile == profile))
 
 
 def forget(connection: Connection, ids: Sequence[str]) -> None:
-    """Removes all that any profile has derived from these conversations."""
+    """Removes all that any profile has derived from these conversations. Run it alone."""
     changes = _Changes()
     _remove(connection, ids, changes, None)
     changes.apply(connection)
+    text_index.forget(connection, ids)
     connection.execute(delete(backlog).where(backlog.c.conversation_id.in_(ids)))
 
 
@@ -116,22 +124,25 @@ def _remove(connection: Connection, ids: Sequence[str], changes: "_Changes", pro
     tags = defaultdict[tuple[str, int], list[str]](list)
     for row in connection.execute(select(tables.tags).where(*own(tables.tags))):
         tags[row.conversation_id, row.profile].append(row.tag)
-    for mark in connection.execute(select(tables.marks).where(*own(tables.marks))):
-        changes.count(mark.profile, [mark._asdict()], tags[mark.conversation_id, mark.profile], -1)
+    for table in (tables.marks, tables.ledgers):
+        for row in connection.execute(select(table).where(*own(table))):
+            changes.count(row.profile, {table: [row._asdict()]}, tags[row.conversation_id, row.profile], -1)
     for table in DERIVED:
         connection.execute(delete(table).where(*own(table)))
 
 
 class _Changes:
-    """Changes to `tallies`, gathered so that each row is written once."""
+    """Changes to `tallies` and `ledger_sums`, gathered so that each row is written once."""
 
     _KEY = ("profile", "tag", "day", *FACETS, *FLAGS)
 
     def __init__(self) -> None:
         self._rows: dict[tuple[Any, ...], Row] = {}
+        self._costs = cost_sums.Changes()
 
-    def count(self, profile: int, marks: list[Row], tags: list[str], sign: int) -> None:
-        for mark in marks:
+    def count(self, profile: int, derived: Mapping[Table, list[Row]], tags: list[str], sign: int) -> None:
+        self._costs.count(profile, derived.get(tables.ledgers, []), tags, sign)
+        for mark in derived.get(tables.marks, []):
             at, facets = mark["started_at"], [mark[name] for name in (*FACETS, *FLAGS)]
             amounts = [(name, sign * mark[name]) for name in MEASURES if mark[name]]
             for key in ((profile, tag, day, *facets) for tag in (ANY, *tags) for day in (ALL_DAYS, at // DAY)):
@@ -143,6 +154,7 @@ class _Changes:
                     row[name] += amount
 
     def apply(self, connection: Connection) -> None:
+        self._costs.apply(connection)
         if not (rows := [self._rows[key] for key in sorted(self._rows)]):
             return
         statement = insert_into(connection, tallies)
@@ -212,23 +224,6 @@ def _derived_rows(result: Diagnosed) -> dict[Table, list[Row]]:
         ],
         tables.models: [{"model": model} for model in steps_by_model(conversation) if model],
         tables.tags: [{"tag": tag} for tag in tags],
-        tables.texts: [{"text": _searched_text(conversation)}],
+        tables.labels: [{"label": label} for label in labels_of(conversation)],
+        tables.ledgers: cost_sums.rows_of(result.ledgers, result.stale.started_at),
     }
-
-
-def _searched_text(conversation: Conversation) -> str:
-    """What people search for comes first, since only the start is kept."""
-    scope = conversation.scope
-    messages = [
-        message for step in conversation.steps for message in (*step.new_messages, step.reply.message) if message
-    ]
-    pieces = [conversation.id, scope.name, scope.user, scope.session, *scope.tags]
-    pieces += [message.text for role in ("user", "assistant") for message in messages if message.role == role]
-    pieces += [
-        f"{call.name} {readable(call.arguments[:SEARCHED_CHARACTERS])}"
-        for message in messages
-        for call in message.calls
-    ]
-    pieces += [readable(result.text[:SEARCHED_CHARACTERS]) for message in messages for result in message.results]
-    distinct = dict.fromkeys(piece[: SEARCHED_CHARACTERS // 4] for piece in pieces if piece)
-    return "\n".join(distinct)[:SEARCHED_CHARACTERS].casefold()

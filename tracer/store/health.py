@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import Connection, select
 
 from calltape.tracer.errors import DamageError
 from calltape.tracer.model import Recording
 from calltape.tracer.store import loader, queries
-from calltape.tracer.store.database import Store
+from calltape.tracer.store.database import Store, absent
 from calltape.tracer.store.tables import blobs, links
 
+_AT_ONCE = 500  # blobs
 _NEWEST = 20  # conversations: enough to tell how the spans are coming now
 
 
@@ -32,11 +33,18 @@ def faults(store: Store) -> Iterator[str]:
         if store.is_sqlite:
             verdicts = connection.exec_driver_sql("PRAGMA integrity_check(3)").scalars().all()
             yield from (f"SQLite reports: {verdict}" for verdict in verdicts if verdict != "ok")
-        dangling = select(func.count(links.c.conversation_id.distinct())).where(
-            ~exists().where(blobs.c.hash == links.c.blob)
-        )
-        if lacking := connection.scalar(dangling):
+        if lacking := len(_lacking_messages(connection)):
             yield f"Messages are missing from {lacking:,} of its conversations."
     damaged = [name for name, found in loader.recordings(store, queries.ids(store)) if isinstance(found, DamageError)]
     if damaged:
         yield f"{len(damaged):,} cannot be read, such as {damaged[0]}. `calltape delete ID` removes one."
+
+
+def _lacking_messages(connection: Connection) -> set[str]:
+    """The conversations that link to a blob which is not there."""
+    following = select(links.c.blob).distinct().order_by(links.c.blob).limit(_AT_ONCE)
+    found, names = set[str](), [b""]
+    while names := list(connection.scalars(following.where(links.c.blob > names[-1]))):
+        if gone := absent(connection, blobs.c.hash, names):
+            found.update(connection.scalars(select(links.c.conversation_id).where(links.c.blob.in_(gone))))
+    return found

@@ -17,7 +17,7 @@ from calltape.tracer.store.database import Store, foreign
 from calltape.tracer.store.location import Location
 from calltape.tracer.store.tables import metadata
 
-REVISIONS = ["0001", "0002"]  # known without Alembic, whose import is slow; a test compares them
+REVISIONS = ["0001", "0002", "0003"]  # known without Alembic, whose import is slow; a test compares them
 _VERSION_TABLE = "calltape_version"
 _SCRIPTS = Path(migrations.__file__).parent
 _WAL_SECONDS = 10

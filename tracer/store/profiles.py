@@ -25,8 +25,9 @@ from sqlalchemy import (
 )
 
 from calltape.tracer.errors import StoreError
+from calltape.tracer.store import text_index
 from calltape.tracer.store.database import Store, insert_into
-from calltape.tracer.store.tables import DAY, DERIVED, backlog, conversations, profiles, summaries, tallies
+from calltape.tracer.store.tables import DAY, DERIVED, backlog, conversations, ledger_sums, profiles, summaries, tallies
 
 HOUR = DAY // 24
 _RETIRED = "retired "  # starts the settings of a profile whose rows are being removed
@@ -117,9 +118,10 @@ def _remove(store: Store, profile: int) -> None:
     while True:
         with store.writing(alone=True) as connection:
             if not (ids := connection.scalars(some).all()):
-                for table in (backlog, tallies):
+                for table in (backlog, tallies, ledger_sums):
                     connection.execute(delete(table).where(table.c.profile == profile))
                 connection.execute(delete(profiles).where(profiles.c.id == profile))
                 return
+            text_index.forget(connection, ids, profile)
             for table in DERIVED:
                 connection.execute(delete(table).where(table.c.conversation_id.in_(ids), table.c.profile == profile))

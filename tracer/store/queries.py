@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, FromClause, Select, Table, and_, exists, func, or_, select
+from sqlalchemy import ColumnElement, Connection, FromClause, Select, Table, and_, exists, func, select
 
 from calltape.tracer.jsontext import loads
 from calltape.tracer.model import Finding
-from calltape.tracer.store import profiles, tables
+from calltape.tracer.search import words
+from calltape.tracer.store import labels, profiles, tables, text_index
 from calltape.tracer.store.compression import decompress
 from calltape.tracer.store.database import Store, in_chunks
 from calltape.tracer.store.tables import ALL_DAYS, ANY, FAULTY, backlog, conversations, marks, storable_name, tallies
@@ -23,7 +24,7 @@ _MOST_TAGS = 200  # offered as choices
 
 @dataclass(frozen=True)
 class Filter:
-    """Every field that is set must hold. Reports heed the first five, and `timed`."""
+    """Every field that is set must hold. Reports heed the first five, `user`, `session`, `offers` and `timed`."""
 
     since: int | None = None
     until: int | None = None  # not included
@@ -34,13 +35,20 @@ class Filter:
     cause: str = ""  # with `symptom` and `tool`, even an empty one, it names a problem
     certain: bool = False  # only where such a finding is certain
     faulty: bool | None = None  # with any finding, or with none; either leaves forks out
-    search: str = ""  # every word must occur, in any case
-    user: str = ""
+    search: str = ""  # see `search.words.terms`
+    together: bool = False  # the words of `search` must stand as a phrase
+    muted: bool = False  # with a muted finding; `symptom`, `tool` and `cause` then describe that finding
+    user: str = ""  # as it is shown, or the real name behind a mask
     session: str = ""
     parent_id: str = ""  # the children and forks of a conversation
     offers: bool = False  # it is enough that `tool` was offered
     version: str = ""  # of `tool`'s definition
     timed: bool = False  # only those with times of their own; the others are dated by their import
+
+    @property
+    def needs_diagnosis(self) -> bool:
+        """Whether it asks for something that is known only of a diagnosed conversation."""
+        return replace(self, since=None, until=None, parent_id="") != Filter()
 
 
 @dataclass
@@ -67,17 +75,22 @@ class Summary:
     cost: float | None = None  # US dollars
     tags: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)  # without the muted ones
+    muted_findings: list[Finding] = field(default_factory=list)
 
 
-def _matching(profile: int, where: Filter, sort: Sort | None = None, descending: bool = True) -> Select[Any]:
+def matching(
+    connection: Connection, profile: int, where: Filter, sort: Sort | None = None, descending: bool = True
+) -> Select[Any]:
+    """Gives a query for the ids of the conversations that match."""
     c, s = conversations.c, tables.summaries.c
-    filters_on_diagnosis = replace(where, since=None, until=None, parent_id="") != Filter()
     query: Select[Any] = select(c.id)
     started_at, key = c.started_at, c.id
-    if filters_on_diagnosis or sort not in (None, "started_at"):
-        query = _diagnosed(profile, where)
+    if where.needs_diagnosis or sort not in (None, "started_at"):
+        query = _diagnosed(connection, profile, where)
         started_at, key = s.started_at, s.conversation_id
-    if where.tool or where.symptom or where.faulty or where.certain or where.timed:
+    if where.muted:
+        query = _muted(query, profile, where)
+    elif where.tool or where.symptom or where.faulty or where.certain or where.timed:
         query = _marked(query, where)
         started_at, key = marks.c.started_at, marks.c.conversation_id
     if where.since is not None:
@@ -92,22 +105,28 @@ def _matching(profile: int, where: Filter, sort: Sort | None = None, descending:
     return query
 
 
-def _diagnosed(profile: int, where: Filter) -> Select[Any]:
+def _diagnosed(connection: Connection, profile: int, where: Filter) -> Select[Any]:
     s = tables.summaries.c
     query: Select[Any] = select(s.conversation_id).where(s.profile == profile)
     if where.faulty is False:
         is_fork = exists().where(conversations.c.id == s.conversation_id, conversations.c.source == "fork")
         # The sum keeps the planner off that column's index, which would then sort nearly every row.
         query = query.where(s.finding_count + 0 == 0, s.status != "damaged", ~is_fork.correlate(tables.summaries))
-    exact = {"user_id": where.user, "session_id": where.session}
-    query = query.where(*(s[name] == value for name, value in exact.items() if value))
+    query = query.where(*map(s.conversation_id.in_, labels.owned(connection, profile, where.user, where.session)))
     for column, value in ((tables.models.c.model, where.model), (tables.tags.c.tag, where.tag)):
         if value:
             query = query.where(exists().where(*_of_summary(column.table), column == storable_name(value)))
-    if words := where.search.casefold().split()[:20]:
-        found = [tables.texts.c.text.contains(word[:200], autoescape=True) for word in words]
-        query = query.where(exists().where(*_of_summary(tables.texts), *found))
+    if where.search.strip():
+        terms = words.terms(where.search) + words.as_phrase(where.search) * where.together
+        query = query.where(*text_index.conditions(connection, profile, terms))
     return query
+
+
+def _muted(query: Select[Any], profile: int, where: Filter) -> Select[Any]:
+    f, named = tables.findings.c, {"symptom": where.symptom, "tool": where.tool, "cause": where.cause}
+    alike = [f[name] == storable_name(value) for name, value in named.items() if value]
+    labelled = tables.summaries.c.conversation_id.in_(labels.having(profile, labels.MUTED))
+    return query.where(labelled, exists().where(*_of_summary(tables.findings), f.muted, *alike))
 
 
 def _marked(query: Select[Any], where: Filter) -> Select[Any]:
@@ -119,8 +138,8 @@ def _marked(query: Select[Any], where: Filter) -> Select[Any]:
         query = query.where(marks.c.certain > 0)
     if where.version:
         query = query.where(marks.c.version == where.version)
-    if where.tool and not (symptom or where.offers or where.version):
-        query = query.where(or_(marks.c.calls > 0, marks.c.findings > 0))
+    if not (where.offers or where.version):
+        query = query.where(marks.c.involved > 0)
     return query
 
 
@@ -148,15 +167,24 @@ def ids(
     offset: int = 0,
 ) -> list[str]:
     with profiles.reading(store) as connection:
-        matching = _matching(store.profile, where or Filter(), sort, descending)
-        return list(connection.scalars(matching.limit(limit).offset(offset)))
+        query = matching(connection, store.profile, where or Filter(), sort, descending)
+        return list(connection.scalars(query.limit(limit).offset(offset)))
+
+
+def best_first(store: Store, where: Filter, *, limit: int | None = None, offset: int = 0) -> list[str]:
+    """Gives ids newest first, but starts with the conversations in which a search's words stand together."""
+    if not words.as_phrase(where.search):
+        return ids(store, where, limit=limit, offset=offset)
+    end = None if limit is None else offset + limit
+    best = ids(store, replace(where, together=True), limit=end)
+    return list(dict.fromkeys(best if len(best) == end else best + ids(store, where, limit=end)))[offset:end]
 
 
 def count(store: Store, where: Filter | None = None, *, at_most: int | None = None) -> int:
     """`at_most` bounds the work."""
-    matching = _matching(store.profile, where or Filter()).limit(at_most).subquery()
     with profiles.reading(store) as connection:
-        return connection.scalar(select(func.count()).select_from(matching)) or 0
+        chosen = matching(connection, store.profile, where or Filter()).limit(at_most).subquery()
+        return connection.scalar(select(func.count()).select_from(chosen)) or 0
 
 
 def summaries(store: Store, conversation_ids: Sequence[str]) -> Iterator[Summary]:
@@ -179,10 +207,12 @@ def _summaries(connection: Connection, profile: int, chunk: Sequence[str]) -> di
     }
     for row in connection.execute(own(tables.tags).order_by("tag")):
         found[row.conversation_id].tags.append(row.tag)
-    for row in connection.execute(own(tables.findings).where(~tables.findings.c.muted).order_by("position")):
+    for row in connection.execute(own(tables.findings).order_by("position")):
         summary = found[row.conversation_id]
         try:
-            summary.findings.append(msgspec.convert(loads(decompress(row.data)), Finding))
+            (summary.muted_findings if row.muted else summary.findings).append(
+                msgspec.convert(loads(decompress(row.data)), Finding)
+            )
         except (ValueError, TypeError, zlib.error) as error:
             summary.status, summary.damage = "damaged", f"A finding cannot be read: {error}"
     return found

@@ -4,14 +4,15 @@ A deletion runs alone, so no writer can come to rely on a blob between the check
 """
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, delete, exists, func, or_, select
+from sqlalchemy import ColumnElement, Connection, delete, func, or_, select
 
 from calltape.tracer.errors import DiskFullError
 from calltape.tracer.store import disk_space, findings_index
-from calltape.tracer.store.database import Store, in_chunks
+from calltape.tracer.store.database import Store, absent, in_chunks
 from calltape.tracer.store.tables import blobs, conversations, links, losses, mutes, prefixes, spans
 
 REST_SECONDS = 15 * 60  # a recording that was added to more recently may still go on
@@ -56,9 +57,8 @@ def _remove(store: Store, ids: Sequence[str], resting_only: bool) -> int:
         for table in (links, spans, mutes, prefixes):
             connection.execute(delete(table).where(table.c.conversation_id.in_(chosen)))
         connection.execute(delete(conversations).where(conversations.c.id.in_(chosen)))
-        for names in in_chunks(used):
-            unused = ~exists().where(links.c.blob == blobs.c.hash)
-            connection.execute(delete(blobs).where(blobs.c.hash.in_(names), unused))
+        for names in in_chunks(absent(connection, links.c.blob, used)):
+            connection.execute(delete(blobs).where(blobs.c.hash.in_(names)))
     return len(chosen)
 
 
@@ -84,20 +84,35 @@ def oldest_over(store: Store, limit: int, share: float = 1.0) -> list[str]:
     if (total := disk_space.size(store) - disk_space.unused_bytes(store)) <= limit:
         return []
     c = conversations.c
-    own = select(func.sum(func.length(spans.c.data))).where(spans.c.conversation_id == c.id)
-    linked = select(func.sum(func.length(blobs.c.data))).join(links, links.c.blob == blobs.c.hash)
-    parts = [func.coalesce(q.scalar_subquery(), 0) for q in (own, linked.where(links.c.conversation_id == c.id))]
     with store.reading() as connection:
-        rows = connection.execute(
-            select(c.id, parts[0] + parts[1] + _ROW_BYTES, _resting()).order_by(c.started_at)
-        ).all()
-    left = share * (total - limit) / total * sum(int(weight) for _, weight, _ in rows)
+        rows = connection.execute(select(c.id, _resting()).order_by(c.started_at)).all()
+        weights = Counter[str]()
+        for ids in in_chunks([name for name, _ in rows]):
+            weights.update(_weights(connection, ids))
+    left = share * (total - limit) / total * weights.total()
     chosen = []
-    for name, weight, resting in rows:
+    for name, resting in rows:
         if resting and left > 0:
             chosen.append(name)
-            left -= int(weight)
+            left -= weights[name]
     return chosen
+
+
+def _weights(connection: Connection, ids: Sequence[str]) -> Counter[str]:
+    """Estimates each conversation's bytes. What several share counts for each of them."""
+    weights = Counter(dict.fromkeys(ids, _ROW_BYTES))
+    own = select(spans.c.conversation_id, func.sum(func.length(spans.c.data))).group_by(spans.c.conversation_id)
+    weights.update({name: int(size) for name, size in connection.execute(own.where(spans.c.conversation_id.in_(ids)))})
+    linked = connection.execute(
+        select(links.c.conversation_id, links.c.blob).where(links.c.conversation_id.in_(ids))
+    ).all()
+    sizes: dict[bytes, int] = {}
+    for names in in_chunks(list({blob for _, blob in linked})):
+        query = select(blobs.c.hash, func.length(blobs.c.data)).where(blobs.c.hash.in_(names))
+        sizes.update((blob, size) for blob, size in connection.execute(query))
+    for name, blob in linked:
+        weights[name] += sizes.get(blob, 0)
+    return weights
 
 
 def shrink(store: Store, limit: int) -> int:

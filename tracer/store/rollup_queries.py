@@ -1,12 +1,12 @@
 """Sums over the counts of `rollup_rows`. Whole days come from `tallies`, and a range's odd hours from `marks`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, Select, Table, exists, func, select
 
-from calltape.tracer.store import profiles
+from calltape.tracer.store import labels, profiles
 from calltape.tracer.store.database import Store
 from calltape.tracer.store.queries import Filter, counted_rounds
 from calltape.tracer.store.tables import (
@@ -37,6 +37,7 @@ class Sum:
     errors: int = 0
     timed_runs: int = 0
     run_microseconds: int = 0
+    involved: int = 0  # conversations where the tool was called, or a finding is about it
     first_at: int = _END
     last_at: int = 0
 
@@ -53,6 +54,8 @@ def sums(store: Store, where: Filter, level: Level, by: Sequence[str]) -> dict[K
         for query in list(_queries(connection, store.profile, where, level, by)):
             for row in connection.execute(query):
                 found.setdefault(tuple(row[: len(by)]), Sum()).add(Sum(*map(int, row[len(by) :])))
+    if where.tool and not where.offers and level == "symptoms":  # as in a list, an offer alone does not count
+        return {key: replace(n, conversations=n.involved) for key, n in found.items() if n.involved}
     return found
 
 
@@ -61,67 +64,75 @@ def latest(store: Store, where: Filter, limit: int) -> list[tuple[int, set[str]]
     own, other = marks.c, marks.alias("other").c
     tool = storable_name(where.tool)
     newest = select(own.conversation_id, own.started_at, own.model).where(
-        own.tool == tool, own.symptom == ANY, own.cause == ANY
+        own.tool == tool, own.symptom == ANY, own.cause == ANY, own.involved >= int(not where.offers)
     )
     newest = newest.where(own.started_at >= (where.since or 0), own.started_at < (where.until or _END))
     newest = newest.where(own.profile == store.profile, *counted_rounds(marks, where))
     if where.tag:
-        newest = newest.where(_tagged(where.tag))
-    chosen = newest.order_by(own.started_at.desc(), own.conversation_id.desc()).limit(limit).subquery().c
-    query = select(chosen.started_at, chosen.conversation_id, other.symptom).where(
-        other.conversation_id == chosen.conversation_id, other.tool == tool, other.cause.concat("") == ANY
-    )
-    query = query.where(other.profile == store.profile, other.model == chosen.model)
+        newest = newest.where(_tagged(marks, where.tag))
     found: dict[tuple[int, str], set[str]] = {}
     with profiles.reading(store) as connection:
+        newest = newest.where(*_owned(connection, store.profile, where, marks))
+        chosen = newest.order_by(own.started_at.desc(), own.conversation_id.desc()).limit(limit).subquery().c
+        query = select(chosen.started_at, chosen.conversation_id, other.symptom).where(
+            other.conversation_id == chosen.conversation_id, other.tool == tool, other.cause.concat("") == ANY
+        )
+        query = query.where(other.profile == store.profile, other.model == chosen.model)
         for started_at, name, symptom in connection.execute(query):
             found.setdefault((started_at, name), set()).add(symptom)
     return [(key[0], found[key]) for key in sorted(found)]
 
 
-def _tagged(tag: str) -> ColumnElement[bool]:
-    same = [tags.c[name] == marks.c[name] for name in ("conversation_id", "profile")]
+def _tagged(table: Table, tag: str) -> ColumnElement[bool]:
+    same = [tags.c[name] == table.c[name] for name in ("conversation_id", "profile")]
     return exists().where(*same, tags.c.tag == storable_name(tag))
 
 
 def _queries(
     connection: Connection, profile: int, where: Filter, level: Level, by: Sequence[str]
 ) -> Iterator[Select[Any]]:
-    if where.since is None and where.until is None and "day" not in by:
-        yield _from_tallies(profile, where, level, by).where(tallies.c.day == ALL_DAYS)
-        return
+    for table, chosen in sources(connection, profile, where, tallies, marks, by_day="day" in by):
+        c = table.c
+        tool: ColumnElement[str]
+        if table is tallies:
+            query, tool = _summed(table, [c[name] for name in by], c.first_at, c.last_at), c.tool
+        else:
+            keys = [(c.started_at // DAY).label("day") if name == "day" else c[name] for name in by]
+            # As an expression, `tool` keeps the planner off the index by facet, which spans all time.
+            query, tool = _summed(table, keys, c.started_at, c.started_at), c.tool.concat("")
+        yield query.where(*chosen, *_conditions(table, tool, where, level, by))
+
+
+def sources(
+    connection: Connection, profile: int, where: Filter, summed: Table, single: Table, *, by_day: bool = False
+) -> Iterator[tuple[Table, list[ColumnElement[bool]]]]:
+    """Chooses the rows that add up to the filter's time, tag, user and session: sums, or else single conversations."""
     since, until = max(0, where.since or 0), _END if where.until is None else where.until
+    of_sums = [summed.c.profile == profile, summed.c.tag == storable_name(where.tag)]
+    of_single = [single.c.profile + 0 == profile, *([_tagged(single, where.tag)] if where.tag else [])]
+    if owned := _owned(connection, profile, where, single):
+        yield single, [*of_single, *owned, single.c.started_at.between(since, until - 1)]
+        return
+    if where.since is None and where.until is None and not by_day:
+        yield summed, [*of_sums, summed.c.day == ALL_DAYS]
+        return
     # A range that leaves out nothing of its first or last day takes that day whole.
     first = since // DAY + _any_between(connection, since // DAY * DAY, since)
     end = until // DAY + (not _any_between(connection, until, (until // DAY + 1) * DAY))
     if first < end:
-        yield _from_tallies(profile, where, level, by).where(tallies.c.day >= first, tallies.c.day < end)
+        yield summed, [*of_sums, summed.c.day >= first, summed.c.day < end]
     for start, stop in [(since, first * DAY), (end * DAY, until)] if first < end else [(since, until)]:
         if start < stop:
-            yield _from_marks(profile, where, level, by, start, stop)
+            in_range = select(conversations.c.id).where(conversations.c.started_at.between(start, stop - 1))
+            yield single, [*of_single, single.c.conversation_id.in_(in_range)]
+
+
+def _owned(connection: Connection, profile: int, where: Filter, table: Table) -> list[ColumnElement[bool]]:
+    return [table.c.conversation_id.in_(ids) for ids in labels.owned(connection, profile, where.user, where.session)]
 
 
 def _any_between(connection: Connection, start: int, stop: int) -> bool:
     return bool(connection.scalar(select(exists().where(conversations.c.started_at.between(start, stop - 1)))))
-
-
-def _from_tallies(profile: int, where: Filter, level: Level, by: Sequence[str]) -> Select[Any]:
-    c = tallies.c
-    query = _summed(tallies, [c[name] for name in by], c.first_at, c.last_at)
-    return query.where(
-        c.profile == profile, c.tag == storable_name(where.tag), *_conditions(tallies, c.tool, where, level, by)
-    )
-
-
-def _from_marks(profile: int, where: Filter, level: Level, by: Sequence[str], start: int, stop: int) -> Select[Any]:
-    c = marks.c
-    keys = [(c.started_at // DAY).label("day") if name == "day" else c[name] for name in by]
-    in_range = select(conversations.c.id).where(conversations.c.started_at.between(start, stop - 1))
-    query = _summed(marks, keys, c.started_at, c.started_at).where(c.conversation_id.in_(in_range))
-    if where.tag:
-        query = query.where(_tagged(where.tag))
-    # As expressions, `profile` and `tool` keep the planner off the index by facet, which spans all time.
-    return query.where(c.profile + 0 == profile, *_conditions(marks, c.tool.concat(""), where, level, by))
 
 
 def _summed(table: Table, keys: list[Any], first: ColumnElement[int], last: ColumnElement[int]) -> Select[Any]:

@@ -3,6 +3,7 @@
 A mark is keyed by tool, symptom and cause, where ANY leaves one open. So a conversation marks: itself; each tool that
 it offers or calls; each symptom, and FAULTY, alone and by tool; and each problem, which has all three. A problem that
 is about no tool has ANY there. Every mark counts the conversation once. Forks and muted findings leave no mark.
+It counts as `involved` too, unless its tool was only offered.
 
 The `overall` marks count all its rounds. Where these share one model, they are that model's marks too. Otherwise each
 model has marks of its own beside them, for its rounds alone.
@@ -83,6 +84,8 @@ def _marks(steps: list[Round], findings: list[Finding], model: str, *, overall: 
                 marks[key]["findings"] += 1
                 marks[key]["certain"] |= finding.confidence == "certain"
                 marks[key]["roots"] |= finding.caused_by is None
+    for (tool, _, _), counts in marks.items():
+        counts["involved"] = int(tool == ANY or bool(counts["calls"] or counts["findings"]))
     return {Facets(*key, versions.get(key[0], ANY), model, overall): counts for key, counts in marks.items()}
 
 

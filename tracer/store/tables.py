@@ -2,13 +2,15 @@
 
 `blobs`, `links` and `spans` hold the recordings (see `encode`), `conversations` lists them, and `prefixes` indexes
 chat logs. `mutes` and `losses` hold notes. All else is derived by diagnosis, once for each of the `profiles`, and can
-be made again. Keys are trace ids and hashes, never counters, and every row of a conversation carries its id.
+be made again. Keys are trace ids and hashes, never counters, and every row of a conversation carries its id. For Citus,
+no statement joins `blobs` or `passages`, which conversations share, with another table.
 Payloads are bytes, because PostgreSQL refuses NUL in text and SQLite lone surrogates.
 """
 
 from typing import Any
 
 from sqlalchemy import (
+    DDL,
     BigInteger,
     Boolean,
     Column,
@@ -22,8 +24,10 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    event,
 )
 from sqlalchemy.schema import SchemaItem
+from sqlalchemy.types import TypeEngine
 
 ANY = ""  # in a column of `marks` or `tallies`: whatever the value
 FAULTY = "*"  # as a symptom: any finding at all
@@ -48,6 +52,20 @@ class _Words(TypeDecorator[str]):
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
         return value and storable(value)
+
+
+class _Indexed(TypeDecorator[Any]):
+    """A passage's words: compressed on SQLite, and a tsvector on PostgreSQL."""
+
+    impl = LargeBinary
+    cache_ok = True
+
+    def load_dialect_impl(self, dialect: Dialect) -> TypeEngine[Any]:
+        if dialect.name == "sqlite":
+            return LargeBinary()
+        from sqlalchemy.dialects.postgresql import TSVECTOR
+
+        return TSVECTOR()
 
 
 def _columns(kind: Any, *names: str, default: str | None = None) -> list[Column[Any]]:
@@ -139,7 +157,31 @@ summaries = _of_profile(
     *(Index(f"summaries_by_{name}", "profile", name, "conversation_id") for name in SORTS),
 )
 
-texts = _of_profile("texts", [], *_columns(_Words, "text"))
+labels = _of_profile(
+    "labels", ["label"], *_columns(Text, "label"), Index("labels_by_label", "profile", "label"), narrow=True
+)
+
+# The full-text index; see `text_index`. `number` is a passage's row in FTS5, and is null on PostgreSQL.
+passages = Table(
+    "passages",
+    metadata,
+    *_columns(LargeBinary, "hash"),
+    Column("number", BigInteger),
+    *_columns(_Indexed, "words"),
+    PrimaryKeyConstraint("hash"),
+)
+FTS = "passages_fts"
+_FTS_OPTIONS = """content='', columnsize=0, tokenize="ascii tokenchars '%%+$_'\""""
+for _engine, _statement in (
+    ("sqlite", "CREATE INDEX passages_by_number ON passages (number)"),
+    ("sqlite", f"CREATE VIRTUAL TABLE {FTS} USING fts5(words, {_FTS_OPTIONS})"),
+    ("postgresql", "CREATE INDEX passages_by_words ON passages USING gin (words)"),
+):
+    event.listen(passages, "after_create", DDL(_statement).execute_if(dialect=_engine))  # type: ignore[no-untyped-call]
+
+postings = _of_profile(
+    "postings", ["passage"], *_columns(LargeBinary, "passage"), Index("postings_by_passage", "passage"), narrow=True
+)
 
 models = _of_profile("models", ["model"], *_columns(_Words, "model"), narrow=True)
 
@@ -156,7 +198,8 @@ findings = _of_profile(
 
 FACETS = ("tool", "symptom", "cause", "version", "model")
 FLAGS = ("overall", "timed")  # it counts all the conversation's rounds; the conversation has times of its own
-MEASURES = ("conversations", "certain", "findings", "roots", "calls", "errors", "timed_runs", "run_microseconds")
+_COUNTS = ("conversations", "certain", "findings", "roots", "calls", "errors", "timed_runs", "run_microseconds")
+MEASURES = (*_COUNTS, "involved")
 
 # What one conversation adds to the counts; see `rollup_rows`.
 marks = _of_profile(
@@ -164,12 +207,23 @@ marks = _of_profile(
     ["tool", "symptom", "cause", "model"],
     *_columns(_Words, *FACETS),
     *_columns(Boolean, *FLAGS),
-    *_columns(BigInteger, "started_at", *MEASURES),
+    *_columns(BigInteger, "started_at", *_COUNTS),
+    *_columns(BigInteger, "involved", default="0"),
     Index("marks_by_facet", "profile", "tool", "symptom", "cause", "started_at"),
     narrow=True,
 )
 
-DERIVED = (summaries, texts, models, tags, findings, marks)
+# What one conversation cost, in all and by model; see `cost_sums`.
+ledgers = _of_profile(
+    "ledgers",
+    ["model"],
+    *_columns(BigInteger, "started_at"),
+    *_columns(_Words, "model"),
+    *_columns(Boolean, "overall"),
+    *_columns(LargeBinary, "data"),
+)
+
+DERIVED = (summaries, labels, models, tags, findings, marks, ledgers)
 
 # The sums of `marks` by UTC day and over all days, so that reports do not slow down as the store grows.
 tallies = Table(
@@ -180,10 +234,23 @@ tallies = Table(
     *_columns(BigInteger, "day"),
     *_columns(_Words, *FACETS),
     *_columns(Boolean, *FLAGS),
-    *_columns(BigInteger, *MEASURES, "first_at", "last_at"),
+    *_columns(BigInteger, *_COUNTS, "first_at", "last_at"),
+    *_columns(BigInteger, "involved", default="0"),
     PrimaryKeyConstraint("profile", "tag", "day", *FACETS, *FLAGS),
     Index("tallies_by_tool", "profile", "tag", "tool", "cause", "day"),
     sqlite_with_rowid=False,
+)
+
+ledger_sums = Table(
+    "ledger_sums",
+    metadata,
+    *_columns(BigInteger, "profile"),
+    *_columns(_Words, "tag"),
+    *_columns(BigInteger, "day"),
+    *_columns(_Words, "model"),
+    *_columns(Boolean, "overall"),
+    *_columns(LargeBinary, "data"),
+    PrimaryKeyConstraint("profile", "tag", "day", "model", "overall"),
 )
 
 mutes = Table(

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, case, delete, func, select
+from sqlalchemy import Connection, bindparam, case, delete, func
 
 from calltape.tracer.errors import StoreError
 from calltape.tracer.files.fuller_copy import Extension
@@ -12,7 +12,7 @@ from calltape.tracer.jsontext import loads
 from calltape.tracer.model import Recording
 from calltape.tracer.store import journal, loader, log_index, profiles
 from calltape.tracer.store.compression import compress
-from calltape.tracer.store.database import Store, in_chunks, insert_into, insert_new
+from calltape.tracer.store.database import Store, absent, in_chunks, insert_into, insert_new
 from calltape.tracer.store.encode import Packet, packets_of
 from calltape.tracer.store.tables import blobs, conversations, links, losses, spans
 
@@ -114,8 +114,7 @@ def write(
 
 
 def _write_blobs(connection: Connection, contents: Mapping[bytes, bytes], compressed: Mapping[bytes, bytes]) -> None:
-    queries = (select(blobs.c.hash).where(blobs.c.hash.in_(names)) for names in in_chunks(list(contents)))
-    new = sorted(contents.keys() - {name for query in queries for name in connection.scalars(query)})
+    new = absent(connection, blobs.c.hash, list(contents))
     insert_new(connection, blobs, [(name, compressed.get(name) or compress(contents[name])) for name in new])
 
 

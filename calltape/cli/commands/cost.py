@@ -10,10 +10,12 @@ from calltape.cli import console, filters
 from calltape.cli.chosen_conversations import chosen_conversations
 from calltape.cli.console import number_column, plain
 from calltape.cli.options import AsJson, Db
+from calltape.tracer.cost.ledger import LAST_ROUND
 from calltape.tracer.cost.prices import Prices
-from calltape.tracer.cost.report import LAST_ROUND, CostReport, cost_report
+from calltape.tracer.cost.report import CostReport, cost_report, report_of
 from calltape.tracer.cost.token_estimate import PART_TITLES
 from calltape.tracer.reports.presentation import cost_notes, counted, dollars
+from calltape.tracer.store import cost_sums
 from calltape.tracer.store.connect import open_store
 
 _SHOWN_ROUNDS = (1, 2, 3, 4, 5, 10, 15, 20)
@@ -26,15 +28,21 @@ def command(
     since: filters.Since = "",
     until: filters.Until = "",
     model: filters.Model = "",
+    tool: filters.Tool = "",
     tag: filters.Tag = "",
+    user: filters.User = "",
+    session: filters.Session = "",
     as_json: AsJson = False,
     db: Db = None,
 ) -> None:
     """Show where tokens go, and what would save them."""
-    where = filters.filter_of(since, until, model, tag=tag)
-    with open_store(db, missing_ok=True) as store:
-        with chosen_conversations(store, where, ids or []) as conversations:
-            report = cost_report(conversations, Prices.load(), model)
+    where = filters.filter_of(since, until, model, tool, tag, user=user, session=session)
+    with (open_store if ids else filters.diagnosed_store)(db, missing_ok=True) as store:
+        if ids:
+            with chosen_conversations(store, where, ids) as conversations:
+                report = cost_report(conversations, Prices.load(), model)
+        else:
+            report = report_of(cost_sums.total(store, where))
         empty = filters.say_if_empty(store, as_json)
     if as_json:
         console.print_json(asdict(report))

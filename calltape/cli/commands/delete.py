@@ -26,20 +26,22 @@ def command(
     if bool(prefixes) == bool(user):
         raise InputError("Give conversation ids, or --user NAME.")
     with open_store(db) as store:
-        named, nameless = _of_user(store, user) if user else ([loader.resolve(store, p) for p in prefixes or ()], 0)
+        named, nameless = (
+            _of_user(store, user) if user else ([loader.resolve(store, p) for p in prefixes or ()], Counter[str]())
+        )
         if not (ids := retention.with_descendants(store, named)):
             console.out.print(console.plain(f"No conversation belongs to the user {user!r}."))
         elif confirm_delete.agreed(counted(len(ids), "conversation"), store, yes, dry_run):
             confirm_delete.finish(store, retention.remove(store, ids), reclaim=False)
-    if nameless:
+    for mask, _ in nameless.most_common(1):
         raise InputError(
-            f"calltape 0.1 masked the user of {counted(nameless, 'conversation')} beyond recognition, so this user's "
-            f"may be left. Find them with `calltape list --search {masks.MASK!r}`, and delete them by id."
+            f"calltape 0.1 masked the user of {counted(nameless.total(), 'conversation')} beyond recognition, so this "
+            f"user's may be left. Find them with `calltape list --user {mask!r}`, and delete them by id."
         )
 
 
-def _of_user(store: Store, user: str) -> tuple[list[str], int]:
-    """The user's conversations, and how many more may be theirs but have only a mask with no fingerprint."""
+def _of_user(store: Store, user: str) -> tuple[list[str], Counter[str]]:
+    """The user's conversations, and, by mask, how many more may be theirs but have no fingerprint."""
     found, bare_masks = [], Counter[str]()
     for name, scope in loader.scopes(store):
         if masking.is_user(scope, user):
@@ -47,4 +49,5 @@ def _of_user(store: Store, user: str) -> tuple[list[str], int]:
         elif masks.is_in(scope.user) and not scope.user_fingerprint:
             bare_masks[scope.user] += 1
     # With nothing found, the rule may have been given in code, and then any of those masks may be this user's.
-    return found, bare_masks[masks.untagged(masking.project_redactor().text(user))] if found else bare_masks.total()
+    own = masks.untagged(masking.project_redactor().text(user))
+    return found, +Counter({own: bare_masks[own]}) if found else bare_masks

@@ -26,6 +26,8 @@ def command(
     model: filters.Model = "",
     tool: filters.Tool = "",
     tag: filters.Tag = "",
+    user: filters.User = "",
+    session: filters.Session = "",
     symptom: filters.SymptomName = "",
     db: Db = None,
 ) -> None:
@@ -34,12 +36,12 @@ def command(
     from calltape.tracer.store.connect import open_store
     from calltape.tracer.transfer import exporter
 
-    where = filters.filter_of(since, until, model, tool, tag, symptom)
+    where = filters.filter_of(since, until, model, tool, tag, symptom, user=user, session=session)
     filtered = where != queries.Filter()
     if ids and filtered:
         raise InputError("Give ids or filters, not both.")
     damaged: list[DamageError] = []
-    with filters.diagnosed_store(db) if model or tool or tag or symptom else open_store(db) as store:
+    with filters.diagnosed_store(db) if where.needs_diagnosis else open_store(db) as store:
         filters.symptom_names([symptom], "--symptom", store)
         if store.location.path == Path(out).resolve():
             raise InputError(f"{out} is the store itself. Give --out another name.")

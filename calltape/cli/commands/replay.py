@@ -50,13 +50,15 @@ def command(
     model: filters.Model = "",
     tool: filters.Tool = "",
     tag: filters.Tag = "",
+    user: filters.User = "",
+    session: filters.Session = "",
     as_json: AsJson = False,
     db: Db = None,
 ) -> None:
     """Run your current code against a recording, offline, and say whether the fix worked."""
     lists = allow or (), allow_io or (), ignore or (), ignore_text or ()
     options = Options.of(*lists, timeout, strict, ignore_prompt=ignore_prompt, sandbox=False if no_sandbox else None)
-    where = filters.filter_of(since, until, model, tool, tag, symptom)
+    where = filters.filter_of(since, until, model, tool, tag, symptom, user=user, session=session)
     many = everything or where != queries.Filter()
     if bool(names) == many:
         raise InputError("Give a conversation's id, or else choose several with --all or a filter such as --symptom.")

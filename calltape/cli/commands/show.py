@@ -27,7 +27,7 @@ def command(
         diagnoser.refresh_these(ids)
         found = ((summary, diagnoser.conversation(summary.id)) for summary in queries.summaries(store, ids))
         if as_json:
-            console.print_json([json_output.conversation(*pair) for pair in found])
+            console.print_json(json_output.conversation(*pair) for pair in found)
         else:
             for summary, conversation in found:
                 _print(summary, conversation, full)
@@ -41,6 +41,8 @@ def _print(summary: queries.Summary, conversation: Conversation, full: bool) -> 
     console.out.print(
         console.plain(summary.id, "bold"), console.plain(", ".join(filter(None, facts)), "dim", limit=200)
     )
+    if owners := render.owners_of(summary):
+        console.say(", ".join(owners), "dim")
     console.out.print(render.symptom_marks(summary.findings) or "No findings.")
     if conversation.scope.incomplete:
         console.out.print(console.plain(f"Incomplete: {conversation.scope.incomplete}", "yellow"))

@@ -24,11 +24,13 @@ def command(
     model: filters.Model = "",
     tool: filters.Tool = "",
     tag: filters.Tag = "",
+    user: filters.User = "",
+    session: filters.Session = "",
     as_json: AsJson = False,
     db: Db = None,
 ) -> None:
     """Print the symptom table: what goes wrong, how often, and what to check."""
-    where = filters.filter_of(since, until, model, tool, tag)
+    where = filters.filter_of(since, until, model, tool, tag, user=user, session=session)
     limit = None if all_problems or as_json else _SHOWN_PROBLEMS
     with filters.diagnosed_store(db, missing_ok=not fail_on) as store:
         gate = filters.symptom_names(fail_on or [], "--fail-on", store)

@@ -11,13 +11,12 @@ from sqlalchemy import update
 
 from calltape.dashboard.ui.workspace import Workspace
 from calltape.replay.live.client import Endpoint
-from calltape.tracer.reports import sampled
 from calltape.tracer.store import queries, tables, writer
 from calltape.tracer.store.connect import open_store
 from tests.dashboard.drawing import Drawn
 from tests.receiving import export, genai_loop, receiving
-from tests.samples import DAY, MIDNIGHT, SECOND, fill, weather
-from tests.support import EMAIL, WEATHER, asks, call, calltape, chat_log, result, says, tool, user
+from tests.samples import DAY, MIDNIGHT, SECOND, fill, untimed, weather
+from tests.support import EMAIL, WEATHER, asks, call, calltape, calltape_json, chat_log, result, says, tool, user
 
 pytestmark = pytest.mark.slow
 
@@ -125,11 +124,31 @@ def test_cost_names_what_is_paid_for_and_never_called(workspace):
     assert "Input tokens 800" in Drawn(workspace, f"/cost{cost.link('other')}").text
 
 
-def test_cost_says_when_it_has_read_only_the_newest(local, monkeypatch):
-    monkeypatch.setattr(sampled, "MOST_CONVERSATIONS", 2)
-    fill(local.store, weather("a"), weather("b"), weather("c", model="other"))
-    assert "From the newest 2 of 3 conversations. Every figure here leaves the others out" in Drawn(local, "/cost").text
-    assert "newest" not in Drawn(local, "/cost?model=scripted").text
+def test_cost_covers_the_whole_store_and_agrees_with_the_command(local):
+    mail = chat_log(user("Write."), asks(call("c", "send_email", {"to": "a", "body": "b"})), name="mail")
+    fill(local.store, weather("first", user="kim"), mail)
+    fill(local.store, *(untimed(weather(f"{n}")) for n in range(501)))
+    page, report = Drawn(local, "/cost").text, calltape_json("cost")
+    assert ("Conversations 503" in page, report["conversations"], report["unused_tools"]) == (True, 503, [])
+    assert "Every tool that was offered was called." in page
+    assert "Conversations 1 " in Drawn(local, "/cost?user=kim").text
+
+
+def test_a_hit_leads_to_its_round(local):
+    turns = [message for n in range(1, 211) for message in (user(f"Question {n}"), says(f"Answer {n}"))]
+    fill(local.store, chat_log(*turns, user("x " * 9000 + "<b>餘額不足</b>"), says("Sorry.")), weather("other"))
+    listed = Drawn(local, "/conversations?q=余额")
+    assert (len(listed.rows), listed.marks) == (1, ["餘額"])
+    assert "<b>" not in listed.html.partition("<tbody>")[2]
+    opened = Drawn(local, listed.link("round 211, user"))
+    assert re.search(r'id="round-211".*?data-open.*?<mark class="found">餘額', opened.html)
+
+
+def test_the_list_can_show_only_muted_findings(local):
+    fill(local.store, weather("a", "bad_args"), weather("b", "id_mismatch"))
+    calltape("mute", "--symptom", "bad_args")
+    local.step()
+    assert [row[1] for row in Drawn(local, "/conversations?symptom=muted").rows] == ["bad_args muted"]
 
 
 def test_spans_without_messages_do_not_pass_for_healthy(local):

@@ -31,6 +31,8 @@ def schema(connection):
     if connection.dialect.name == "sqlite":
         parts.append(inspector.get_table_options)
     tables = {name: [repr(part(name)) for part in parts] for name in inspector.get_table_names()}
+    if connection.dialect.name == "sqlite":
+        tables["index"] = connection.exec_driver_sql("SELECT sql FROM sqlite_master WHERE name = 'passages_fts'").all()
     return tables, connection.exec_driver_sql("SELECT * FROM calltape_version").all()
 
 
@@ -38,10 +40,11 @@ def test_the_migrations_make_the_tables_that_a_new_store_has_and_the_code_uses(s
     with store.writing(alone=True) as connection:
         new = schema(connection)
         for name in inspect(connection).get_table_names():
-            connection.exec_driver_sql(f"DROP TABLE {name}")
+            connection.exec_driver_sql(f"DROP TABLE IF EXISTS {name}")  # FTS5 takes its own tables along
         migrate._migrate(connection)
         assert schema(connection) == new
-        options = {"version_table": "calltape_version"}
+        # Each engine's own full-text index is made by plain SQL, and is compared above.
+        options = {"version_table": "calltape_version", "include_name": lambda name, *_: "passages_" not in str(name)}
         assert compare_metadata(MigrationContext.configure(connection, opts=options), tables.metadata) == []
 
 

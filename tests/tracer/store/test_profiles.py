@@ -48,7 +48,8 @@ def test_two_readers_keep_their_own_findings_through_writes_mutes_and_deletions(
 
 def profiles_with_rows(store):
     with store.reading() as connection:
-        found = [set(connection.scalars(select(table.c.profile))) for table in (tables.tallies, *tables.DERIVED)]
+        kept = (tables.tallies, tables.ledger_sums, tables.postings, *tables.DERIVED)
+        found = [set(connection.scalars(select(table.c.profile))) for table in kept]
         assert all(each == found[0] for each in found)
         return found[0]
 
@@ -60,7 +61,7 @@ def age(store, profile, by):
 
 
 def test_profiles_that_have_gone_out_of_use_are_removed_and_can_come_back(store):
-    fill(store, *(weather(f"{n}", "bad_args", tags=["x"]) for n in range(60)))
+    fill(store, *(weather(f"{n}", "bad_args", tags=["x"], user="kim") for n in range(60)))
     first, made = Diagnoser(store), [store.profile]
     for n in range(4):
         Path("pyproject.toml").write_text(f'[tool.calltape.symptoms]\npolling_tools = ["tool{n}"]\n')
