@@ -8,10 +8,14 @@ import os
 import shutil
 import sys
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import spec_from_file_location
 from os.path import exists, isabs, lexists, realpath
 from pathlib import Path
+from types import ModuleType
 
 from calltape.replay.process.job import Job
 from calltape.replay.sandbox.policy import Policy
@@ -36,18 +40,31 @@ def make(policy: Policy) -> None:
 
 
 def move_into(root: Path, job: Job) -> Job:
-    """Points the job and the import path at the copy, so that files beside `__file__` can be written too."""
+    """Points the job and all imports at the copy, so that files beside `__file__` can be written too."""
+    finder, target = _CopyFinder(root), job.target
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
+    file, command = finder.moved(target.file), tuple(map(finder.moved, target.command))
+    return replace(job, target=replace(target, cwd=str(Path.cwd()), file=file, command=command))
 
-    def moved(word: str) -> str:
-        if not (isabs(word) and is_user_code(f"{word}/")):  # noqa: PTH117
+
+class _CopyFinder:
+    """Loads each of the user's modules from the copy, also one that an editable install finds by its real path."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = str(root)
+
+    def moved(self, word: str) -> str:
+        if not isabs(word) or word.startswith(self._root) or not is_user_code(word):  # noqa: PTH117
             return word
-        place = f"{root}{realpath(word)}"
-        return place if exists(place) else word  # noqa: PTH110 (it never raises)
+        return place if exists(place := self._root + realpath(word)) else word  # noqa: PTH110 (it never raises)
 
-    sys.path[:] = map(moved, sys.path)
-    target = job.target
-    target = replace(target, cwd=str(Path.cwd()), file=moved(target.file), command=tuple(map(moved, target.command)))
-    return replace(job, target=target, path=list(map(moved, job.path)))
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
+        spec = next(filter(None, specs), None)
+        if spec and spec.origin and type(spec.loader) is SourceFileLoader and is_user_code(spec.origin, name):
+            return spec_from_file_location(name, self.moved(spec.origin))
+        return spec
 
 
 class _Copier:

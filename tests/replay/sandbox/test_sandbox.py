@@ -234,6 +234,18 @@ def test_a_program_that_tells_the_model_its_folder_still_passes(kernel):
     assert replayed(record(Path.cwd(), source, {"one": ONE})["one"], source, strict=True).verdict == "passed"
 
 
+def test_source_files_have_their_recorded_names_however_they_are_found(kernel, project):
+    modules = {"src/inside/__init__.py": "open(__file__ + '.log', 'w')", "../outside/beyond.py": "", "on_path.py": ""}
+    Path("src/inside").mkdir(parents=True)
+    found = f"import sys; sys.path += {[str(project / 'src'), str(project.parent / 'outside')]}; import inside, beyond"
+    source = f"{found}, on_path\n{WRAPPED}"
+    recorded = record(project, {**modules, "app.py": source}, {"one": ONE})["one"]
+    Path("src/inside/__init__.py.log").unlink()
+    result = replayed(recorded, source)
+    assert (result.verdict, list(project.rglob("*.log"))) == ("passed", [])
+    assert result.replayed.scope.source_hashes.keys() >= {*modules, "app.py"} <= recorded.scope.source_hashes.keys()
+
+
 def test_a_script_outside_the_working_folder_may_write_beside_itself(kernel, project, recorded):
     script = project.parent / "outside" / "app.py"
     script.write_text("open(__file__ + '.log', 'w')\n" + WRAPPED)
