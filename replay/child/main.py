@@ -6,6 +6,7 @@ stay until the process is gone.
 
 import atexit
 import faulthandler
+import gc
 import os
 import signal
 import sys
@@ -59,6 +60,7 @@ def main() -> None:
     keyboard.install()
     ending = _Ending(folder, transcript, player)
     atexit.register(ending.at_exit)
+    gc.freeze()  # so that the program's collections need not walk calltape and the tapes
     ending.run(job, keyboard)
 
 

@@ -96,6 +96,8 @@ def claims(reply: str) -> Iterator[Claim]:
     """What the reply says was done. Quotations, questions, conditions, denials and reports claim nothing."""
     for sentence, text in unquoted(reply):
         text = statement(text)
+        if not any(verb in text for verb in _done()):  # each pattern needs one, and is slow to compile
+            continue
         own = _claiming("own_claim").search(text)
         if not (first := own or _claiming("passive_claim").search(text)):
             continue
