@@ -20,9 +20,10 @@ _OF_THE_NETWORK = re.compile(r"Network is unreachable|Connection refused|name re
 
 def explained(played: ReplayRun, recorded: Conversation) -> ReplayRun:
     """Marks the replay as blocked, if the program or an allowed tool failed on what the sandbox refuses."""
-    known = {error.message for error in _errors(recorded)}
+    known = {words for error in _errors(recorded) for words in _telling(error.message)}  # the tape raises those again
     for error in _errors(played.replayed) if played.sandbox else ():
-        if error.message not in known and (place := _place_refused(error.message, "network open" in played.sandbox)):
+        is_new = not known.issuperset(_telling(error.message))
+        if is_new and (place := _place_refused(error.message, "network open" in played.sandbox)):
             said = " ".join(error.message.split())[:200]
             reason = f"Your code fails on what the sandbox refuses, with {error.type}: {said}. " + hint(
                 "allow_io", place
@@ -36,6 +37,10 @@ def explained(played: ReplayRun, recorded: Conversation) -> ReplayRun:
 
 def _errors(conversation: Conversation) -> list[Failure]:
     return [error for error in (conversation.scope.error, *(run.error for run in conversation.recording.runs)) if error]
+
+
+def _telling(message: str) -> list[str]:
+    return [found[0] for pattern in (_OF_A_FILE, _OF_THE_NETWORK) for found in pattern.finditer(message)]
 
 
 def _place_refused(message: str, network: bool) -> str:

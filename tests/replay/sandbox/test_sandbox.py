@@ -19,7 +19,7 @@ from calltape.replay.batch import Batch
 from calltape.replay.process import supervisor
 from calltape.tracer.files import tape
 from calltape.tracer.store.connect import open_store
-from tests.replay.hosts import ONE, SEND, WRAPPED, edited, home_of, record, replayed
+from tests.replay.hosts import ONE, SEND, WRAPPED, catching, edited, home_of, record, replayed
 from tests.replay.sandbox import kernels
 from tests.support import COMMAND
 
@@ -165,6 +165,23 @@ def test_a_write_that_is_refused_is_not_blamed_on_the_program(kernel, doing):
     assert (result.verdict, result.came) == ("undecided", [])
     assert "fails on what the sandbox refuses" in result.reason
     assert "allow_io=['/proc/self/comm']" in result.reason
+
+
+def test_a_refusal_that_comes_from_the_tape_is_not_blamed_on_the_sandbox(project):
+    source = edited(WRAPPED, ('really("email")', 'raise OSError("Connection refused")'))
+    recorded = record(project, source, {"one": ONE[:1]})["one"]
+    result = replayed(recorded, source, catching('raise RuntimeError(f"No mail: {error}")'))
+    assert result.verdict in ("reproduced", "regressed"), result
+
+
+def test_a_native_driver_that_cannot_connect_is_not_blamed_on_the_program(kernel, doing):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"inet({server.getsockname()[1]})"
+        result = doing(
+            "end, c = socket.socket(), ctypes.CDLL(None, use_errno=True); "
+            f"assert c.connect(end.fileno(), {address}, 16) == 0, f'cannot connect: {{os.strerror(ctypes.get_errno())}}'"
+        )
+    assert (result.verdict, "allow_io=['HOST:PORT']" in result.reason) == ("undecided", True), result
 
 
 @pytest.mark.parametrize("permitted", [False, True])
