@@ -179,7 +179,7 @@ def test_a_native_driver_that_cannot_connect_is_not_blamed_on_the_program(kernel
         address = f"inet({server.getsockname()[1]})"
         result = doing(
             "end, c = socket.socket(), ctypes.CDLL(None, use_errno=True); "
-            f"assert c.connect(end.fileno(), {address}, 16) == 0, f'cannot connect: {{os.strerror(ctypes.get_errno())}}'"
+            f"assert c.connect(end.fileno(), {address}, 16) == 0, f'connect: {{os.strerror(ctypes.get_errno())}}'"
         )
     assert (result.verdict, "allow_io=['HOST:PORT']" in result.reason) == ("undecided", True), result
 
