@@ -17,6 +17,8 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from calltape.tracer.reports.diagnosis import open_diagnosed
+
 Figures = dict[str, float]
 SHAPES = {
     "15 rounds": "--conversations 20",
@@ -24,6 +26,7 @@ SHAPES = {
     "streamed": "--stream --conversations 10",
 }
 _TIMED = ("calltape", "calltape_run", "langfuse", "mlflow")
+_SIZES = ("disk", "indexed")
 _OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "", "DO_NOT_TRACK": "true"}
 
 
@@ -40,11 +43,15 @@ class Sink(BaseHTTPRequestHandler):
         pass
 
 
+def _size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
 class Bench:
     def __init__(self, pythons: dict[str, Path], sink: str, repeats: int) -> None:
         self._pythons, self._sink, self._repeats, self.met = pythons, sink, repeats, True
 
-    def _run(self, tool: str, options: str) -> Figures:
+    def _run(self, tool: str, options: str, *, index: bool = False) -> Figures:
         python = self._pythons.get(tool, Path(sys.executable)).absolute()
         command = [str(python), "-P", str(Path(__file__).with_name("workload.py")), tool, self._sink, *options.split()]
         with tempfile.TemporaryDirectory() as folder:
@@ -52,15 +59,18 @@ class Bench:
             done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
             if done.returncode or "calltape:" in done.stderr:
                 sys.exit(done.stderr)
-            disk = sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
-        return {**json.loads(done.stdout.splitlines()[-1]), "disk": disk}
+            disk = indexed = _size(Path(folder))
+            if index:
+                open_diagnosed(Path(folder, "calltape.db")).close()
+                indexed = _size(Path(folder))
+        return {**json.loads(done.stdout.splitlines()[-1]), "disk": disk, "indexed": indexed}
 
     def _medians(self, tools: tuple[str, ...], options: str) -> dict[str, Figures]:
         runs = [{tool: self._run(tool, options) for tool in tools} for _ in range(self._repeats)]
         return {t: {name: statistics.median(run[t][name] for run in runs) for name in runs[0][t]} for t in tools}
 
     def _judge(self, subject: str, found: dict[str, Figures], name: str, peer: str, most: float) -> None:
-        scale, unit = (1e-3, "KB") if name == "disk" else (1e3, "ms")
+        scale, unit = (1e-3, "KB") if name in _SIZES else (1e3, "ms")
         each = ", ".join(f"{tool} {figures[name] * scale:,.2f}" for tool, figures in found.items())
         ratio = found["calltape"][name] / found[peer][name]
         self.met &= ratio <= most
@@ -82,11 +92,15 @@ class Bench:
             self._judge_cpu("a call a second", dict(zip(_TIMED, found, strict=True)))
 
     def disk(self) -> None:
-        empty = {tool: self._run(tool, "--conversations 0")["disk"] for tool in ("calltape", "mlflow")}
+        def run(options: str) -> dict[str, Figures]:
+            return {tool: self._run(tool, options, index=tool == "calltape") for tool in ("calltape", "mlflow")}
+
+        empty = run("--conversations 0")
         for rounds, count, most in [(15, 100, 1 / 15), (150, 4, 1 / 50)]:
-            options = f"--rounds {rounds} --conversations {count}"
-            found = {tool: {"disk": (self._run(tool, options)["disk"] - size) / count} for tool, size in empty.items()}
+            full = run(f"--rounds {rounds} --conversations {count}")
+            found = {tool: {name: (full[tool][name] - empty[tool][name]) / count for name in _SIZES} for tool in full}
             self._judge(f"{rounds} rounds, disk a conversation", found, "disk", "mlflow", most)
+            self._judge(f"{rounds} rounds, diagnosed and indexed", found, "indexed", "mlflow", 1 / 10)
 
     def setup(self) -> None:
         found = self._medians(("calltape", "openinference"), "--conversations 0")

@@ -29,17 +29,17 @@ from calltape.tracer.store.connect import open_store
 
 SMALL, DAYS, REPEATS = 1000, 30, 9
 TARGET, MEMORY_TARGET = 2.0, 1.1
-HELD_TO_TARGET = ["", "conversations", "conversation?id={id}"]
+HELD_TO_TARGET = ["", "conversations", "conversation?id={id}", "conversations?q=nowhere", "cost"]
 OTHERS = [
     "?since=7d",
     "?model=small&tag=eu",
     "conversations?symptom=bad_args",
     "conversations?sort=tokens",
     "conversations?q=天气",
-    "conversations?q=nowhere",
+    "conversations?q=weather town",
     "conversations?model=small&tag=eu",
     "tools",
-    "cost",
+    "cost?since=7d",
 ]
 _TOOLS = [
     {

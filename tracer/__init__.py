@@ -10,7 +10,8 @@
     @tracer.loop
     def answer(question): ...
 
-This is loaded into users' programs, so it imports no database, data frame or web library.
+This is loaded into users' programs, so it imports no database, data frame or web library. Every command loads it
+too, so the code that records is imported only when it is first used.
 """
 
 import importlib
@@ -19,12 +20,10 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
-from calltape.tracer.capture import lifecycle, scopes
-from calltape.tracer.capture.session import threads
-from calltape.tracer.capture.tools.wrapper import wrap
 from calltape.tracer.model import Conversation, Finding
 
 if TYPE_CHECKING:
+    from calltape.tracer.capture import scopes
     from calltape.tracer.guard.limits import LimitReached
     from calltape.tracer.guard.loop import ToolLoop
     from calltape.tracer.guard.toolbox import Toolbox
@@ -58,18 +57,25 @@ def init(
     `redact` adds regular expressions to mask, or functions from a text to the text that may be kept.
     `sample` is the share of conversations to record, from 0 to 1.
     """
+    from calltape.tracer.capture import lifecycle
+
     lifecycle.start(db, redact, sample)
 
 
 def flush() -> bool:
     """Waits until all that was recorded is in the store. False if the store or the disk refused some of it."""
+    from calltape.tracer.capture import lifecycle
+
     return lifecycle.flush()
 
 
 def conversation(
     name: str = "", *, user: str | int | None = None, session: str | int | None = None, tags: Iterable[str] = ()
-) -> scopes.Block:
+) -> "scopes.Block":
     """Makes a `with` or `async with` block one conversation. The value of `as` has the conversation's `id`."""
+    from calltape.tracer.capture import scopes
+    from calltape.tracer.capture.session import threads
+
     threads.install()
     return scopes.Block(name, user, session, tags)
 
@@ -106,6 +112,8 @@ def loop(
     `max_rounds`, `timeout` (seconds) and `stop_on_loop` stop the function. It then gives `fallback`, or with none
     raises `LimitReached`.
     """
+    from calltape.tracer.capture import scopes
+    from calltape.tracer.capture.session import threads
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         if not callable(function):
@@ -128,11 +136,15 @@ def tool(function: _Function, /, *, name: str | None = None) -> _Function: ...
 def tool(*, name: str | None = None) -> Callable[[_Function], _Function]: ...
 def tool(function: Callable[..., Any] | None = None, /, *, name: str | None = None) -> Any:
     """Records each run of a tool's function. `name` is the tool's name, where it is not the function's."""
+    from calltape.tracer.capture.tools.wrapper import wrap
+
     return (lambda function: wrap(function, name)) if function is None else wrap(function, name)
 
 
 def tools(registry: Mapping[str, _Function]) -> dict[str, _Function]:
     """A copy of a registry, from tool names to functions, with each function wrapped as by `tool`."""
+    from calltape.tracer.capture.tools.wrapper import wrap
+
     return {name: cast(_Function, wrap(function, name)) for name, function in registry.items()}
 
 

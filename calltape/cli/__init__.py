@@ -92,6 +92,8 @@ def _with_checked_settings(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def main() -> None:
+    # A command makes mostly modules and classes, which stay. At Python's 700, a fifth of its start would go on them.
+    gc.set_threshold(50_000)
     try:
         application(next(iter(sys.argv[1:]), None))(prog_name="calltape")
     except CalltapeError as error:

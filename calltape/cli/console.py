@@ -4,10 +4,10 @@ import re
 import sys
 from collections.abc import Iterator
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -15,6 +15,9 @@ from calltape.cli.hints import TERMINAL
 from calltape.tracer.hints import worded
 from calltape.tracer.jsontext import dumps
 from calltape.tracer.model import Json
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 FAULT_FOUND, BAD_INPUT, UNDECIDED = 1, 2, 3
 
@@ -77,8 +80,10 @@ def number_column(header: str) -> Column:
     return Column(header, justify="right", no_wrap=True)
 
 
-def progress() -> Progress:
+def progress() -> "Progress":
     """Makes a progress bar on standard error that leaves no trace, and shows only in a terminal."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     return Progress(*columns, console=err, transient=True, disable=not err.is_terminal)
 

@@ -1,5 +1,6 @@
 """The options that choose conversations, and opening a store for a report."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -68,6 +69,14 @@ def symptom_names(given: list[str], flag: str, store: "Store | None" = None) -> 
 
 def diagnosed_store(db: str | None, *, missing_ok: bool = False) -> "Store":
     """Opens the store and diagnoses every conversation in it, with a progress bar."""
+    from calltape.tracer.reports.profile_name import is_diagnosed
+    from calltape.tracer.store.connect import open_store
+
+    with ExitStack() as closing:
+        store = closing.enter_context(open_store(db, missing_ok=missing_ok))
+        if is_diagnosed(store):
+            closing.pop_all()
+            return store
     from calltape.tracer.reports.diagnosis import open_diagnosed
 
     with console.progress() as bar:

@@ -12,6 +12,7 @@ from calltape.dashboard.ui import auto_refresh, downloads, filters, markup, quer
 from calltape.dashboard.ui.workspace import Workspace
 from calltape.tracer.reports import json_output, symptom_table
 from calltape.tracer.reports.search_hits import listed_hits
+from calltape.tracer.search import words
 from calltape.tracer.store import queries
 from calltape.tracer.store.queries import Filter, Sort, Summary
 from calltape.tracer.symptoms import catalogue
@@ -32,14 +33,14 @@ def draw(workspace: Workspace) -> None:
         Sort, query_params.value("sort") if query_params.value("sort") in conversation_table.SORTS else "started_at"
     )
     descending = query_params.value("order") != "ascending"
-    is_sorted = bool(query_params.value("sort")) or not descending  # by choice; otherwise a search orders the list
+    is_ranked = descending and not query_params.value("sort") and bool(words.as_phrase(query_params.value("q")))
     with st.container(horizontal=True, vertical_alignment="center"):
         where = _filter(workspace)
 
         def listed(limit: int, offset: int = 0) -> list[str]:
-            if is_sorted:
-                return queries.ids(store, where, sort=sort, descending=descending, limit=limit, offset=offset)
-            return queries.best_first(store, where, limit=limit, offset=offset)
+            if is_ranked:
+                return queries.best_first(store, where, limit=limit, offset=offset)
+            return queries.ids(store, where, sort=sort, descending=descending, limit=limit, offset=offset)
 
         def csv() -> bytes:
             return downloads.csv_of(map(_csv_row, queries.summaries(store, listed(_MOST_IN_CSV))))
@@ -56,8 +57,9 @@ def draw(workspace: Workspace) -> None:
     total = queries.count(store, where, at_most=most + 1) if ids[PAGE:] else skipped + len(ids)
 
     def header(column: str, name: str) -> Node:
-        link = query_params.here(sort=column, order="ascending" if column == sort and descending else None, page=None)
-        return h.a(href=link, data_stay=True)[name, column == sort and (" ↓" if descending else " ↑")]
+        is_current = column == sort and not is_ranked
+        link = query_params.here(sort=column, order="ascending" if is_current and descending else None, page=None)
+        return h.a(href=link, data_stay=True)[name, is_current and (" ↓" if descending else " ↑")]
 
     def link(summary: Summary) -> str:
         finding = {"symptom": where.symptom, "tool": where.tool, "cause": where.cause}

@@ -35,6 +35,8 @@ def draw(workspace: Workspace, *, tool: bool = True) -> Filter:
         values = known.get(name, [])
         if (values or query_params.value(name)) and (tool or name != "tool"):
             options = {"": f"All {name}s"} | {value: value for value in values[:_MOST_CHOICES]}
+            if name not in known:  # there are too many to offer, and a name alone would not say what it is
+                options[query_params.value(name)] = f"{name}: {query_params.value(name)}"
             query_params.choice(name, name.capitalize(), options)
     start, end = (moment(query_params.value(name), name) for name in ("since", "until"))
     model, chosen_tool, tag, user, session = map(query_params.value, _NAMES)

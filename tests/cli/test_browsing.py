@@ -7,7 +7,7 @@ import pytest
 
 from calltape.tracer.store import writer
 from calltape.tracer.store.connect import open_store
-from calltape.tracer.store.encode import loss_packet
+from calltape.tracer.store.packet import loss_packet
 from tests.samples import DAY, MIDNIGHT, weather
 from tests.support import asks, call, calltape, calltape_json, chat_log, result, user
 

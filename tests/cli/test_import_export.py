@@ -7,7 +7,7 @@ from pathlib import Path
 
 from calltape.tracer.store import mute_list, writer
 from calltape.tracer.store.connect import open_store
-from calltape.tracer.store.encode import loss_packet
+from calltape.tracer.store.packet import loss_packet
 from tests import docs
 from tests.receiving import diagnosed, export, genai_loop, recordings, symptoms
 from tests.recordings import delegating, everything

@@ -58,3 +58,10 @@ def add(ledger: Ledger, more: Ledger, sign: int = 1) -> Ledger:
         if not any(ledger[key]):
             del ledger[key]
     return ledger
+
+
+def whole_cost(ledger: Ledger) -> float | None:
+    """Gives the dollars in all, or None if any round has no price, since a part would mislead."""
+    models = [Model(*amounts) for key, amounts in ledger.items() if key.startswith("model ")]
+    is_known = models and all(model.priced == model.rounds for model in models)
+    return sum(model.dollars for model in models) / DOLLAR if is_known else None

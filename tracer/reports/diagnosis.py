@@ -4,10 +4,7 @@ Findings are derived data. They are kept in the profile of the rules, prices and
 again only when the conversation or its mutes change.
 """
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
-from pathlib import Path
 
 from calltape.tracer.cost.conversation_ledger import ledgers
 from calltape.tracer.cost.prices import Prices
@@ -15,6 +12,7 @@ from calltape.tracer.errors import DamageError, UnknownIdError
 from calltape.tracer.model import Conversation, Recording
 from calltape.tracer.reader.conversation import read
 from calltape.tracer.redaction.masking import project_redactor
+from calltape.tracer.reports.profile_name import profile_name
 from calltape.tracer.reports.retrieval import masked_recordings
 from calltape.tracer.store import findings_index, loader, mute_list, profiles
 from calltape.tracer.store.connect import open_store
@@ -24,16 +22,6 @@ from calltape.tracer.store.location import Database
 from calltape.tracer.symptoms.engine import Rules
 
 _BATCH = 200
-# Beside the rules, the code that decides what a profile holds.
-_DERIVING = (
-    "store/rollup_rows.py",
-    "store/findings_index.py",
-    "store/labels.py",
-    "store/cost_sums.py",
-    "cost/*.py",
-    "search/*.py",
-    "search/*.toml",
-)
 
 Progress = Callable[[int, int], object]  # called with how many are done, of how many
 
@@ -44,16 +32,14 @@ class Diagnoser:
     def __init__(self, store: Store) -> None:
         self.store, self.rules, self.prices = store, Rules.load(), Prices.load()
         self.redactor = project_redactor()
-        self.version = hashlib.sha256(
-            ascii([self.rules.version, self.prices.version, self.redactor.version, _derivation()]).encode()
-        ).hexdigest()[:16]
+        self.version = profile_name(self.rules, self.prices, self.redactor.version)
 
     def use_profile(self) -> int:
         """Makes the store's queries show the findings of these settings. Each method that writes findings does so."""
         return profiles.use(self.store, self.version)
 
     def backlog(self) -> int:
-        return findings_index.backlog_size(self.store, self.use_profile())
+        return profiles.backlog_size(self.store, self.use_profile())
 
     def refresh(self, *, limit: int | None = None, progress: Progress | None = None) -> int:
         """Diagnoses the waiting conversations, newest first, and counts them. It ends even while more are written."""
@@ -66,6 +52,8 @@ class Diagnoser:
             done, last = done + len(batch), batch[-1]
             if progress:
                 progress(done, total)
+        if done > _BATCH:
+            findings_index.update_statistics(self.store)
         if done:
             profiles.retire_unused(self.store)
         return done
@@ -108,16 +96,10 @@ class Diagnoser:
         results = (
             Diagnosed(by_id[name], Conversation(Recording(name), []), damage=str(found))
             if isinstance(found, DamageError)
-            else Diagnosed(by_id[name], found, self.prices.cost(found), ledgers(found, self.prices))
+            else Diagnosed(by_id[name], found, ledgers(found, self.prices))
             for name, found in self._diagnosed(list(by_id))
         )
         findings_index.save(self.store, self.store.profile, results)
-
-
-@cache
-def _derivation() -> str:
-    files = (file for pattern in _DERIVING for file in sorted(Path(__file__).parent.parent.glob(pattern)))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 
 def open_diagnosed(db: Database = None, *, missing_ok: bool = False, progress: Progress | None = None) -> Store:

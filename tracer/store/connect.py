@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from calltape.tracer.errors import InputError, StoreError
 from calltape.tracer.hints import hint
-from calltape.tracer.store import journal, migrate, writer
+from calltape.tracer.store import journal, migrate
 from calltape.tracer.store.database import Store
 from calltape.tracer.store.location import Database, Location, locate
 
@@ -27,7 +27,10 @@ def open_location(location: Location, *, create: bool = False, missing_ok: bool 
     store = Store(location, empty=missing)
     try:
         make_ready(store)
-        writer.take_in_journals(store)
+        if _has_journals(location):
+            from calltape.tracer.store import writer  # slow to import, and most commands find nothing waiting
+
+            writer.take_in_journals(store)
     except BaseException:
         store.close()
         raise
@@ -36,12 +39,16 @@ def open_location(location: Location, *, create: bool = False, missing_ok: bool 
 
 def exists(location: Location) -> bool:
     """Whether the store has its tables, or recordings wait for it. Raises StoreError where that cannot be told."""
-    if any(map(journal.files, location.journals)):
+    if _has_journals(location):
         return True
     if location.path and not location.path.is_file():
         return location.path.exists()  # `make_ready` says what is wrong with it
     with Store(location, pooled=False) as store:
         return migrate.revision_of(store) is not None
+
+
+def _has_journals(location: Location) -> bool:
+    return any(map(journal.files, location.journals))
 
 
 def make_ready(store: Store) -> None:

@@ -3,16 +3,19 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Self, TypeVar
+from importlib import import_module
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from sqlalchemy import Column, Connection, Engine, NullPool, StaticPool, Table, create_engine, make_url, select
-from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from calltape.tracer.errors import DiskFullError, InputError, StoreError
 from calltape.tracer.hints import hint
 from calltape.tracer.store.location import Location
 from calltape.tracer.store.sqlite_file import StoreFile
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql, sqlite
 
 Item = TypeVar("Item")
 _IN_CLAUSE = 500
@@ -94,9 +97,11 @@ def foreign(location: Location) -> StoreError:
     return StoreError(f"{location} is not a calltape store. " + hint("db"))
 
 
-def insert_into(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
+def insert_into(connection: Connection, table: Table) -> "postgresql.Insert | sqlite.Insert":
     """An INSERT that takes ON CONFLICT."""
-    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+    dialect = import_module(f"sqlalchemy.dialects.{connection.dialect.name}")  # the other one is slow to import
+    statement: postgresql.Insert | sqlite.Insert = dialect.insert(table)
+    return statement
 
 
 def insert_new(connection: Connection, table: Table, rows: Sequence[Sequence[object]]) -> None:

@@ -13,7 +13,7 @@ import operator
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
@@ -21,10 +21,9 @@ from calltape.tracer.jsontext import dumps, plain
 from calltape.tracer.model import Action, Entry, Exchange, Failure, Json, Recording, Scope, ToolRun, requests_of
 from calltape.tracer.providers.raw_request import Raw, Request, history_key, split_parsed, text_of
 from calltape.tracer.reader.shared_history import is_folded
+from calltape.tracer.store.packet import Kind, Link, Packet
 
 Part = Scope | Exchange | ToolRun | Action
-Kind = Literal["scope", "round", "tail", "run", "action", "loss"]
-Link = tuple[bytes, bytes, bytes]  # its own hash, the link before it or b"", its blob's hash
 Row = list[str]  # of a request's manifest: [key, "json", text], [key, "blob", link] or [key, "list", first link, last]
 
 _KINDS: dict[type, Kind] = {Scope: "scope", Exchange: "round", ToolRun: "run", Action: "action"}
@@ -40,20 +39,6 @@ _round_facts = operator.attrgetter(*(name for name, _, _ in _ROUND_FACTS))
 _LONGEST_INLINE = 128  # bytes; a shorter member costs less than a link to it
 _REMEMBERED_CONVERSATIONS = 512
 _REMEMBERED_BYTES = 64 * 2**20
-
-
-class Packet(msgspec.Struct, array_like=True, gc=False):
-    """One state of one span, with the links and blobs that the conversation's earlier packets did not carry."""
-
-    conversation_id: str
-    span_id: str
-    kind: Kind
-    version: int  # of a span's states the highest is kept, in whatever order they arrive
-    started_at: int | None
-    data: bytes  # a line of JSON, then the response's body
-    links: list[Link] = []
-    blobs: dict[bytes, bytes] = {}
-    position: int = 0  # orders the spans of a recording that was saved whole; others go by their start
 
 
 @dataclass(slots=True)
@@ -247,9 +232,3 @@ def packets_of(recording: Recording, *, whole: bool = True) -> Iterator[Packet]:
             yield _filled_round(packet, part, manifests.of(packet, part.request))
         else:
             yield _filled(packet, part)
-
-
-def loss_packet(name: str, reason: str, count: int = 1) -> Packet:
-    """A note that something could not be kept. Notes with one name count once, however often they are written."""
-    now = time.time_ns()
-    return Packet("", name, "loss", now, now, dumps({"reason": reason, "count": count}))

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, Table, bindparam, case, delete, func, insert, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Select, Table, bindparam, case, delete, insert, select, tuple_
 
-from calltape.tracer.cost.ledger import Ledger
+from calltape.tracer.cost.ledger import Ledger, whole_cost
 from calltape.tracer.jsontext import dumps
 from calltape.tracer.model import Conversation
 from calltape.tracer.store import cost_sums, tables, text_index
@@ -48,14 +48,8 @@ class Stale(NamedTuple):
 class Diagnosed:
     stale: Stale
     conversation: Conversation
-    cost: float | None = None
     ledgers: Mapping[str | None, Ledger] = field(default_factory=dict)
     damage: str = ""  # why it could not be read; the conversation is then empty
-
-
-def backlog_size(store: Store, profile: int) -> int:
-    with store.reading() as connection:
-        return connection.scalar(select(func.count()).where(backlog.c.profile == profile)) or 0
 
 
 def _waiting(profile: int) -> Select[Any]:
@@ -105,6 +99,13 @@ def save(store: Store, profile: int, results: Iterable[Diagnosed]) -> None:
         changes.apply(connection)
         unchanged = [each.id for each in waiting if each.revision == prepared[each.id][0]]
         connection.execute(delete(backlog).where(b.conversation_id.in_(unchanged), b.profile == profile))
+
+
+def update_statistics(store: Store) -> None:
+    """Call it after saving many. Until a server has seen how many rows there are, it plans a search as if for one."""
+    for table in () if store.is_sqlite else (tables.summaries, tables.postings, tables.passages):
+        with store.outside_transactions() as connection:
+            connection.exec_driver_sql(f"ANALYZE {table.name}")
 
 
 def forget(connection: Connection, ids: Sequence[str]) -> None:
@@ -189,7 +190,7 @@ def _summary(result: Diagnosed) -> Row:
         "output_tokens": received,
         "cached_tokens": sum(usage.cached_tokens for usage in usages),
         "duration": max(times) - min(times) if len(times := _times(conversation)) > 1 else -1,
-        "cost": -1 if result.cost is None else result.cost,
+        "cost": -1 if (cost := whole_cost(result.ledgers.get(None, {}))) is None else cost,
     }
 
 

@@ -20,7 +20,7 @@ from zlib import crc32
 import msgspec
 
 from calltape.tracer.errors import StoreError
-from calltape.tracer.store.encode import Packet, loss_packet
+from calltape.tracer.store.packet import Packet, loss_packet
 
 if sys.platform != "win32":  # Windows needs no lock: it refuses to rename a file that is open
     import fcntl

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING
 from calltape.tracer.model import Scope
 from calltape.tracer.providers.raw_request import Request
 from calltape.tracer.store import journal
-from calltape.tracer.store.encode import Packer, Packet, Part, loss_packet
+from calltape.tracer.store.encode import Packer, Part
 from calltape.tracer.store.location import Location
+from calltape.tracer.store.packet import Packet, loss_packet
 from calltape.tracer.store.syncer import Syncer
 
 if TYPE_CHECKING:

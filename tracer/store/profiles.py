@@ -17,6 +17,7 @@ from sqlalchemy import (
     Row,
     bindparam,
     delete,
+    func,
     insert,
     literal,
     select,
@@ -71,6 +72,11 @@ def reading(store: Store) -> Iterator[Connection]:
         if store.profile and connection.scalar(_SETTINGS_OF, {"id": store.profile}) is None:
             raise StoreError(f"The findings in {store.location} were pruned or restored just now. Try again.")
         yield connection
+
+
+def backlog_size(store: Store, profile: int) -> int:
+    with store.reading() as connection:
+        return connection.scalar(select(func.count()).where(backlog.c.profile == profile)) or 0
 
 
 def requeue(connection: Connection, which: ColumnElement[bool]) -> None:

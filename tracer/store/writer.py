@@ -13,7 +13,8 @@ from calltape.tracer.model import Recording
 from calltape.tracer.store import journal, loader, log_index, profiles
 from calltape.tracer.store.compression import compress
 from calltape.tracer.store.database import Store, absent, in_chunks, insert_into, insert_new
-from calltape.tracer.store.encode import Packet, packets_of
+from calltape.tracer.store.encode import packets_of
+from calltape.tracer.store.packet import Packet
 from calltape.tracer.store.tables import blobs, conversations, links, losses, spans
 
 _BATCH_BYTES = 2**20  # small, since a traced process keeps the memory that its largest batch took

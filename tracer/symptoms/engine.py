@@ -1,4 +1,7 @@
-"""Runs the rules over a conversation. A rule that raises does not affect the others."""
+"""Runs the rules over a conversation. A rule that raises does not affect the others.
+
+The built-in rules are imported on first use, so a command that needs only their version starts quickly.
+"""
 
 import hashlib
 from collections.abc import Callable, Iterable
@@ -8,13 +11,11 @@ from pathlib import Path
 
 from calltape.tracer import config
 from calltape.tracer.model import Conversation, Finding
-from calltape.tracer.symptoms import catalogue, root_causes
-from calltape.tracer.symptoms.analysis.facts import Facts
+from calltape.tracer.symptoms import catalogue
 from calltape.tracer.symptoms.analysis.message_format import one_line
 from calltape.tracer.symptoms.analysis.settings import Settings
 from calltape.tracer.symptoms.user_rules import CustomRule
 
-_BUILT_IN = tuple(map(catalogue.rule, catalogue.SYMPTOMS))
 _SOURCES = ("symptoms", "providers", "reader")  # the packages whose code decides the findings
 
 
@@ -39,6 +40,8 @@ class Rules:
 
     def diagnose(self, conversation: Conversation) -> list[Finding]:
         """Returns the findings, causes first and then by round. It never raises, and no two share a key."""
+        from calltape.tracer.symptoms import root_causes
+
         findings = _guarded("calltape", partial(self._built_in, conversation))
         for rule in self.custom:
             findings += _guarded(rule.name, partial(rule.findings, conversation))
@@ -48,8 +51,12 @@ class Rules:
         return root_causes.ordered(list(unique.values()))
 
     def _built_in(self, conversation: Conversation) -> list[Finding]:
+        from calltape.tracer.symptoms import root_causes
+        from calltape.tracer.symptoms.analysis.facts import Facts
+
         facts = Facts(conversation, self.settings)
-        by_rule = (_guarded(rule.__name__, partial(rule.find, facts)) for rule in _BUILT_IN)
+        rules = map(catalogue.rule, catalogue.SYMPTOMS)
+        by_rule = (_guarded(rule.__name__, partial(rule.find, facts)) for rule in rules)
         findings = root_causes.distinct([finding for each in by_rule for finding in each])
         root_causes.tie(findings, facts)
         return findings

@@ -20,7 +20,8 @@ from calltape.tracer.otel.span import Span
 from calltape.tracer.redaction.masking import masked, masked_scope, project_redactor
 from calltape.tracer.store import loader, mute_list, queries, writer
 from calltape.tracer.store.database import Store
-from calltape.tracer.store.encode import Packet, loss_packet, packets_of
+from calltape.tracer.store.encode import packets_of
+from calltape.tracer.store.packet import Packet, loss_packet
 from calltape.tracer.store.tables import storable
 from calltape.tracer.transfer import grown_logs
 from calltape.tracer.transfer.detect_format import StoreNotes, Whole, whole_in

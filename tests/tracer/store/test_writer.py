@@ -7,7 +7,8 @@ from sqlalchemy import func, select, update
 from calltape.tracer.errors import DamageError, UnknownIdError
 from calltape.tracer.model import Action, Entry, Exchange, Failure, Recording, Scope, ToolRun
 from calltape.tracer.store import loader, queries, tables, writer
-from calltape.tracer.store.encode import Packer, loss_packet
+from calltape.tracer.store.encode import Packer
+from calltape.tracer.store.packet import loss_packet
 from tests.samples import MIDNIGHT, add_part, weather
 from tests.support import asks, call, chat_log, result, says, user
 
