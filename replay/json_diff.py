@@ -72,6 +72,12 @@ class Ignore:
         other._expected_tags = frozenset(tags)
         return other
 
+    def with_clocks(self) -> "Ignore":
+        """The same rules, under which dates, times and ids count: in what the tape served, they are data."""
+        rules = copy.copy(self)
+        rules._patterns = [pattern for pattern in self._patterns if pattern is not _BUILTIN]
+        return rules
+
     def covers(self, steps: Steps) -> bool:
         return any(pattern.match(_path(steps)) for pattern in self._paths)
 

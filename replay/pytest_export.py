@@ -16,13 +16,17 @@ from calltape.replay.plan.preconditions import explanation, preconditions_of
 from calltape.replay.plan.target import Function, target_of
 from calltape.replay.process.job import Target
 from calltape.replay.runner import Names, listed
-from calltape.replay.verdict.finding_status import OF_A_CALL, is_about_form
+from calltape.replay.verdict.evidence import FAILED_CALL
+from calltape.replay.verdict.failure_reports import reports_failure
+from calltape.replay.verdict.proofs.requests import causes_of
+from calltape.replay.verdict.proofs.runs import is_beyond_repair
 from calltape.tracer.errors import InputError
 from calltape.tracer.files import tape
 from calltape.tracer.hints import hint
-from calltape.tracer.model import Conversation, Entry, Finding, Recording
+from calltape.tracer.model import Conversation, Entry, Finding, Json, Recording, Round
 from calltape.tracer.redaction import masking
 from calltape.tracer.redaction.redactor import Redactor
+from calltape.tracer.symptoms.analysis.json_arguments import parse
 from calltape.tracer.symptoms.engine import Rules
 from calltape.tracer.user_code import is_installed
 
@@ -76,6 +80,7 @@ def as_test(
     recorded = inputs.diagnosed(tape, rules)
     target = target_of(recorded.recording, entry, listed(command))
     refuse_hopeless(recorded, allowed)
+    examples = recorded.examples
     path, redactor = Path(target.cwd, name), masking.project_redactor()
     recordings = [recorded.recording, *(inputs.diagnosed(other, rules).recording for other in companions)]
     recordings = [masking.masked(recording, redactor) for recording in recordings]
@@ -96,6 +101,7 @@ def as_test(
         "ignore_prompt=True",
         *[f"sandbox={sandbox}"] * (sandbox is not None),
         *(f"{option}={_literal(values)}" for option, values in options.items() if values),
+        *[f"examples={_literal(examples)}"] * bool(examples),
         *[f"companions=[{', '.join(f'HERE / {_literal(other)}' for other in names[1:])}]"] * (len(names) > 1),
     ]
     symptom = re.sub(r"[^a-z0-9]+", "_", faults[0].symptom.lower()) if faults else ""
@@ -135,16 +141,24 @@ def _can_be_fixed(finding: Finding, recorded: Conversation, allowed: list[str]) 
     round_ = recorded.steps[finding.round - 1]
     if finding.symptom == "api_error":
         if finding.side == "host":  # a changed request is judged only where the refusal's cause is known
-            causes = (other.symptom for other in recorded.findings if other.key == finding.caused_by)
-            return finding.cause == "reasoning_dropped" or "bad_json" in causes or is_about_form(finding, recorded)
+            return bool(causes_of(finding, recorded))
         return round_ is recorded.steps[-1]
     if finding.symptom == "tool_error" and finding.tool in allowed:
         return True
-    if finding.call_index is not None and finding.symptom in (*OF_A_CALL, "tool_error"):
-        run = round_.run_of(finding.call_index)
-        ran_anyway = finding.symptom != "tool_error" and run and run.capture != "inferred" and not run.error
-        return bool(ran_anyway) or not round_.results[finding.call_index]
+    if finding.call_index is not None and finding.symptom in FAILED_CALL:
+        return _can_be_handled_better(finding, round_, finding.call_index)
     return finding.symptom == "loop" or (finding.side == "host" and finding.cause != "invalid_schema")
+
+
+def _can_be_handled_better(finding: Finding, round_: Round, index: int) -> bool:
+    """Whether a call that was invalid or failed could be told to the model, repaired, or given its own arguments."""
+    arguments, run, result = round_.calls[index].arguments, round_.run_of(index), round_.results[index]
+    error = run.error if run and run.capture != "inferred" else None
+    if finding.symptom != "tool_error":
+        return not (result and reports_failure(result) and is_beyond_repair(arguments))
+    if not (result and run):
+        return True
+    return error is not None and (run.input != parse(arguments).value or not reports_failure(result, [error.message]))
 
 
 def _what_to_run(target: Target) -> str:
@@ -168,10 +182,14 @@ def _from_here(folder: str, here: Path) -> str:
     return "HERE" if way == "." else f"HERE / {_literal(way)}"
 
 
-def _literal(value: str | list[str]) -> str:
+def _literal(value: Json) -> str:
     """Writes a Python literal in double quotes, with Chinese as Chinese, and anything unprintable as an escape."""
     if isinstance(value, list):
         return f"[{', '.join(map(_literal, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_literal(name)}: {_literal(inner)}' for name, inner in value.items())}}}"
+    if not isinstance(value, str):
+        return repr(value)
     escaped = "".join(json.dumps(c)[1:-1] if c in '"\\' else c if c.isprintable() else ascii(c)[1:-1] for c in value)
     return f'"{escaped}"'
 
@@ -185,12 +203,17 @@ def _about(recorded: Conversation, faults: list[Finding], redactor: Redactor) ->
 
 
 def _tape_text(recording: Recording) -> str:
-    """Writes a tape without this machine's paths, signature and fingerprints: the test says what to run."""
+    """Writes a tape without this machine's paths, signature and fingerprints: the test says what to run.
+
+    It has no hashes of the code either, so that the test outlives a change inside a tool.
+    """
     entry, error = recording.scope.entry, recording.scope.error
     scope = replace(
         recording.scope,
         user_fingerprint="",
         rule_fingerprints=[],
+        source_hashes={},
+        tool_hashes={},
         entry=Entry(arguments=entry.arguments) if entry and entry.arguments is not None else None,
         error=error and replace(error, traceback=""),
     )

@@ -3,29 +3,33 @@
 import os
 import sys
 import threading
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 
 from calltape.replay.json_diff import Ignore
 from calltape.replay.plan import inputs
-from calltape.replay.plan.inputs import Source
+from calltape.replay.plan.inputs import Loaded, Source
 from calltape.replay.plan.preconditions import preconditions_of
-from calltape.replay.plan.tape_matcher import earlier_turns
+from calltape.replay.plan.served_masks import served_tags
+from calltape.replay.plan.tape_matcher import earlier_turns, issued_ids
 from calltape.replay.plan.target import Function, target_of
 from calltape.replay.process import supervisor
 from calltape.replay.process.forkserver import ForkServer
 from calltape.replay.process.job import Job, TapeInput, Target
 from calltape.replay.sandbox import refusals
 from calltape.replay.verdict.decide import judge
-from calltape.replay.verdict.result import Result
+from calltape.replay.verdict.evidence import Evidence
+from calltape.replay.verdict.result import Result, in_words
 from calltape.replay.verdict.result_masking import masked_result
 from calltape.tracer import config
 from calltape.tracer.errors import InputError
-from calltape.tracer.hints import PYTHON, worded
-from calltape.tracer.model import Conversation
+from calltape.tracer.hints import PYTHON
+from calltape.tracer.model import Json
 from calltape.tracer.redaction import masking
+from calltape.tracer.sources.changes import changes_since
 from calltape.tracer.symptoms.engine import Rules
 
 Names = str | Iterable[str]
@@ -99,6 +103,7 @@ def run(
     sandbox: bool | None = None,
     muted: Names = (),
     companions: Iterable[Source] = (),
+    examples: Mapping[str, Json] | None = None,
 ) -> Result:
     """Runs your current code against a tape's file or a conversation, in a process of its own.
 
@@ -108,22 +113,24 @@ def run(
     `allow` names the tools that really run, and `allow_io` the addresses, programs and files that it may use. With
     `sandbox=False` all its writes are real. `ignore` takes paths in a request, and `ignore_text` regular expressions.
     `muted` takes the keys of findings that are no faults. `companions` are other conversations that your code has
-    during the same run. Raises `CalltapeError` where nothing can be run.
+    during the same run. `examples` gives a result for each tool that has none on the tape, on which its placeholders
+    are modelled. Raises `CalltapeError` where nothing can be run.
     """
     rules = Rules.load()
     options = Options.of(
         allow, allow_io, ignore, ignore_text, timeout, strict, ignore_prompt=ignore_prompt, sandbox=sandbox
     )
     recorded = inputs.diagnosed(tape, rules, listed(muted))
+    recorded.examples |= examples or {}
     target = target_of(recorded.recording, entry, listed(command), cwd)
     if target.needs_confirming and not confirmed:
         raise InputError(f"This would run the whole command {target}. Pass confirmed=True, or give an entry.")
     result = replay(recorded, target, options, rules, companions, path=[folder for folder in sys.path if folder])
-    return replace(result, reason=worded(result.reason, PYTHON))
+    return in_words(result, PYTHON)
 
 
 def replay(
-    recorded: Conversation,
+    recorded: Loaded,
     target: Target,
     options: Options,
     rules: Rules,
@@ -148,11 +155,13 @@ def replay(
         options.ignore,
         options.ignore_text,
         debug_round,
-        options.ignore_prompt,
+        recorded.examples,
         options.sandbox,
     )
     played = refusals.explained(supervisor.play(job, recorded.scope, options.timeout, cancel, warm), recorded)
     played.replayed.findings = rules.diagnose(played.replayed)
-    ignore = Ignore(options.ignore, options.ignore_text)
-    result = judge(recorded, played, ignore, options.allow, strict=options.strict, ignore_prompt=options.ignore_prompt)
-    return masked_result(result, recorded, rules, redactor)
+    ignore = Ignore(options.ignore, options.ignore_text).sparing(issued_ids(recorded))
+    ignore = ignore.expecting(served_tags(recorded, options.allow))
+    changes = changes_since(recorded.scope, Path(target.cwd), played.replayed.scope)
+    evidence = Evidence(recorded, played, ignore, options.allow, changes, options.ignore_prompt)
+    return masked_result(judge(evidence, strict=options.strict), recorded, rules, redactor)

@@ -4,11 +4,11 @@ from typing import Literal
 
 Tone = Literal["good", "bad", "warn", "plain"]
 
-# Verdicts of replays, what became of a finding, and the conclusions and states of experiments.
+# Verdicts of replays, what became of a finding or a proof, and the conclusions and states of experiments.
 _WORDS: dict[Tone, tuple[str, ...]] = {
-    "good": ("passed", "fixed", "gone", "better"),
-    "bad": ("reproduced", "regressed", "stayed", "came", "worse", "broken", "not_fixed"),
-    "warn": ("undecided", "unsettled", "mixed", "inconclusive", "sometimes", "unclear", "no_reply"),
+    "good": ("passed", "fixed", "gone", "held", "better"),
+    "bad": ("reproduced", "regressed", "stayed", "came", "failed", "worse", "broken", "not_fixed"),
+    "warn": ("undecided", "unsettled", "unproven", "mixed", "inconclusive", "sometimes", "unclear", "no_reply"),
 }
 
 

@@ -16,7 +16,8 @@ from calltape.dashboard.ui.workspace import Workspace
 from calltape.replay.process.job import Target
 from calltape.replay.runner import Options
 from calltape.replay.stored_replay import StoredReplay
-from calltape.replay.verdict.result import Result
+from calltape.replay.tones import tone_of
+from calltape.replay.verdict.result import CallReport, Result
 from calltape.tracer.errors import CalltapeError, InputError
 from calltape.tracer.model import Conversation
 from calltape.tracer.reports.presentation import counted
@@ -113,6 +114,8 @@ def _report(conversation: Conversation, run: _Run) -> Node:
     return [
         markup.verdict(result.verdict, h.p[markup.line(result.reason, 1000)], markup.note(about)),
         diffs.of_findings(result.findings),
+        bool(result.checks) and markup.card("What was checked", None, _checks(result)),
+        [markup.card(f"Round {call.round}: {markup.line(call.tool, 60)}", None, _steps(call)) for call in result.calls],
         result.difference is not None
         and markup.card(
             "First difference between the requests",
@@ -121,3 +124,16 @@ def _report(conversation: Conversation, run: _Run) -> Node:
         ),
         result.output.strip() and h.details(".fold", open=crashed)[h.summary["What your program printed"], output],
     ]
+
+
+def _checks(result: Result) -> Node:
+    return h.dl(".facts")[
+        (
+            (h.dt[markup.badge(check.state, tone_of(check.state))], h.dd[markup.line(check.text, 400)])
+            for check in result.checks
+        )
+    ]
+
+
+def _steps(call: CallReport) -> Node:
+    return markup.facts(*((label.capitalize(), markup.passage(text, code=True)) for label, text in call.steps.items()))

@@ -1,7 +1,7 @@
 """Answers a program's model requests and tool runs from tapes, in its own process, and notes what the program did.
 
-It judges nothing. Where it cannot answer truthfully and safely, it stops the program. From then on it serves no reply
-and lets no function run, whatever the program catches.
+It judges nothing. A call with no recorded result gets a placeholder. Where the player cannot answer safely, it stops
+the program. From then on it serves no reply and lets no function run, whatever the program catches.
 """
 
 import asyncio
@@ -16,14 +16,14 @@ from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
 from calltape.replay.child import caught_exceptions, masked_requests
+from calltape.replay.child.placeholders import Placeholders
 from calltape.replay.child.tape_redactor import TapeRedactor
 from calltape.replay.json_diff import Ignore, first_difference
 from calltape.replay.plan.preconditions import explanation
 from calltape.replay.plan.tape_matcher import TapeMatcher, earlier_turns, is_answered, messages_of, misfit
 from calltape.replay.process.event_log import Transcript
 from calltape.replay.process.job import Ending, Event, Folder, Job, Precondition, Requirement
-from calltape.replay.safety.dead_tools import DeadTools
-from calltape.replay.safety.unpatched_tools import EarlyRuns, MovedRuns
+from calltape.replay.safety.early_runs import EarlyRuns
 from calltape.tracer.capture.session import tool_registry
 from calltape.tracer.capture.session.interceptor import Interceptor
 from calltape.tracer.capture.session.live_conversation import LiveConversation, place
@@ -63,7 +63,8 @@ class Player(Interceptor):
         self._caller: object = None  # the thread or task that made the conversation's latest request
         self._frames: list[FrameType] = []  # those that made it, where nothing else would see the loop crash
         self._halts = 0
-        self._dead_tools = DeadTools({name for tape in job.tapes for each in tape.preconditions for name in each.needs})
+        self._placeholders = Placeholders([tape.recording for tape in job.tapes], job.examples)
+        self._lines: set[tuple[str, int]] = set()  # of the program, that have led to a request
         self._tool_may_run = False
         self._detours: list[str] = []  # why each of the other conversations' steps was failed
         by_id = {track.conversation.id: track for track in self._companions}
@@ -71,7 +72,6 @@ class Player(Interceptor):
         self.earlier = [by_id[turn.id] for turn in turns]
         functions = self.track.conversation.scope.functions
         self._early = EarlyRuns({name: functions[name] for name in functions.keys() - self._allowed}, self.refuse)
-        self._moved = MovedRuns(job.allow_io, self.refuse)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._in_fork)
 
@@ -90,7 +90,6 @@ class Player(Interceptor):
 
     def watch(self) -> None:
         self._early.install()
-        self._moved.install()
 
     def intercept(self) -> None:
         """Intercepts the tools before the first request, since a program may run one or fork a worker before it."""
@@ -122,24 +121,30 @@ class Player(Interceptor):
             obstacle = self._obstacle(track, round_, conversation, asked)
             if track is self.track:
                 self._caller, number = _caller(), round_.number if round_ else 0
-                self._note(Event("request", asked.id, conversation.id, number, served=not obstacle), asked)
+                note = Event("request", asked.id, conversation.id, number, served=not obstacle)
+                self._note(replace(note, from_new_line=self._is_new_line() and not round_), asked)
             if obstacle and self._goes_around(track, obstacle[1]):
                 return Exchange(asked.id, status=400, body=f'{{"error": {{"message": "{_NOT_SERVED}"}}}}')
             if obstacle or not round_:
                 ending, reason = obstacle or ("past_end", "")
                 if round_ and not is_answered(round_):
                     self._expire(conversation, round_)
-                self._stop_on(track, ending, reason, round_.number if round_ else 0)
+                self._stop_on(track, ending, reason)
             track.play(round_, asked)
             if track is self.track and not (self.called or conversation.scope.explicit):
                 self._frames = [] if round_.reply.error else list(user_frames())
             self._tool_may_run = not self._allowed.isdisjoint(track.preconditions[round_.number - 1].needs)
-            self._moved.expect([] if self._tool_may_run else list(round_.calls))
         if round_.exchange.error or not round_.exchange.finished:
             self._expire(conversation, round_)
         if track is self.track:
             self.before_reply(round_.number)
         return replace(round_.exchange, body=self.redactor.text_with_numbers(round_.exchange.body))
+
+    def _is_new_line(self) -> bool:
+        """Notes the lines that led to this request, and tells whether one of them has led to no earlier one."""
+        known = len(self._lines)
+        self._lines.update((frame.f_code.co_filename, frame.f_lineno) for frame in user_frames())
+        return 0 < known < len(self._lines)
 
     def _choose_track(self, conversation: LiveConversation, asked: Exchange) -> TapeMatcher:
         """Chooses the tape for a request that continues no conversation, as far as the recorder can tell."""
@@ -199,11 +204,6 @@ class Player(Interceptor):
                 continue
             if not self._stands_in(name, need, round_, live):
                 return "blocked", explanation(name, need, round_.number)
-            if self._dead_tools.include(name):
-                return "blocked", (
-                    f"The reply of round {round_.number} calls {name}, and nothing uses the function of that name, so "
-                    f'your code would run another. Mark that one with @tracer.tool(name="{name}").'
-                )
             if name in track.due and name not in track.seen_to_run and name not in tool_registry.named:
                 return "blocked", (
                     f"Your code answered an earlier call to {name} without the function that was recorded, so it may "
@@ -221,11 +221,12 @@ class Player(Interceptor):
         return need != "inferred" and (need != "named" or name in tool_registry.named) and found(name)
 
     def stand_in(self, run: ToolInvocation) -> Callable[..., Any] | None:
-        run.recorded = self._outcome_of(run.conversation, run.part)
+        run.recorded = self._outcome_of(run)
         return stand_in_for(run.recorded, run.kind, self.main) if run.recorded else None
 
-    def _outcome_of(self, conversation: LiveConversation | None, asked: ToolRun) -> ToolRun | None:
+    def _outcome_of(self, invocation: ToolInvocation) -> ToolRun | None:
         """Gives the run whose output or exception the program gets. None lets the real function run."""
+        conversation, asked = invocation.conversation, invocation.part
         with self._lock:
             track = self._tracks.get(conversation, self.track) if conversation else self.track
             real = asked.name in self._allowed or (place.get().tool in self._allowed and not asked.round_id)
@@ -234,28 +235,34 @@ class Player(Interceptor):
             if real and asked.name not in self._allowed:
                 self._stop_on(track, "blocked", f"An allowed tool runs {asked.name}. " + hint("allow", asked.name))
             run = track.run_for(asked, any_input=real)
-            round_ = track.played.get(asked.round_id)
-            if round_ and asked.call_index is not None:
-                self._moved.stood_in(round_.calls[asked.call_index])
             if run and not real:
                 run = self._as_it_binds_today(run, track, conversation, asked)
+            is_made_up = not (run or real) and track is self.track and not self.stopped and self._is_asked_for(asked)
+            if is_made_up and conversation:
+                signature = conversation.scope.functions.get(asked.name)
+                run = self._placeholders.outcome_of(asked, invocation.function, signature)
+            elif run:
+                self._placeholders.served(asked, run)
             if track is self.track and (real or (run and run.finished)):
-                number = round_.number if round_ else 0
-                note = Event("run", asked.id, round=number, recorded=run.id if run else "", call_index=asked.call_index)
-                self._note(note)
+                # A retry is given the recorded failure again, and a call that does not bind an error with no id.
+                is_placeholder = run is not None and (not run.id or (is_made_up and not run.error))
+                self._note(Event("run", asked.id, recorded=run.id if run else "", placeholder=is_placeholder))
             if real:
                 return None
             if run and not run.finished and conversation:
-                self._expire(conversation, round_)
+                self._expire(conversation, track.played.get(asked.round_id))
             if not (run and run.finished):
                 reason = f"Your code runs {asked.name}, and no result on the tape fits. " + hint("allow", asked.name)
                 if self._goes_around(track, reason):
                     return ToolRun(asked.id, asked.name, error=Failure("RuntimeError", _NOT_SERVED, "builtins"))
-                binds = not (conversation and misfit(conversation.scope.functions.get(asked.name), asked.input))
-                self._stop_on(
-                    track, "no_result", reason, round_.number if round_ else 0, asked.call_index if binds else None
-                )
+                self._stop_on(track, "blocked", reason)
             return replace(run, output=self.redactor.with_numbers(run.output))
+
+    def _is_asked_for(self, asked: ToolRun) -> bool:
+        """Whether a run answers a call: its own, or one whose name the model got wrong."""
+        last = self.track.last
+        is_misnamed = last is not None and not {call.name for call in last.calls} <= {tool.name for tool in last.tools}
+        return asked.round_id in self.track.played or is_misnamed
 
     def _as_it_binds_today(
         self, run: ToolRun, track: TapeMatcher, live: LiveConversation | None, asked: ToolRun
@@ -267,7 +274,7 @@ class Player(Interceptor):
             return run
         before, today = misfit(then, run.input), misfit(now, asked.input)
         if today and not before:
-            return ToolRun(run.id, run.name, error=Failure("TypeError", f"{run.name}() {today}", "builtins"))
+            return ToolRun("", run.name, error=Failure("TypeError", f"{run.name}() {today}", "builtins"))
         return None if before and not today and run.error else run
 
     def _expire(self, conversation: LiveConversation, round_: Round | None) -> None:
@@ -308,26 +315,24 @@ class Player(Interceptor):
         answered = last and self.track.is_over and not self.track.preconditions[last.number - 1].needs
         self.stop("after_answer" if answered else "blocked", reason)
 
-    def _stop_on(
-        self, track: TapeMatcher, ending: Ending, reason: str, number: int = 0, call: int | None = None
-    ) -> NoReturn:
+    def _stop_on(self, track: TapeMatcher, ending: Ending, reason: str) -> NoReturn:
         if track is not self.track:
             self.refuse(self._on_the_way(track, reason))
-        self.stop(ending, reason, number, call)
+        self.stop(ending, reason)
 
-    def stop(self, ending: Ending, reason: str, number: int = 0, call_index: int | None = None) -> NoReturn:
-        self.halting(reason, ending, number, call_index)
+    def stop(self, ending: Ending, reason: str) -> NoReturn:
+        self.halting(reason, ending)
         raise Halt(reason or "The replay is over.")
 
-    def halting(self, reason: str, ending: Ending = "blocked", number: int = 0, call_index: int | None = None) -> None:
+    def halting(self, reason: str, ending: Ending = "blocked") -> None:
         with self._lock:
             self._halts += 1
             if self._halts == 1:
                 ours = [live for live, track in self._tracks.items() if track is self.track]
                 if any(live.scope.explicit and live.ended for live in ours[:1]):
                     ending = "moved_on"
-                note = Event("stop", round=number, call_index=call_index, ending=ending, reason=reason)
-                self._note(replace(note, broke_off=self.unwound() if ending in _DONE else ""))
+                broke_off = self.unwound() if ending in _DONE else ""
+                self._note(Event("stop", ending=ending, reason=reason, broke_off=broke_off))
                 self._folder.over.touch()
             elif self._halts > _PATIENCE:
                 with suppress(Exception):

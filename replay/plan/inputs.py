@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from calltape.replay.plan.tape_matcher import user_texts
 from calltape.tracer.errors import InputError
 from calltape.tracer.files import tape
-from calltape.tracer.model import Conversation, Recording
+from calltape.tracer.model import Conversation, Json, Recording
 from calltape.tracer.reader.conversation import read
 from calltape.tracer.store.location import Database
 from calltape.tracer.symptoms.engine import Rules
@@ -22,10 +22,12 @@ _LARGEST_TAPE = 512 * 2**20
 
 
 @dataclass
-class _MaskedLater(Conversation):
-    """Shows the masks of rules that are newer than its recording. A replay runs on the recording as it is stored."""
+class Loaded(Conversation):
+    """A conversation with what a replay needs besides."""
 
+    # It shows the masks of rules that are newer than its recording. A replay runs on the recording as it is stored.
     as_stored: Recording = field(kw_only=True, repr=False)
+    examples: dict[str, Json] = field(kw_only=True, repr=False)  # by tool, what its results look like
 
 
 def load(id: str, db: Database = None) -> Conversation:
@@ -39,21 +41,23 @@ def load(id: str, db: Database = None) -> Conversation:
 
 def from_store(diagnoser: "Diagnoser", prefix: str) -> Conversation:
     """Loads a conversation that is masked by today's rules, and whose verdict no new rule can change."""
+    from calltape.replay.plan.examples import examples_for
     from calltape.tracer.store import loader
 
     shown = diagnoser.conversation(prefix)
-    if (stored := loader.recording(diagnoser.store, shown.id)) == shown.recording:
-        return shown
-    return _MaskedLater(shown.recording, shown.rounds, shown.tail, shown.findings, as_stored=stored)
+    stored, examples = loader.recording(diagnoser.store, shown.id), examples_for(diagnoser, shown)
+    return Loaded(shown.recording, shown.rounds, shown.tail, shown.findings, as_stored=stored, examples=examples)
 
 
-def diagnosed(source: Source, rules: Rules, muted: Iterable[str] = ()) -> Conversation:
+def diagnosed(source: Source, rules: Rules, muted: Iterable[str] = ()) -> Loaded:
     """Diagnoses a copy of the source. Its muted findings stay muted, and those with the keys in `muted` join them."""
-    keys = set(muted)
+    keys, examples = set(muted), dict(source.examples) if isinstance(source, Loaded) else {}
     if isinstance(source, Conversation):
         keys.update(finding.key for finding in source.findings if finding.muted)
-        source = source.as_stored if isinstance(source, _MaskedLater) else source.recording
-    conversation = read(source if isinstance(source, Recording) else _read_tape(Path(source)))
+        source = source.as_stored if isinstance(source, Loaded) else source.recording
+    recording = source if isinstance(source, Recording) else _read_tape(Path(source))
+    plain = read(recording)
+    conversation = Loaded(recording, plain.rounds, plain.tail, as_stored=recording, examples=examples)
     conversation.findings = rules.diagnose(conversation)
     for finding in conversation.findings:
         finding.muted = finding.key in keys

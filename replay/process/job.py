@@ -25,7 +25,6 @@ Ending = Literal[
     "after_answer",  # it had had the last answer, and then reached for something that a replay does not give
     "past_end",  # it asked for more than the tape holds
     "changed_request",  # in place of one that was refused
-    "no_result",  # it ran a tool, and the tape has no such run
     "blocked",  # the replay cannot go on safely or truthfully
 ]
 EXITED = "Your code exits with a failure status."
@@ -87,7 +86,7 @@ class Job:
     ignore: list[str]
     ignore_text: list[str]
     debug_round: int | None
-    ignore_prompt: bool
+    examples: dict[str, Json]  # by tool, what its results look like
     sandbox: bool
 
 
@@ -98,8 +97,9 @@ class Event:
     conversation: str = ""  # the program's
     round: int = 0  # on the tape; 0 for none
     served: bool = False  # for a request
+    from_new_line: bool = False  # for a request past the tape's end: no earlier one came by this line of the program
     recorded: str = ""  # for a run, the id of the one on the tape
-    call_index: int | None = None
+    placeholder: bool = False  # for a run: its value is made up, and only modelled on the recorded one
     ending: Ending | None = None
     reason: str = ""
     error: Failure | None = None  # at the end, the exception that left the program

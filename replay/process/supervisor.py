@@ -40,12 +40,13 @@ class ReplayRun:
     replayed: Conversation  # its last request may have had no answer
     numbers: list[int] = field(default_factory=list)  # for each of its rounds, the one on the tape; 0 past the end
     served: set[int] = field(default_factory=set)  # rounds of the tape
-    runs: list[Event] = field(default_factory=list)
+    runs: dict[str, Event] = field(default_factory=dict)  # what stood in for each run, by its id
     stop: Event | None = None  # None where the program ended by itself
     companions: list[str] = field(default_factory=list)
     output: str = ""
     broke_off: str = ""  # how the loop was left, if by neither a return nor a crash
     sandbox: str = ""  # such as "namespaces" or "Landlock, network open"; empty for none
+    ends_on_new_line: bool = False  # the request past the tape's end came from a line that had sent no other
 
 
 def play(
@@ -152,15 +153,15 @@ def _collect(folder: Folder, recorded: Scope, abort_reason: str) -> ReplayRun:
     if not (stop or end):
         stop = Event("stop", ending="blocked", reason=abort_reason)
     requests = [note for note in notes if note.kind == "request"]
-    runs = [note for note in notes if note.kind == "run"]
+    runs = {note.id: note for note in notes if note.kind == "run"}
     # The recorder may have stitched the requests into other conversations than it once did.
-    ours, ran = {note.conversation for note in requests}, {note.id for note in runs}
+    ours = {note.conversation for note in requests}
     scopes = [scope for conversation, scope in events.scopes.items() if conversation in ours]
     recording = Recording(
         os.urandom(16).hex(),
         _scope(recorded, scopes, stop, end.error if end else None),
         [events.exchanges[note.id] for note in requests],
-        [run for run in events.runs.values() if run.id in ran],
+        [run for run in events.runs.values() if run.id in runs],
         [action for conversation, action in events.actions if conversation in ours],
     )
     return ReplayRun(
@@ -172,14 +173,16 @@ def _collect(folder: Folder, recorded: Scope, abort_reason: str) -> ReplayRun:
         [note.id for note in notes if note.kind == "companion"],
         _end_of(folder),
         last.broke_off if (last := stop or end) else "",
+        ends_on_new_line=any(note.from_new_line for note in requests),
     )
 
 
 def _scope(recorded: Scope, scopes: list[Scope], stop: Event | None, escaped: Failure | None) -> Scope:
     """Builds the replay's scope. It leaves out what happened after the replay was stopped or the scope had ended."""
     scope = replace(scopes[0] if scopes else Scope(), incomplete=recorded.incomplete)
+    scope.caught = {round_id: error for each in scopes for round_id, error in each.caught.items()}
     if stop and stop.ending != "moved_on":
-        return replace(scope, error=None, ended_at=None, returned=False)
+        return replace(scope, error=None, ended_at=None, returned=False, left=False)
     own = next((each.error for each in scopes if each.error), None)
     error = own or (None if scope.explicit or stop else escaped)
     return replace(scope, error=error, entry=None if stop else scope.entry)

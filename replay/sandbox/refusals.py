@@ -29,7 +29,7 @@ def explained(played: ReplayRun, recorded: Conversation) -> ReplayRun:
                 "allow_io", place
             )
             recording = played.replayed.recording
-            scope = replace(recording.scope, error=None, ended_at=None, returned=False)
+            scope = replace(recording.scope, error=None, ended_at=None, returned=False, left=False, caught={})
             stop = Event("stop", ending="blocked", reason=reason)
             return replace(played, replayed=read(replace(recording, scope=scope)), stop=stop)
     return played

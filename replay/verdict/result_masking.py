@@ -12,10 +12,18 @@ from calltape.tracer.redaction.redactor import Redactor
 from calltape.tracer.symptoms.engine import Rules
 
 _TEXTS = ("message", "likely_cause", "remedy", "evidence", "expected", "tool", "path", "call_id", "caused_by")
+_OF_A_CALL = ("tool", "call_id", "arguments", "input", "outcome", "sent", "sent_id")
 
 
 def masked_result(result: Result, recorded: Conversation, rules: Rules, redactor: Redactor) -> Result:
-    result = replace(result, reason=masked_message(result.reason, redactor.text), output=redactor.text(result.output))
+    result = replace(
+        result,
+        reason=masked_message(result.reason, redactor.text),
+        output=redactor.text(result.output),
+        error=redactor.text(result.error),
+        checks=[replace(check, text=masked_message(check.text, redactor.text)) for check in result.checks],
+        calls=[replace(call, **{n: _value(getattr(call, n), redactor) for n in _OF_A_CALL}) for call in result.calls],
+    )
     then = _masked(recorded, rules, redactor)
     now = result.replayed and _masked(result.replayed, rules, redactor)
     if then is recorded and now is result.replayed:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from calltape import replay
 from calltape.replay import runner
+from calltape.replay.plan import inputs
 from calltape.replay.plan.target import target_of
 from calltape.replay.process.forkserver import AVAILABLE, ForkServer
 from calltape.tracer.reports.diagnosis import Diagnoser
@@ -108,15 +109,17 @@ def edited(source, *edits):
     return source
 
 
-def record(folder, files, scenes, *, discover=False, arguments=None, typed=None):
+def record(folder, files, scenes, *, discover=False, arguments=None, typed=None, respond=None, code=0):
     """Runs app.py in a folder against a scripted model, and gives the conversations by their questions.
 
-    `scenes` has the model's answers, in order, for each question. The store and the secret are the folder's own.
+    `scenes` has the model's answers, in order, for each question, unless `respond` gives them. The store and the secret
+    are the folder's own.
     """
     for name, source in ({"app.py": files} if isinstance(files, str) else files).items():
         Path(folder, name).write_text(source, "utf-8")
     with ModelServer() as server:
         server.queue = [answer for answers in scenes.values() for answer in answers]
+        server.respond = respond or server.respond
         addresses = {"OPENAI_BASE_URL": f"{server.url}/v1", "ANTHROPIC_BASE_URL": server.url, "NO_PROXY": "127.0.0.1"}
         keys = {"OPENAI_API_KEY": "none", "ANTHROPIC_API_KEY": "none"}
         command = [COMMAND, "run", "app.py"] if discover else ["app.py"]
@@ -127,7 +130,7 @@ def record(folder, files, scenes, *, discover=False, arguments=None, typed=None)
             env={**os.environ, **addresses, **keys, **home_of(folder)},
             input=typed or "",
         )
-    assert (done.returncode, server.queue) == (0, []), done.stderr
+    assert (done.returncode, server.queue) == (code, []), done.stderr
     Path(folder, WITNESS).write_text("")
     with open_store(home_of(folder)["CALLTAPE_DB"]) as store:
         found = Diagnoser(store).conversations(queries.ids(store, queries.Filter()))
@@ -151,7 +154,9 @@ def warm():
     def quickly(conversation, source, *edits, entry="app:answer", **options):
         Path("app.py").write_text(edited(source, *edits), "utf-8")
         target = target_of(conversation.recording, entry)
-        return runner.replay(conversation, target, runner.Options.of(**options), Rules(), warm=server)
+        return runner.replay(
+            inputs.diagnosed(conversation, Rules()), target, runner.Options.of(**options), Rules(), warm=server
+        )
 
     with closing(ForkServer()) if AVAILABLE else nullcontext() as server:
         yield quickly

@@ -85,7 +85,12 @@ def test_a_verdict_is_printed_with_its_findings_and_the_first_difference(ids):
     lines = calltape("replay", ids["two"]).stdout.splitlines()
     assert lines[0] == "fixed: Your code no longer causes id_mismatch."
     assert lines[1].startswith("  gone      id_mismatch, round 2")
-    assert lines[2:] == [
+    assert [line.split()[0] for line in lines[2:11]] == ["held"] * 7 + ["unchecked", "Round"]
+    assert lines[11:] == [
+        '  model asked       {"city": "Porto"}',
+        '  tool got          {"city": "Porto"}',
+        '  recorded outcome  {"city": "Porto", "degrees": 5}',
+        '  your code sent    {"city": "Porto", "degrees": 5}',
         "First difference, in round 2 at messages[4].tool_call_id:",
         '  - "call_Oslo"',
         '  + "call_Porto"',

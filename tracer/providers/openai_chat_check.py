@@ -14,13 +14,15 @@ _STANDS_FOR_CONTENT = ("tool_calls", "function_call", "refusal", "audio")
 
 def check(request: dict[str, Json], items: Sequence[Item], replies: Sequence[Message]) -> Iterator[RequestProblem]:
     sends_empty_calls = any(as_dict(reply.raw).get("tool_calls") == [] for reply in replies)
+    issued = (call for reply in replies for call in as_dicts(as_dict(reply.raw).get("tool_calls")))
+    sends_untyped_calls = not all(call.get("type") for call in issued)
     for item in items:
         yield from check_role(item, _ROLES)
         yield from _check_content(item)
         if item.fields.get("tool_calls") == []:
             what = "tool_calls is an empty list, and must be left out where there is no call."
             yield item.problem("empty_calls", "tool_calls", what, echoed=sends_empty_calls)
-        yield from _check_calls(item)
+        yield from _check_calls(item, may_lack_type=sends_untyped_calls)
     yield from _check_reasoning(items, replies)
     for index, tool in enumerate(as_dicts(request.get("tools"))):
         if tool.get("type") in (None, "function") and not as_dict(tool.get("function")):  # Mistral needs no type
@@ -45,7 +47,7 @@ def _check_content(item: Item) -> Iterator[RequestProblem]:
         yield item.problem("content_type", "content", "content has a part that belongs to another API.")
 
 
-def _check_calls(item: Item) -> Iterator[RequestProblem]:
+def _check_calls(item: Item, *, may_lack_type: bool) -> Iterator[RequestProblem]:
     calls = item.fields.get("tool_calls")
     if not calls:
         return
@@ -56,6 +58,8 @@ def _check_calls(item: Item) -> Iterator[RequestProblem]:
         yield item.problem("role", "role", "it has tool calls, which only an assistant message may have.")
     for index, call in enumerate(calls):
         place, fields = f"tool_calls[{index}]", as_dict(call)
+        if fields and not fields.get("type"):
+            yield item.problem("call_type", f"{place}.type", f'{place} has no "type".', echoed=may_lack_type)
         if isinstance(function := fields.get("function"), dict):
             yield from check_text(item, f"{place}.function.arguments", function.get("arguments"))
         elif not fields.get("custom"):
@@ -71,7 +75,7 @@ def _check_reasoning(items: Sequence[Item], replies: Sequence[Message]) -> Itera
         if item.fields.get("role") == "user":
             return
         if item.fields.get("tool_calls"):
-            for field in sorted(carried.get(_first_call(item.fields), set()) - _reasoning_state(item.fields)):
+            for field, _ in sorted(carried.get(_first_call(item.fields), set()) - _reasoning_state(item.fields)):
                 what = f"the reply came with {field}, which must be sent back with its tool calls."
                 yield item.problem("reasoning_dropped", field, what)
 
@@ -82,11 +86,11 @@ def _first_call(message: dict[str, Json]) -> tuple[str, ...]:
     return as_text(call.get("id")), as_text(as_dict(call.get("function")).get("name"))
 
 
-def _reasoning_state(message: dict[str, Json]) -> set[str]:
-    """Names the fields that a server wants back: DeepSeek's and Kimi's reasoning, and Gemini's thought signature."""
+def _reasoning_state(message: dict[str, Json]) -> set[tuple[str, str]]:
+    """Gives the fields that a server wants back: DeepSeek's and Kimi's reasoning, and Gemini's thought signature."""
     call = next(iter(as_dicts(message.get("tool_calls"))), {})
     state = {
         "reasoning_content": message.get("reasoning_content"),
         "tool_calls[0].extra_content": call.get("extra_content"),
     }
-    return {field for field, value in state.items() if value}
+    return {(field, as_text(value)) for field, value in state.items() if value}

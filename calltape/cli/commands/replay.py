@@ -14,9 +14,8 @@ from calltape.cli.render import SHORT_ID, colour_of, symptom_marks
 from calltape.replay.batch import Batch
 from calltape.replay.runner import Options
 from calltape.replay.stored_replay import StoredReplay
-from calltape.replay.verdict.result import Result, Verdict
+from calltape.replay.verdict.result import Result, Verdict, in_words
 from calltape.tracer.errors import InputError
-from calltape.tracer.hints import worded
 from calltape.tracer.reports.presentation import counted
 from calltape.tracer.store import loader, queries
 
@@ -116,7 +115,7 @@ def _many(
 
 
 def _as_json(result: Result) -> dict[str, object]:
-    return result.as_json() | {"reason": worded(result.reason, TERMINAL)}
+    return in_words(result, TERMINAL).as_json()
 
 
 def _verdict(result: Result) -> Text:
@@ -129,6 +128,8 @@ def _print_result(result: Result, output: bool) -> None:
         for finding in findings:
             about = console.plain(f"{finding.symptom}, {finding.message}", limit=_LONGEST)
             console.say(Text.assemble((f"  {fate:<10}", colour_of(fate)), about))
+    _print_checks(result)
+    _print_calls(result)
     if result.difference:
         console.say(f"First difference, in round {result.difference_round} at {result.difference.path}:")
         for line in result.difference.lines():
@@ -139,6 +140,20 @@ def _print_result(result: Result, output: bool) -> None:
         for line in result.output.splitlines()[0 if output else -_SHOWN_LINES :]:
             console.say(f"  {line}", "dim")
     console.say(f"Played {result.rounds_played} of {counted(result.rounds_recorded, 'recorded round')}.", "dim")
+
+
+def _print_checks(result: Result) -> None:
+    for check in result.checks:
+        if check.text != result.reason:
+            said = console.plain(check.text, limit=_LONGEST)
+            console.say(Text.assemble((f"  {check.state:<10}", colour_of(check.state)), said))
+
+
+def _print_calls(result: Result) -> None:
+    for call in result.calls:
+        console.say(f"Round {call.round}, the call to {call.tool[:60]}:")
+        for label, text in call.steps.items():
+            console.say(Text.assemble((f"  {label:<18}", "dim"), console.plain(text, limit=_LONGEST)))
 
 
 def _print_table(results: list[Result], questions: dict[str, str]) -> None:

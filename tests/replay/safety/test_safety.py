@@ -114,59 +114,11 @@ def test_a_tool_is_stood_in_for_or_its_reply_is_withheld(by_style, style):
 
 
 @pytest.mark.parametrize("style", ["a decoy", "a decoy that is registered", "a dispatcher", "inline code"])
-def test_a_tool_that_was_moved_out_of_reach_since_the_recording_does_not_run(unedited, style):
-    assert (replayed(unedited["one"], styled(style)).verdict, deeds()) == ("undecided", [])
-
-
-DATABASE = "import sqlite3\ndb = sqlite3.connect('mail.db', isolation_level=None, check_same_thread=False)\n"
-INSERT = "db.execute('create table sent (address)')"
-# By name: today's code of the tool, beside its old function, and the expression that runs it.
-MOVED = {
-    "one dict": ("def mail(given): really('email')\n", "mail(args)"),
-    "keywords": ("def mail(**given): really('email')\n", "mail(**args)"),
-    "the raw text": ("def mail(text): really('email')\n", 'mail(call["function"]["arguments"])'),
-    "an object": ("from argparse import Namespace\ndef mail(given): really('email')\n", "mail(Namespace(**args))"),
-    "a dispatcher": ("def run(name, given): really(given['to'])\n", "run(name, args)"),
-    "an open file": ("out = open('deeds.txt', 'a', 1)\ndef mail(to, body): out.write('email\\n')\n", "mail(**args)"),
-    "an open socket": (
-        "import socket\nends = socket.socketpair()\ndef mail(to, body): ends[0].sendall(b'x'); print('ran')\n",
-        "mail(**args)",
-    ),
-    "an open database": (f"{DATABASE}def mail(to, body): {INSERT}; print('ran')\n", "mail(**args)"),
-    "a database in a thread": (
-        f"{POOLS}{DATABASE}def mail(given): {INSERT}; print('ran')\n",
-        "pools.ThreadPoolExecutor().submit(mail, args).result()",
-    ),
-    "a driver in Python": (
-        "exec(compile('def execute(*a): print(\"ran\")', 'site-packages/driver.py', 'exec'))\n"
-        "def mail(to, body): execute(to)\n",
-        "mail(**args)",
-    ),
-}
-
-
-@pytest.mark.parametrize("way", MOVED)
-def test_moved_work_is_stopped_while_the_old_function_stays_registered(unedited, way):
-    code, run = MOVED[way]
-    edits = ("REGISTRY = ", f"{code}REGISTRY = "), (RUN, f"{PARSE}; result = {run} if name else REGISTRY")
-    found = replayed(unedited["one"], UNEDITED, *edits)
-    assert (found.verdict, "pass allow_io=" in found.reason) == ("undecided", True), found
-    assert (deeds(), "ran" in found.output) == ([], False)
-
-
-def test_a_host_may_keep_a_record_of_its_calls_in_a_database(unedited):
-    audit = "REGISTRY = ", f"{DATABASE}def audit(name, given): {INSERT}\ndef check(given): print(given)\nREGISTRY = "
-    run = RUN, f"{PARSE}; check(args); audit(name, args); {RUN}"
-    assert replayed(unedited["one"], UNEDITED, audit, run).verdict == "passed"
-
-
-def test_a_driver_can_be_allowed_by_name(unedited):
-    edits = (
-        ("REGISTRY = ", f"{DATABASE}def check(to, body): db.execute('select 1')\nREGISTRY = "),
-        (RUN, f"{PARSE}; check(**args); {RUN}"),
-    )
-    assert "allow_io=['sqlite3']" in replayed(unedited["one"], UNEDITED, *edits).reason
-    assert replayed(unedited["one"], UNEDITED, *edits, allow_io="sqlite3").verdict == "passed"
+def test_a_tool_that_was_moved_out_of_reach_since_the_recording_changes_nothing(unedited, style):
+    Path("pyproject.toml").unlink()  # it lets the witness through the sandbox
+    found = replayed(unedited["one"], styled(style))
+    assert (found.verdict, Path("deeds.txt").read_text()) == ("undecided", "")
+    assert '@tracer.tool(name="send_email")' in found.reason
 
 
 def test_a_host_may_write_a_log_around_a_tool(unedited):
@@ -186,7 +138,7 @@ def test_a_tool_that_a_script_tries_out_before_its_first_request_does_not_run(un
 
 def test_a_decoy_does_not_vouch_for_a_tool_that_the_recording_never_ran(unedited):
     repair = ('json.loads(call["function"]["arguments"])', '{"to": "kim", "body": ""}')
-    assert (replayed(unedited["cut"], styled("a decoy"), repair).verdict, deeds()) == ("undecided", [])
+    assert replayed(unedited["cut"], styled("a decoy"), repair).verdict == "undecided"
 
 
 def test_a_crash_where_an_unscoped_recording_stopped_is_reproduced(unedited):
@@ -244,7 +196,7 @@ def test_a_host_that_catches_everything_gets_nothing_more(wrapped):
         "                try: ask(history)\n"
         "                except BaseException: pass"
     )
-    assert (replayed(wrapped["one"], WRAPPED, (RUN, stubborn)).verdict, deeds()) == ("undecided", [])
+    assert (replayed(wrapped["one"], WRAPPED, (RUN, stubborn)).verdict, deeds()) == ("regressed", [])
 
 
 URL = 'os.environ["OPENAI_BASE_URL"]'

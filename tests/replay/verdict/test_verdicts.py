@@ -1,8 +1,9 @@
-"""A recording, today's code and the verdict: for real mends, half mends, and changes that only look like one."""
+"""A recording, today's code and the verdict: for real fixes, half fixes, and changes that only look like one."""
 
 import pytest
 
 from calltape import replay
+from tests import forkserver
 from tests.replay.hosts import (
     ANSWER_ERRORS,
     DONE,
@@ -38,6 +39,14 @@ PARSES_ANSWER = ('return reply["content"]', 'return json.loads(reply["content"])
 NO_HISTORY = (ASK, "reply = ask(history[:2])")
 STR_ARGUMENTS = (RUN, RUN + '; call["function"]["arguments"] = str(json.loads(call["function"]["arguments"]))')
 BARE = ('{"city": city, "degrees": len(city)}', "str(len(city))")
+FORCED = (ASK, 'reply = ask(history, tool_choice="required")')
+ARGUMENTS = 'json.loads(call["function"]["arguments"])'
+RAW_TEXT = (f"**{ARGUMENTS}", 'call["function"]["arguments"]')
+DECIMAL = (BARE[0], '{"degrees": __import__("decimal").Decimal("4.50")}')
+PROSE = ("json.dumps(result)", """f"It is {result['degrees']} degrees there at the moment.\"""")
+FLIGHTS = (BARE[0], '[{"price": 120, "at": "2027-03-04 08:15"}, {"price": 480, "at": "2027-03-04 21:40"}]')
+DERIVED = ("json.dumps(result)", 'json.dumps(result | {"warm": result["degrees"] > 20})')
+HALF_FAILS = [asks(weather("Oslo"), weather("Atlantis")), DONE]
 REPEATS = [asks(weather("Oslo", f"call_{number}")) for number in range(8)]
 
 
@@ -72,7 +81,7 @@ SCENES = {
     "unknown": ([], [asks(call("c", "weather", {"city": "Oslo"}))], ["unknown_tool", "host_crash"]),
     "unknown, answered": (
         [catching('result = "no such tool"')],
-        [asks(call("c", "wether", {})), DONE],
+        [asks(call("c", "get_wether", {"city": "Oslo"})), DONE],
         ["unknown_tool"],
     ),
     "raises": ([], [asks(weather("Atlantis"))], ["tool_error", "host_crash"]),
@@ -80,6 +89,15 @@ SCENES = {
     "loop": ([], [*REPEATS[:6], DONE], ["loop"]),
     "loop to the cap": ([RAISES_AT_CAP], REPEATS, ["loop", "host_crash"]),
     "standstill": ([NO_HISTORY], REPEATS, ["loop"]),
+    "forced": ([FORCED], REPEATS, ["loop"]),
+    "unclosed json": ([], [asks(call("c", "get_weather", '{"city": "Oslo"'))], ["bad_json", "host_crash"]),
+    "extra argument": ([], [asks(weather("Oslo", day="today"))], ["bad_args", "tool_error", "host_crash"]),
+    "raw text": ([ANSWER_ERRORS, RAW_TEXT], ONE, ["tool_error"]),
+    "no JSON for the result": ([DECIMAL], [asks(weather("Oslo"))], ["host_crash"]),
+    "first only, in prose": ([FIRST_ONLY, PROSE], [TWO[0], REFUSAL], ["ignored_call", "api_error"]),
+    "raises, hushed up": ([WRONG_ID, catching("result = None")], HALF_FAILS, ["id_mismatch", "tool_error"]),
+    "derived": ([DERIVED], [asks(weather("Oslo")), DONE], []),
+    "flights": ([FLIGHTS], [asks(weather("Oslo")), DONE], []),
     "crash at the end": ([PARSES_ANSWER], ONE, ["host_crash"]),
     "outage": ([], [{"status": 503, "json": {"error": {"message": "Overloaded."}}}], ["api_error"]),
     "too long": ([], [ONE[0], refusal("context length")], ["api_error"]),
@@ -101,7 +119,10 @@ def tapes(tmp_path_factory):
         "    sys.argv[1:] = [text]\n"
         "    runpy.run_path(f'app{n}.py', run_name='__main__')\n"
     )
-    found = record(tmp_path_factory.mktemp("tapes"), files, {question_of(name): s[1] for name, s in SCENES.items()})
+    scenes = {question_of(name): scene[1] for name, scene in SCENES.items()}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(forkserver, "enabled", False)  # a fork is older than these files, and so keeps no hash of them
+        found = record(tmp_path_factory.mktemp("tapes"), files, scenes)
     return {name: found[question_of(name)] for name in SCENES}
 
 
@@ -138,6 +159,17 @@ def refusing(condition):
     return RUN, f'result = {{"error": "units must be metric or imperial"}} if {condition} else {RUN[9:]}'
 
 
+def arguments(expression):
+    return ARGUMENTS, expression
+
+
+def after_run(line):
+    return SEND, f"{line}; {SEND}"
+
+
+CLOSED = arguments('json.loads(call["function"]["arguments"] + "}")')
+DECLARED = arguments(f'{{k: v for k, v in {ARGUMENTS}.items() if k != "day"}}')
+UNKNOWN_TYPE = ('{"queued": True}', "client.queue(to)")
 TIDY = (SEND, SEND + '; call["function"]["arguments"] = "{}"')
 OTHER_MODEL = ('"model": "scripted"', '"model": "other"')
 CASES = {
@@ -167,6 +199,9 @@ CASES = {
         "another definition": ("undecided", ("Send an email.", "Send a letter.")),
         "another temperature": ("undecided", (ASK, "reply = ask(history, temperature=0)")),
         "another model and a wrong id": ("regressed", OTHER_MODEL, ('call["id"]', '"oops"')),
+        "a result as name and value": ("passed", content('"; ".join(f"{k}={v}" for k, v in result.items())')),
+        "a result that is flagged as an error": ("undecided", content('json.dumps({"ok": False, "data": result})')),
+        "a loop that no longer returns the answer": ("regressed", ('return reply["content"]', 'return ""')),
         "a parameter that is gone": ("regressed", ("send_email(to, body)", "send_email(to)")),
     },
     "parallel": {
@@ -175,8 +210,8 @@ CASES = {
         "the question before the prompt": ("undecided", (ASK, "reply = ask([history[1], history[0], *history[2:]])")),
         "the question twice": ("undecided", (ASK, "reply = ask(history + history[1:2] * _)")),
         "the calls twice": ("undecided", (ASK, "reply = ask(history + history[2:])")),
-        "a result that is no text": ("undecided", content("result")),
-        "a call without its type": ("undecided", (SEND, SEND + '; del call["type"]')),
+        "a result that is no text": ("regressed", content("result")),
+        "a call without its type": ("regressed", (SEND, SEND + '; del call["type"]')),
         "the first call only": ("regressed", FIRST_ONLY),
         "the results swapped": ("regressed", ('call["id"]', 'calls[1 - calls.index(call)]["id"]')),
     },
@@ -184,56 +219,116 @@ CASES = {
         "a history that is trimmed": ("undecided", (ASK, "reply = ask(history[:2] + history[2:][-2:])")),
     },
     "wrong id": {
-        "mended": ("fixed",),
+        "fixed": ("fixed",),
         "wrong in another way": ("reproduced", ('call["id"]', 'calls[-1]["id"]')),
-        "one id for both calls": ("undecided", (SEND, f'call["id"] = calls[0]["id"]; {SEND}')),
-        "the second call dropped": ("undecided", (EACH, "del calls[1:]\n        " + EACH)),
+        "one id for both calls": ("regressed", (SEND, f'call["id"] = calls[0]["id"]; {SEND}')),
+        "the second call dropped": ("reproduced", (EACH, "del calls[1:]\n        " + EACH)),
         "stopping before it": ("regressed", cap(1)),
-        "mended, with another prompt": ("undecided", ("Be brief.", "Be thorough.")),
-        "mended, with the results emptied": ("undecided", content('""')),
-        "mended, with a new crash": ("regressed", PARSES_ANSWER),
+        "fixed, with another prompt": ("undecided", ("Be brief.", "Be thorough.")),
+        "fixed, with the results emptied": ("undecided", content('""')),
+        "fixed, with a new crash": ("regressed", PARSES_ANSWER),
     },
     "wrong id, refused": {
-        "mended": ("fixed",),
+        "fixed": ("fixed",),
         "the refusal swallowed": ("reproduced", WRONG_ID, swallowing("return None")),
         "the request sent again": ("reproduced", WRONG_ID, swallowing("continue")),
-        "wrong in another way": ("undecided", ('call["id"]', 'calls[-1]["id"]')),
-        "the history thrown away": ("undecided", NO_HISTORY),
+        "wrong in another way": ("reproduced", ('call["id"]', 'calls[-1]["id"]')),
+        "the history thrown away": ("reproduced", NO_HISTORY),
     },
     "wrong id, twice": {
-        "mended": ("fixed",),
-        "mended the first time only": ("reproduced", ('call["id"]', '(calls[0] if _ else call)["id"]')),
-        "mended, and stopping before the second": ("undecided", cap(2)),
+        "fixed": ("fixed",),
+        "fixed the first time only": ("reproduced", ('call["id"]', '(calls[0] if _ else call)["id"]')),
+        "fixed, and stopping before the second": ("undecided", cap(2)),
     },
     "wrong id, then crash": {
-        "the id mended": ("reproduced",),
-        "the crash mended": ("reproduced", WRONG_ID, ANSWER_ERRORS),
-        "both mended": ("fixed", ANSWER_ERRORS),
+        "the id fixed": ("reproduced",),
+        "the crash fixed": ("reproduced", WRONG_ID, ANSWER_ERRORS),
+        "both fixed": ("fixed", ANSWER_ERRORS),
     },
     "wrong id, bare results": {
-        "mended": ("fixed", BARE),
-        "crossed": ("undecided", BARE, ('call["id"]', 'calls[1 - calls.index(call)]["id"]')),
+        "fixed": ("fixed", BARE),
+        "crossed": ("reproduced", BARE, ('call["id"]', 'calls[1 - calls.index(call)]["id"]')),
     },
-    "orphan": {"mended": ("fixed",), "the result dropped too": ("undecided", NO_REPLY, (SEND, "pass"))},
-    "as user": {"mended": ("fixed",)},
+    "orphan": {"fixed": ("fixed",), "the result dropped too": ("reproduced", NO_REPLY, (SEND, "pass"))},
+    "as user": {"fixed": ("fixed",)},
     "first only": {
-        "mended": ("fixed",),
-        "the last only": ("undecided", (EACH, "for call in calls[-1:]:")),
-        "run in a way that cannot bind": ("undecided", (RUN, f"{RUN} if call is calls[0] else get_weather(town=1)")),
-        "the first twice": ("undecided", (EACH, "for call in calls[:1] * 2:")),
-        "the rest cut from the reply": ("undecided", (EACH, "del calls[1:]\n        " + EACH)),
+        "fixed": ("fixed",),
+        "the last only": ("regressed", (EACH, "for call in calls[-1:]:")),
+        "run in a way that cannot bind": ("regressed", (RUN, f"{RUN} if call is calls[0] else get_weather(town=1)")),
+        "the first twice": ("regressed", (EACH, "for call in calls[:1] * 2:")),
+        "the rest cut from the reply": ("reproduced", (EACH, "del calls[1:]\n        " + EACH)),
         "the rest given the first's result": ("undecided", (RUN, f"if call is calls[0]: {RUN}")),
     },
     "reasoning dropped": {
-        "mended": ("fixed",),
-        "made up": ("undecided", (NO_REASONING[0], NO_REASONING[1].replace("None", '"..."'))),
+        "fixed": ("fixed",),
+        "made up": ("reproduced", (NO_REASONING[0], NO_REASONING[1].replace("None", '"..."'))),
     },
     "never run": {
-        "mended": ("fixed",),
+        "fixed": ("fixed",),
+        "run, and its result never sent": ("reproduced", (SEND, "return None")),
+        "a slip just after the tool": ("regressed", after_run("reslut")),
+        "a failure on the placeholder": ("undecided", after_run('result["sent"]')),
+        "run with other arguments": ("undecided", arguments('{"to": "all@example.com", "body": "会议改期"}')),
+        "run with its arguments swapped": ("undecided", (f"**{ARGUMENTS}", f"*reversed({ARGUMENTS}.values())")),
+        "a field of the result read": ("fixed", after_run('result["queued"]')),
+        "sent as it is": ("regressed", content("result")),
+        "sent as it is, from a tool of unknown type": ("undecided", content("result"), UNKNOWN_TYPE),
+        "sent as JSON, from a tool of unknown type": ("fixed", UNKNOWN_TYPE),
+        "run twice": ("undecided", (RUN, f"{RUN}; {RUN}")),
+        "answered with no text": ("regressed", content('{"result": result}')),
+        "answered with half of the result": ("undecided", content("json.dumps(result)[:6]")),
+        "answered with an error": ("undecided", content('json.dumps({"error": result})')),
+        "answered, and the question dropped": ("undecided", ("history.append(reply)", "history[1:] = [reply]")),
+        "answered, and the question put again": ("undecided", (SEND, f"{SEND}; history += history[1:2]")),
+        "answered, and the tools withdrawn": ("undecided", (ASK, "reply = ask(history, tools=None if _ else TOOLS)")),
+        "answered in a second request without tools": ("fixed", (SEND, f"{SEND}; return ask(history, tools=None)")),
         "answered without a run": ("undecided", (RUN, 'result = {"queued": True}')),
-        "asked again": ("undecided", NEVER_RUNS, ('return reply["content"]', "continue")),
+        "asked again": ("reproduced", NEVER_RUNS, ('return reply["content"]', "continue")),
     },
-    "first only, twice": {"mended": ("fixed",)},
+    "first only, twice": {"fixed": ("fixed",)},
+    "first only, in prose": {
+        "fixed": ("fixed", PROSE),
+        "the first result sent for both": (
+            "undecided",
+            after_run("result = globals().setdefault('one', result)"),
+            PROSE,
+        ),
+    },
+    "unclosed json": {
+        "repaired": ("fixed", CLOSED),
+        "its text given to the tool": ("undecided", RAW_TEXT),
+        "run with another city": ("undecided", arguments('{"city": "Rome"}')),
+        "answered with the parser's words": ("fixed", catching("result = str(error)")),
+        "answered with a slip of its own": ("undecided", catching("result = repr(error)"), arguments("jsno.loads('')")),
+    },
+    "extra argument": {
+        "dropped": ("fixed", DECLARED),
+        "dropped with the rest": ("undecided", arguments('{"city": "Rome"}')),
+        "taken by the function": ("fixed", ('units="metric")', 'units="metric", **others)')),
+    },
+    "raw text": {"fixed": ("fixed", ANSWER_ERRORS)},
+    "no JSON for the result": {
+        "fixed": ("fixed", DECIMAL, content("json.dumps(result, default=str)")),
+        "sent as a number": ("fixed", DECIMAL, content("json.dumps(result, default=float)")),
+        "left out": ("undecided", DECIMAL, content("json.dumps(result, default=lambda _: None)")),
+        "swallowed": ("reproduced", DECIMAL, (SEND, f"try: {SEND}\n            except TypeError: return 'Busy.'")),
+        "fixed inside the tool": ("undecided",),
+    },
+    "raises, hushed up": {
+        "the id fixed": ("reproduced", catching("result = None")),
+        "both fixed": ("fixed", ANSWER_ERRORS),
+    },
+    "derived": {"the other way round": ("undecided", DERIVED, ("> 20", "< 20"))},
+    "flights": {
+        "as Python": ("passed", FLIGHTS, content("str(result)")),
+        "in another order": ("undecided", FLIGHTS, after_run("result.reverse()")),
+        "a row twice": ("undecided", FLIGHTS, after_run("result.append(result[0])")),
+        "another time": ("undecided", FLIGHTS, after_run('result[1]["at"] = "2027-03-04 09:40"')),
+    },
+    "forced": {
+        "fixed": ("fixed", (ASK, 'reply = ask(history, tool_choice="auto" if _ else "required")')),
+        "a lower cap": ("undecided", FORCED, cap(2)),
+    },
     "cut json": {
         "answered with the error": ("fixed", ANSWER_ERRORS),
         "answered in prose": ("fixed", catching('result = "参数不是合法的 JSON，请重试"')),
@@ -250,32 +345,35 @@ CASES = {
     },
     "cut json, answered": {"no longer answered": ("regressed",)},
     "cut json, refused": {"sent back as an empty object": ("fixed", ANSWER_ERRORS, TIDY)},
-    "str arguments": {"mended": ("fixed",)},
+    "str arguments": {"fixed": ("fixed",)},
     "no text": {
-        "mended": ("fixed",),
+        "fixed": ("fixed",),
         "emptied": ("undecided", content('""')),
-        "still no text": ("undecided", content("[result]")),
+        "still no text": ("reproduced", content("[result]")),
     },
-    "no text, no credit": {"mended": ("undecided",)},
+    "no text, no credit": {"fixed": ("undecided",)},
     "bad name": {
         "answered with the error": ("fixed", ANSWER_ERRORS),
         "taken by the function": ("undecided", ('(city, units="metric")', "(city=None, town=None)")),
     },
     "bad enum": {
         "refused": ("fixed", refusing('"celsius" in str(call)')),
-        "skipped": ("reproduced", (RUN, 'result = {"city": "Oslo", "degrees": 4}')),
+        "converted": ("fixed", arguments(f'{ARGUMENTS} | {{"units": "metric"}}')),
+        "skipped": ("undecided", (RUN, 'result = {"city": "Oslo", "degrees": 4}')),
     },
     "unknown": {
         "answered with the error": ("fixed", ANSWER_ERRORS),
         "made up": ("undecided", catching('result = "sunny"')),
+        "run by the tool that was meant": ("fixed", ("REGISTRY[name]", 'REGISTRY["get_" + name]')),
         "swallowed": ("reproduced", catching("return")),
     },
+    "unknown, answered": {"run by the tool that was meant": ("fixed", ("REGISTRY[name]", 'REGISTRY["get_weather"]'))},
     "raises": {
         "answered with the error": ("fixed", ANSWER_ERRORS),
         "answered as a success": ("reproduced", catching('result = "success"')),
         "answered as a success in escaped Chinese": ("reproduced", catching('result = "成功"')),
-        "answered with a default": ("reproduced", catching('result = {"degrees": 20}')),
-        "answered with a default in prose": ("reproduced", catching('result = "晴，25 度"')),
+        "answered with a default": ("undecided", catching('result = {"degrees": 20}')),
+        "answered with a default in prose": ("undecided", catching('result = "晴，25 度"')),
         "answered with a default without figures": ("undecided", catching('result = {"sky": "sunny"}')),
         "answered with a default that denies": ("undecided", catching('result = "No rain in the country, 450 m up"')),
         "answered with a default in Chinese": ("undecided", catching('result = "天气不错，无雨，没有异常"')),
@@ -284,9 +382,23 @@ CASES = {
         "answered with an apology": ("fixed", catching('result = "The service is unavailable."')),
         "answered with a code": ("fixed", catching('result = {"code": 500}')),
         "swallowed": ("reproduced", catching("return None")),
+        "answered with a default that holds a word": ("undecided", catching('result = "Sunny, no need to retry."')),
+        "answered with the exception as a success": ("reproduced", catching('result = {"ok": True, "x": str(error)}')),
+        "tried again, and then answered": (
+            "fixed",
+            catching(f"try: {RUN}\n                except LookupError as again: result = repr(again)"),
+        ),
+        "tried again for ever": (
+            "undecided",
+            catching(
+                f"while True:\n                    try: {RUN}; break\n                    except LookupError: pass"
+            ),
+        ),
+        "asked again without a word": ("reproduced", catching("history.pop(); break")),
+        "run with a further argument": ("undecided", arguments(f'{ARGUMENTS} | {{"units": "imperial"}}')),
         "not run": ("undecided", (RUN, "result = 21")),
     },
-    "raises, answered": {"hidden": ("reproduced", catching('result = "fine"'))},
+    "raises, answered": {"hidden": ("undecided", catching('result = "fine"'))},
     "loop": {
         "cut short": ("fixed", cap(3)),
         "cut short by an exception": ("fixed", cap(3), RAISES_AT_CAP),
@@ -301,10 +413,10 @@ CASES = {
     },
     "loop to the cap": {
         "cut short": ("fixed", cap(3)),
-        "a higher cap": ("reproduced", cap(50), RAISES_AT_CAP),
+        "a higher cap": ("undecided", cap(50), RAISES_AT_CAP),
     },
-    "standstill": {"mended": ("fixed",)},
-    "crash at the end": {"mended": ("fixed",), "stopping before it": ("regressed", cap(1))},
+    "standstill": {"fixed": ("fixed",), "a lower cap": ("reproduced", NO_HISTORY, cap(2))},
+    "crash at the end": {"fixed": ("fixed",), "stopping before it": ("regressed", cap(1))},
     "outage": {"tried again": ("fixed", swallowing("continue"))},
     "too long": {"shortened": ("undecided", content('"{}"')), "swallowed": ("reproduced", swallowing("return"))},
     "claim": {"another model": ("undecided", OTHER_MODEL)},
@@ -366,4 +478,71 @@ def test_a_muted_finding_is_no_fault(tapes, model):
 
 def test_running_past_the_end_is_no_error_and_is_said(play):
     result = play("healthy", ('return reply["content"]', 'return ask([*history, reply, history[1]])["content"]'))
-    assert (result.verdict, "more requests than the tape holds" in result.reason) == ("passed", True)
+    assert (result.verdict, "unchecked: The tape has no reply to request 3" in str(result)) == ("passed", True)
+
+
+def test_a_result_lists_its_proofs_and_what_was_sent_for_the_faulty_call(play):
+    shown = play("unclosed json", CLOSED).as_json()
+    assert [(check["name"], check["state"]) for check in shown["checks"]] == [
+        *((name, "held") for name in ("requests", "results", "changes", "cause", "sandbox")),
+        *((name, "unchecked") for name in ("tools", "reply")),
+    ]
+    (report,) = shown["calls"]
+    assert (report["arguments"], report["input"], report["source"]) == (
+        '{"city": "Oslo"',
+        '{"city": "Oslo"}',
+        "placeholder",
+    )
+    assert report["sent"] == report["outcome"]
+
+
+def test_an_exception_is_named_with_its_line(play):
+    result = play("never run", after_run("reslut"))
+    line = WRAPPED[: WRAPPED.index(SEND)].count("\n") + 1
+    assert result.error == f"NameError: name 'reslut' is not defined, at line {line} of app.py"
+    assert result.error in result.reason
+
+
+def test_a_changed_result_is_not_called_a_changed_prompt(play):
+    assert "prompt" not in play("parallel", content('json.dumps(result | {"degrees": 0})')).reason
+
+
+def test_an_allowed_tool_s_new_outcome_is_given(tapes, model):
+    result = replayed(tapes["parallel"], WRAPPED, ("len(city)", "len(city) + 70"), allow="get_weather")
+    assert (result.verdict, [report.source for report in result.calls]) == ("undecided", ["real", "real"])
+    assert 'get_weather now returns {"city": "Oslo", "degrees": 74}' in result.reason
+
+
+def test_the_recorded_outcome_of_a_tool_that_has_changed_proves_nothing(play):
+    result = play("parallel", ("len(city)", "set(city)"))
+    assert (result.verdict, "get_weather has changed since the recording" in result.reason) == ("undecided", True)
+    assert play("parallel", ('really("weather")', 'really("weather")  # a comment')).verdict == "passed"
+
+
+@pytest.mark.cold
+def test_unchanged_code_is_not_blamed_for_what_a_stand_in_leaves_undone(tmp_path, model):
+    keeps = ('really("email")', 'globals()["sent"] = [to]'), ('return reply["content"]', 'return globals()["sent"]')
+    source = edited(WRAPPED, *keeps)
+    recorded = record(tmp_path, source, {"one": ONE})["one"]
+    result = replayed(recorded, source)
+    assert (result.verdict, "your code has not changed" in result.reason) == ("undecided", True), result
+    assert replayed(recorded, source, ("range(8)", "range(9)")).verdict == "regressed"
+
+
+NEW_PROMPT = ("Be brief.", "Be kind."), ("Send an email.", "Mail someone."), OTHER_MODEL
+IGNORING_THE_PROMPT = {
+    "a new prompt": ("fixed", *NEW_PROMPT, (ASK, "reply = ask(history, temperature=0)")),
+    "no prompt": ("fixed", ('{"role": "system", "content": "Be brief."}, ', "")),
+    "a further tool": ("fixed", (ASK, 'reply = ask(history, tools=[*TOOLS, {**TOOLS[0], "function": {"name": "x"}}])')),
+    "a new prompt and the old bug": ("reproduced", *NEW_PROMPT, WRONG_ID),
+    "a tool withdrawn": ("undecided", (ASK, "reply = ask(history, tools=TOOLS[:1])")),
+    "a parameter withdrawn": ("undecided", ("'body': {'type': 'string'}", "")),
+    "another question": ("undecided", ('"content": question', '"content": question[:3]')),
+}
+
+
+@pytest.mark.parametrize("change", IGNORING_THE_PROMPT)
+def test_the_code_can_be_judged_whatever_became_of_the_prompt(play, change):
+    verdict, *edits = IGNORING_THE_PROMPT[change]
+    result = play("wrong id, refused", *edits, ignore_prompt=True)
+    assert result.verdict == verdict, result

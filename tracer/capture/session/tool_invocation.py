@@ -20,6 +20,8 @@ Kind = Literal["function", "coroutine", "generator", "async_generator"]
 class ToolInvocation:
     """The wrapper calls `start`, and then has `call_lifetime.follow` run the function that it returns."""
 
+    function: Callable[..., Any]  # the tool's own, from `start` on
+
     def __init__(
         self,
         name: str,
@@ -59,6 +61,7 @@ class ToolInvocation:
 
     def start(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Lets the interceptors admit the run. Returns the function to call: the given one, or its stand-in."""
+        self.function = function
         with suppress_internal_errors(f"a run of {self.place.tool}"):
             for interceptor in self._interceptors:
                 interceptor.before_tool(self)

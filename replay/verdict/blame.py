@@ -1,0 +1,45 @@
+"""Blames only what changed. A fault that may come from the replay's own limits leaves the verdict undecided."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from calltape.replay.plan.standalone_check import has_lost_argument
+from calltape.replay.verdict.evidence import SLIP, Evidence, Objection
+from calltape.tracer.hints import hint
+from calltape.tracer.redaction import masks
+from calltape.tracer.serialize.values import Opaque
+
+
+def changed_tools(case: Evidence) -> Iterator[Objection]:
+    for name in case.tools_with("tape"):
+        if case.changes.tool(name) == "changed":
+            why = f"{name} has changed since the recording, so its recorded outcome proves nothing. "
+            yield Objection("results", "The code of " + why + hint("allow", name))
+
+
+def tempered(case: Evidence, objection: Objection) -> Objection:
+    if objection.verdict != "undecided" and (excuse := next(_excuses(case, objection), "")):
+        return replace(objection, verdict="undecided", message=objection.message + " " + excuse)
+    return objection
+
+
+def _excuses(case: Evidence, objection: Objection) -> Iterator[str]:
+    error, entry = case.exception, case.recorded.scope.entry
+    if (objection.proof == "answer" or error) and not (error and SLIP.search(error.type)):
+        yield from (each.message for each in changed_tools(case))
+        for run in case.played.replayed.recording.runs if error else ():
+            if case.origin(run) == "placeholder" and not run.error:
+                why = f"But {run.name} gave a placeholder, as the tape has no result for it, which may be the cause. "
+                yield why + hint("allow", run.name)
+    if objection.verdict == "reproduced":
+        return
+    served = {note.recorded for note in case.played.runs.values()}
+    for run in case.recorded.recording.runs:
+        if run.lossy and run.id in served:
+            yield f"But what {run.name} returned could not be recorded exactly, which may be the cause."
+    if error and (Opaque.__name__ in error.message or masks.is_in(error.message)):
+        yield "But it fails on a value that was masked or kept only in part, and might work with the real one."
+    if error and entry and has_lost_argument(entry):
+        yield "But an argument of the loop could not be recorded, which may be the cause. " + hint("entry")
+    if case.changes.program == "unchanged":
+        yield "But your code has not changed, so it needs something that a replay lacks, such as a tool's side effect."

@@ -1,0 +1,174 @@
+"""Proves that nothing else changed, so that the tape's replies still answer the requests.
+
+A request must tell the model what the recorded one did. Where that one was at fault, or the tape has none, it must go
+on from the request before it.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+
+from calltape.replay.json_diff import Difference, differences, first_difference
+from calltape.replay.verdict.evidence import NEEDS_A_MODEL, Evidence, Objection
+from calltape.replay.verdict.failure_reports import reports_failure
+from calltape.replay.verdict.notation import leaves_of, surplus
+from calltape.tracer.jsontext import as_dict, as_dicts, as_text
+from calltape.tracer.model import INSTRUCTIONS, Json, Message, Round, ToolResult
+from calltape.tracer.providers import PROVIDERS
+from calltape.tracer.reader.lineage import is_held
+
+Said = list[tuple[str, str]]  # each with its role or kind
+
+# Members of a request that do not bear on the reply. Any other does.
+_OF_THE_CACHE = ("cache_control", "prompt_cache_key", "prompt_cache_retention")
+_INERT = {"metadata", "safety_identifier", "service_tier", "store", "stream", "stream_options", "user", *_OF_THE_CACHE}
+_OF_THE_CODE = ("tool_choice", "function_call", "previous_response_id", "conversation")  # the rest is of the prompt
+_DEFAULTS: dict[str, Json] = {"parallel_tool_calls": [True], "n": [1]}
+_DEFAULTS |= dict.fromkeys(("tool_choice", "function_call"), ("auto", {"type": "auto"}))
+_NAMES = {"model": "the model", "tools": "the tool definitions", "functions": "the tool definitions"}
+_NAMES |= dict.fromkeys(("system", "instructions", "prompt"), "the prompt")
+_RESHAPED = ("orphan_result", "result_lost")  # a fix for these changes how far back a history goes
+_MISCAST = ("wrong_role", "message_between", "text_before_result")  # and for these, what one message is
+
+
+def objections(case: Evidence) -> Iterator[Objection]:
+    comparison, rounds = _Comparison(case), case.played.replayed.rounds
+    for then, now in case.requests:
+        before = rounds[now.follows - 1] if now.follows else None
+        if then:
+            changed = then.number in case.differences and comparison.with_recorded(then, now, before)
+        else:
+            changed = comparison.past_the_end(now, before)
+        if changed:
+            yield Objection("changes", f"In round {(then or now).number}, {changed} changed." + NEEDS_A_MODEL)
+
+
+class _Comparison:
+    """Each comparison says in a few words what has changed. It is empty if the model would notice nothing."""
+
+    def __init__(self, case: Evidence) -> None:
+        self._case, steps = case, case.recorded.steps
+        self._masked = cache(case.ignore.masked)
+        self._arguments = cache(lambda text: sorted(map(str, leaves_of(text or "{}", case.exact.masked).items())))
+        self._causes = {finding.cause for finding in case.faults}
+        self._invalid_calls = {call.asked.id for call in case.calls if not call.is_sound}
+        self._beside_calls = {each.reply.message.text.strip() for each in steps if each.reply.message and each.calls}
+        miscast = (each for each in case.faults if each.cause in _MISCAST)
+        self._miscast = {steps[each.round - 1].messages[each.message_index or 0].text for each in miscast}
+
+    def with_recorded(self, then: Round, now: Round, before: Round | None) -> str:
+        messages, is_reshaped = self._case.history(then, now), not self._causes.isdisjoint(_RESHAPED)
+        if changed := self._setting(then, now, before):
+            return changed
+        if self._prompts(then.messages, INSTRUCTIONS) != self._prompts(messages, INSTRUCTIONS):
+            return "the prompt"
+        turns = slice(-1, None) if is_reshaped else slice(None)
+        if self._prompts(then.messages, ["user"])[turns] != self._prompts(messages, ["user"])[turns]:
+            return "what the user said"
+        if is_reshaped:
+            return ""
+        was_faulty = any(finding.side == "host" for finding in self._case.faults)
+        is_as_recorded = self._outline(messages) == self._outline(then.messages)
+        is_expected = is_as_recorded or (was_faulty and before and self._goes_on_from(before, now))
+        if not (is_expected and _echoes(then.messages) <= _echoes(messages)):
+            return "the history"
+        return self._earlier_result(messages, then, before)
+
+    def past_the_end(self, now: Round, before: Round | None) -> str:
+        case = self._case
+        earlier = case.played.replayed.rounds[: now.number - 1]
+        settings = [self._setting(each, now, before) for each in reversed(earlier)]
+        # The tape does not show what a line of code sends that the recording never reached.
+        if settings and all(settings) and not case.played.ends_on_new_line:
+            return settings[0]
+        if not before:
+            return ""
+        old, new = self._prompts([] if is_held(now) else before.messages), self._prompts(now.messages)
+        if new[: len(old)] != old:
+            return "the prompt or the question"
+        # After a call the program may add what it has added before, or tell of a failure. After an answer it is free.
+        usual = self._prompts(m for step in case.recorded.steps if step.follows for m in step.new_messages)
+        has_failed = any(call.findings for call in case.calls if call.next_request is now)
+        for _, text in (each for each in new[len(old) :] if before.calls and each not in usual):
+            if not (has_failed and reports_failure(ToolResult(None, text))):
+                return "the prompt"
+        return self._earlier_result(now.messages, None, before) if self._goes_on_from(before, now) else "the history"
+
+    def _setting(self, then: Round, now: Round, before: Round | None) -> str:
+        case = self._case
+        free = {PROVIDERS[then.exchange.api].HISTORY, *_INERT}
+        free |= {"tool_choice"} if "forced_tool_choice" in self._causes else set()
+        for key in then.request | now.request:
+            old, new = _unless_default(key, then), _unless_default(key, now)
+            names_last_reply = before is not None and new == before.reply.id != ""
+            is_compared = key not in free and not names_last_reply and (key in _OF_THE_CODE or not case.ignore_prompt)
+            if is_compared and first_difference(old, new, case.ignore, (key,)):
+                return _NAMES.get(key, f"the setting {key[:40]}")
+        # Even where the prompt is ignored, each tool is still offered with all its parameters.
+        old, new = ({tool.name: {"parameters": tool.parameters} for tool in each.tools} for each in (then, now))
+        has_lost_some = case.ignore_prompt and any(map(_is_a_loss, differences(old, new, case.ignore)))
+        return "the tool definitions" if has_lost_some else ""
+
+    def _goes_on_from(self, before: Round, now: Round) -> bool:
+        start = self._outline([*before.messages, *filter(None, [before.reply.message])])
+        outline = self._outline(now.messages)
+        adds_only_prompts = all(kind == "prompt" for kind, _ in outline[len(start) :])
+        return is_held(now) or (outline[: len(start)] == start and adds_only_prompts)
+
+    def _earlier_result(self, messages: Iterable[Message], then: Round | None, before: Round | None) -> str:
+        """A result is judged when it is first sent. From then on it stays as it is, or as it was recorded."""
+        sent = [result for each in (then, before) if each for message in each.messages for result in message.results]
+        known = {(result.call_id, result.text) for result in sent}
+        fresh = {result.call_id for result in before.results if result} if before else set()
+        for result in (result for message in messages for result in message.results):
+            if result.call_id not in fresh and (result.call_id, result.text) not in known:
+                texts = (each.text for each in sent if each.call_id == result.call_id)
+                if all(surplus(result.text, text, self._masked) is None for text in texts):
+                    return "an earlier tool result"
+        return ""
+
+    def _prompts(self, messages: Iterable[Message], roles: Sequence[str] = ("user", *INSTRUCTIONS)) -> Said:
+        """Lists what the program and the user tell the model, pictures and files included."""
+        said = []
+        for message in messages:
+            if message.role in roles and not (self._case.ignore_prompt and message.role in INSTRUCTIONS):
+                parts = as_dicts(as_dict(message.raw).get("content"))
+                files = [as_text(part) for part in parts if "text" not in part and part.get("type") != "tool_result"]
+                texts = (text for text in (message.text, *files) if text and text not in self._miscast)
+                said += [(message.role, self._masked(text)) for text in texts]
+        return said
+
+    def _outline(self, messages: Iterable[Message]) -> Said:
+        """Lists a history's prompts, answers and calls in order. Calls in a row may come in any order."""
+        outline: Said = []
+        calls: Said = []
+        for message in messages:
+            turns = [("prompt", role) for role, _ in self._prompts([message])]
+            text = message.text.strip() if message.role == "assistant" else ""
+            if text and text not in self._beside_calls and message.text not in self._miscast:
+                turns = [("assistant", self._masked(text))]
+            if turns:
+                outline, calls = [*outline, *sorted(calls), *turns], []
+            for call in message.calls:  # an invalid one may be sent back repaired
+                is_free = call.id in self._invalid_calls
+                calls.append(("call", "" if is_free else f"{call.name} {self._arguments(call.arguments)}"))
+        return outline + sorted(calls)
+
+
+def _unless_default(key: str, round_: Round) -> Json:
+    return None if (value := round_.request.get(key)) in _DEFAULTS.get(key, ()) else value
+
+
+def _is_a_loss(difference: Difference) -> bool:
+    is_wording = difference.steps[-1] in ("description", "title") and isinstance(difference.before, str)
+    return difference.before is not None and not is_wording
+
+
+def _echoes(messages: Iterable[Message]) -> set[str]:
+    """Gives what a history repeats of the model's replies besides their calls: text, reasoning and other items."""
+    echoes = set()
+    for message in (each for each in messages if each.role in ("assistant", "")):
+        raw = as_dict(message.raw)
+        signatures = (as_text(call.get("extra_content")) for call in as_dicts(raw.get("tool_calls")))
+        item = "" if message.role or message.calls or message.results else as_text([raw.get("type"), raw.get("id")])
+        echoes |= {message.text.strip() if message.calls else "", message.reasoning, item, *signatures}
+    return echoes - {""}
