@@ -37,11 +37,15 @@ class _SyncTap(_Tap):
 
 
 class _AsyncTap(_Tap):
+    _was_read = False
+
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        chunks = aiter(self._stream)
+        # OpenAI's SDK drains a finished stream by reading it again, and a body that is in memory then starts over.
+        chunks, is_drained, self._was_read = aiter(self._stream), self._was_read, True
         try:
             async for chunk in chunks:
-                self._call.received(chunk)
+                if not is_drained:
+                    self._call.received(chunk)
                 yield chunk
         except BaseException as error:
             if isinstance(error, GeneratorExit) and hasattr(chunks, "aclose"):

@@ -258,3 +258,13 @@ def test_a_cancelled_request_is_unfinished_and_no_error():
         asyncio.run(main())
     conversation = only()
     assert (conversation.finished, conversation.rounds[0].reply.error) == (False, None)
+
+
+def test_a_body_that_starts_over_when_the_sdk_drains_it_is_recorded_once():
+    body = httpx.ByteStream(streamed(SAID)["sse"].encode())
+    llm = async_client(lambda request: httpx.Response(200, headers={"content-type": "text/event-stream"}, stream=body))
+
+    async def read():
+        return text_of([each async for each in await llm.chat.completions.create(**ASKED, stream=True)])
+
+    assert asyncio.run(read()) == only().rounds[0].reply.message.text == SAID["content"]
