@@ -85,17 +85,23 @@ def _with_checked_settings(command: Callable[..., None]) -> Callable[..., None]:
         from calltape.tracer import config
 
         config.check()
-        gc.freeze()  # the libraries stay for good, and to collect them at exit would take a tenth of a second
-        command(**options)
+        try:
+            command(**options)
+        finally:
+            gc.freeze()  # to collect the libraries at exit would take a tenth of a second
 
     return checked
 
 
 def main() -> None:
-    # A command makes mostly modules and classes, which stay. At Python's 700, a fifth of its start would go on them.
-    gc.set_threshold(50_000)
+    # A start makes mostly modules and classes, which stay. Looking for garbage among them would take a fifth of it.
+    gc.disable()
+    app = application(next(iter(sys.argv[1:]), None))
+    gc.freeze()
+    gc.set_threshold(50_000)  # for what a command imports as it goes
+    gc.enable()
     try:
-        application(next(iter(sys.argv[1:]), None))(prog_name="calltape")
+        app(prog_name="calltape")
     except CalltapeError as error:
         complain(str(error))
         sys.exit(BAD_INPUT)

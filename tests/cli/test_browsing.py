@@ -159,6 +159,15 @@ def test_what_could_not_be_kept_is_shown(ids):
     assert "Not kept, 3 times: the disk was full." in calltape("list").stderr
 
 
+@pytest.mark.cold
+def test_a_list_of_diagnosed_conversations_imports_no_code_that_records_or_diagnoses(ids, monkeypatch):
+    calltape("list")
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    imported = calltape("list").stderr
+    slow = ("tracer.capture", "tracer.providers", "symptoms.analysis.facts", "dialects.postgresql")
+    assert ("tracer.store" in imported, [name for name in slow if name in imported]) == (True, [])
+
+
 def test_an_empty_store_says_how_to_start():
     assert "calltape run" in calltape("symptoms").stdout
     assert calltape_json("list") == []

@@ -54,6 +54,13 @@ def test_a_run_is_recorded_with_its_tools_and_summed_up_on_standard_error(model,
     assert (conversation.recording.runs[0].capture, conversation.scope.entry.command) == ("discovered", program)
 
 
+@pytest.mark.cold
+def test_the_program_leaves_its_journal_to_the_command(model):
+    model.queue = list(ONE_CALL)
+    done = calltape("run", script(LOOP), env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert (done.stderr.count(" sqlalchemy.engine\n"), len(only().rounds)) == (1, 2)
+
+
 def test_arguments_streams_and_the_exit_code_pass_through():
     script("import sys; print(__name__, sys.argv, input(), sys.path[0]); print('own', file=sys.stderr); sys.exit(5)")
     done = calltape("run", "app.py", "--db", "-m", "--help", "--", "成 都", input="typed\n", code=5)

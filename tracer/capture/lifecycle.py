@@ -24,7 +24,6 @@ from calltape.tracer.redaction.redactor import Rule
 from calltape.tracer.store.location import Database, Location, locate
 from calltape.tracer.store.outbox import Outbox
 
-RUN_MANIFEST = "CALLTAPE_RUN_ROSTER"
 _FOLDERS = "CALLTAPE_RUN_FOLDERS"  # those that the processes above this one took settings from
 _FORWARDING = ("OTEL_EXPORTER_OTLP_", "CALLTAPE_FORWARD", "CALLTAPE_MIRROR")
 _named_store: str | None = None  # CALLTAPE_DB, when the store was last chosen
@@ -101,7 +100,7 @@ def _attach(*interceptors: Interceptor) -> None:
 
 def start_under_run() -> None:
     """The start-up hook of `calltape run`."""
-    runtime.discovers, runtime.run_manifest = True, Path(os.environ[RUN_MANIFEST])
+    runtime.discovers, runtime.run_manifest = True, Path(os.environ[record_settings.RUN_MANIFEST])
     config.include(related=map(Path, json.loads(os.environ.get(_FOLDERS, "[]"))))
     start()
     with suppress(OSError):  # the working folder is gone, which `start` has logged
@@ -154,6 +153,10 @@ def stop() -> None:
         if runtime.forwarder:
             runtime.forwarder.flush()
     if runtime.outbox:
+        with suppress(OSError):
+            # `calltape run` is waiting to take the journal in, so only it need spend the time to import SQLAlchemy.
+            if runtime.outbox.location.path and runtime.run_manifest and runtime.run_manifest.exists():
+                runtime.outbox.leave_to_reader()
         runtime.outbox.close()
     runtime.reset()
     config.forget_program()

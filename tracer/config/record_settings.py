@@ -9,6 +9,7 @@ from calltape.tracer import config
 from calltape.tracer.errors import InputError
 
 SIZE_LIMIT = 32 * 2**20  # bytes of one request, one response or one tool's value
+RUN_MANIFEST = "CALLTAPE_RUN_ROSTER"  # the variable that names the file in which a run lists its conversations
 _SWITCH = {"": True, "1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
 
 

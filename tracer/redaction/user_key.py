@@ -8,8 +8,6 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from platformdirs import user_config_path
-
 from calltape.tracer.redaction.masks import TAG_LENGTH
 
 _KEY_BYTES = 32
@@ -20,6 +18,8 @@ _PROCESS_KEY = os.urandom(_KEY_BYTES)
 
 
 def path() -> Path:
+    from platformdirs import user_config_path  # most commands never need the key
+
     return user_config_path("calltape") / "secret"
 
 

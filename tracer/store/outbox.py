@@ -163,6 +163,10 @@ class Outbox:
         connect.make_ready(self._store)  # every time: the store may have been replaced or upgraded meanwhile
         writer.take_in_journals(self._store)
 
+    def leave_to_reader(self) -> None:
+        """Stops delivering. Call it only where a command is about to take the journal in."""
+        self._delivers = False
+
     def close(self) -> None:
         atexit.unregister(self.close)
         with self._lock:

@@ -16,7 +16,7 @@ from calltape.cli import render
 from calltape.cli.console import BAD_INPUT, FAULT_FOUND, UNDECIDED, complain, err, plain
 from calltape.cli.filters import symptom_names
 from calltape.cli.options import Db
-from calltape.tracer.capture import launcher, lifecycle
+from calltape.tracer.capture import launcher
 from calltape.tracer.capture.program_folders import include_command
 from calltape.tracer.config import record_settings
 from calltape.tracer.errors import CalltapeError, InputError
@@ -52,8 +52,8 @@ def command(
     _check_store(location := locate(db))
     with tempfile.TemporaryDirectory(prefix="calltape-") as folder:
         (run_manifest := Path(folder, "roster")).touch(0o600)
-        environment = launcher.environment_for(f"{lifecycle.__name__}:start_under_run")
-        environment |= {"CALLTAPE_DB": location.target, lifecycle.RUN_MANIFEST: str(run_manifest)}
+        environment = launcher.environment_for("calltape.tracer.capture.lifecycle:start_under_run")
+        environment |= {"CALLTAPE_DB": location.target, record_settings.RUN_MANIFEST: str(run_manifest)}
         code = launcher.run([sys.executable, *arguments], environment)
         enrolled = run_manifest.read_bytes().splitlines()
     try:
