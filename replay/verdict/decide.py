@@ -76,8 +76,8 @@ def _of_unsettled(case: Evidence, status: FindingStatus) -> Iterator[Objection]:
     if stop and stop.ending == "changed_request" and not any(each.symptom == "api_error" for each in status.gone):
         yield Objection("cause", stop.reason + " Nothing shows that the cause of the refusal is gone." + NEEDS_A_MODEL)
     for finding in status.unsettled:
-        what = f"The replay does not show that the {finding.symptom} of round {finding.round} is gone."
-        yield Objection("cause", f"{what} " + stop.reason if stop else what)
+        what = f"the {finding.symptom} of round {finding.round}"
+        yield Objection("cause", f"The replay does not show that {what} is gone.")
 
 
 def _outcome(case: Evidence, status: FindingStatus, loop: Finding | None) -> tuple[Verdict, str]:

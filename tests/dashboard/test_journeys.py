@@ -76,6 +76,8 @@ def test_three_clicks_lead_from_a_symptom_to_a_verdict_and_the_test_follows_the_
     page.get_by_role("button", name="Replay again").click()
     expect(page.locator(".verdict > b")).to_have_text("✓ fixed")
     expect(page.locator(".diff .place")).to_contain_text("tool_call_id")
+    expect(page.locator(".card", has_text="What was checked")).to_contain_text("✓ heldEach result is its own call's.")
+    expect(page.locator(".card", has_text="Your code sent")).to_contain_text("Round 1: ")
     assert "1 passed" in pytest_says()
 
     page.reload()  # an address never runs code

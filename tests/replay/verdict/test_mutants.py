@@ -20,7 +20,7 @@ from tests.support import ModelServer, asks, call, completion, says
 
 pytestmark = pytest.mark.slow
 
-SAMPLE = 4  # right mutants and wrong ones, for each loop and tape
+SAMPLE = 1000 if os.environ.get("CALLTAPE_ALL_MUTANTS") else 4  # right ones and wrong ones, for each loop and tape
 ANSWER = "Mild."
 OSLO, ROME, LIMA = ({"city": city} for city in ("Oslo", "Rome", "Lima"))
 # By name: the faults with which the loop is recorded, and the arguments of the model's calls.
@@ -103,7 +103,6 @@ def test_no_wrong_edit_is_accepted_and_no_right_one_is_blamed(loop, tape, tmp_pa
 
     edits = list(mutants_of(source).items())
     random.Random(f"{loop} {tape}").shuffle(edits)
-    most = len(edits) if os.environ.get("CALLTAPE_ALL_MUTANTS") else SAMPLE
     right, wrong = {"no edit": source}, {}
     with ModelServer() as server:
         server.respond = respond
@@ -113,12 +112,12 @@ def test_no_wrong_edit_is_accepted_and_no_right_one_is_blamed(loop, tape, tmp_pa
         # An error in answer to an undeclared argument is as good as dropping it.
         as_good = [told, told | {"call_0": "error"}] if tape == "undeclared argument" else [told]
         for name, mutant in edits:
-            if min(len(right), len(wrong)) >= most:
+            if min(len(right), len(wrong)) >= SAMPLE:
                 break
             behaviour, prints_answer = real_run(mutant, server)
             is_right = behaviour in [(echoed, each) for each in as_good]
             group = right if is_right else wrong
-            if len(group) < most and (prints_answer or not is_right):  # no tape of an unmarked loop has its answer
+            if len(group) < SAMPLE and (prints_answer or not is_right):  # no tape of an unmarked loop has its answer
                 group[name] = mutant
 
     def verdict(mutant):
