@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test test-frameworks lint
 
 demo: .venv/installed
 	$(BIN)/calltape demo $(ARGS)
@@ -13,6 +13,11 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q calltape tracer replay dashboard migrations
 	$(BIN)/pytest --numprocesses auto --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# The agent frameworks, MCP and the web frameworks get an environment of their own, so `make test` runs without them.
+test-frameworks: .venv-frameworks/installed
+	.venv-frameworks/bin/python -m compileall -q calltape tracer replay dashboard migrations
+	.venv-frameworks/bin/pytest --numprocesses auto tests/frameworks $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -32,3 +37,13 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
 	@touch $@ .venv/installed
+
+# uv is far quicker than pip, but does not read pip's settings, so it is told which index pip uses.
+.venv-frameworks/installed: pyproject.toml constraints.txt tests/frameworks/requirements.txt
+	$(PYTHON) -m venv .venv-frameworks
+	.venv-frameworks/bin/python -m pip install --quiet --disable-pip-version-check uv==0.14.0
+	index=$${PIP_INDEX_URL:-$$(.venv-frameworks/bin/python -m pip config get global.index-url 2>/dev/null)}; \
+	.venv-frameworks/bin/uv pip install --quiet --compile-bytecode --python .venv-frameworks/bin/python \
+		$${index:+--default-index "$$index"} --constraint constraints.txt \
+		--editable . --requirement tests/frameworks/requirements.txt
+	@touch $@

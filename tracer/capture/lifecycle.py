@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from calltape.tracer import config
-from calltape.tracer.capture import program_folders
+from calltape.tracer.capture import adapters, program_folders
 from calltape.tracer.capture.http import transport
 from calltape.tracer.capture.session import caught_exceptions, live_round, uncaught_exceptions
 from calltape.tracer.capture.session.interceptor import Interceptor
@@ -93,6 +93,7 @@ def _count_as_lost(subject: str, error: Exception) -> None:
 def _attach(*interceptors: Interceptor) -> None:
     runtime.interceptors = OfferedTools(), *interceptors
     transport.install()
+    adapters.install()
     uncaught_exceptions.watch_threads()
     atexit.unregister(stop)
     atexit.register(stop)  # after the outbox's own, so that it runs first
