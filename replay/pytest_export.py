@@ -24,8 +24,10 @@ from calltape.tracer.errors import InputError
 from calltape.tracer.files import tape
 from calltape.tracer.hints import hint
 from calltape.tracer.model import Conversation, Entry, Finding, Json, Recording, Round
+from calltape.tracer.reader.conversation import read
 from calltape.tracer.redaction import masking
 from calltape.tracer.redaction.redactor import Redactor
+from calltape.tracer.serialize.injected import declared_by, without_injected
 from calltape.tracer.symptoms.analysis.json_arguments import parse
 from calltape.tracer.symptoms.engine import Rules
 from calltape.tracer.user_code import is_installed
@@ -217,5 +219,21 @@ def _tape_text(recording: Recording) -> str:
         entry=Entry(arguments=entry.arguments) if entry and entry.arguments is not None else None,
         error=error and replace(error, traceback=""),
     )
-    runs = [replace(run, error=run.error and replace(run.error, traceback="")) for run in recording.runs]
+    given = _shareable_inputs(recording)
+    runs = [
+        replace(run, input=given.get(run.id, run.input), error=run.error and replace(run.error, traceback=""))
+        for run in recording.runs
+    ]
     return tape.dumps(replace(recording, scope=scope, runs=runs)).decode()
+
+
+def _shareable_inputs(recording: Recording) -> dict[str, Json]:
+    """Gives each run's input by its id, without the injected values that an older recording holds."""
+    rounds, given = read(recording).rounds, {}
+    declared = {tool.name: declared_by(tool) for round_ in rounds for tool in round_.tools}
+    for round_ in rounds:
+        for run in round_.tool_runs:
+            arguments = None if run.call_index is None else round_.calls[run.call_index].arguments
+            if isinstance(run.input, dict):
+                given[run.id] = without_injected(run.input, arguments, declared.get(run.name, ()))
+    return given

@@ -13,6 +13,7 @@ from calltape.tracer.jsontext import as_dict, as_dicts, dumps
 from calltape.tracer.model import Conversation, Exchange, Json, Message, Round, ToolRun
 from calltape.tracer.providers import PROVIDERS, history_of
 from calltape.tracer.reader.conversation import read
+from calltape.tracer.serialize.injected import blanked
 
 
 def issued_ids(conversation: Conversation) -> set[str]:
@@ -138,11 +139,12 @@ class TapeMatcher:
         """Whether two inputs match. Parameters may have been renamed, but a name that stays keeps its value."""
         if recorded == given:
             return True
-        old, new = as_dict(_comparable(recorded)), as_dict(_comparable(given))
+        old, new = as_dict(recorded), as_dict(given)
         if len(old) != len(new):
             return False
         renamed = dict(zip((k for k in new if k not in old), (k for k in old if k not in new), strict=True))
-        return not first_difference(old, {renamed.get(name, name): value for name, value in new.items()}, self._inputs)
+        new = {renamed.get(name, name): value for name, value in new.items()}
+        return not first_difference(_comparable(blanked(old, new)), _comparable(blanked(new, old)), self._inputs)
 
     @cached_property
     def _inputs(self) -> Ignore:

@@ -22,6 +22,7 @@ from calltape.tracer.config.record_settings import SIZE_LIMIT
 from calltape.tracer.model import Json
 
 TAG = "$type"
+INJECTED = "injected"  # the tag of a value that is kept by its type alone
 _DEEPEST = 60
 _ITEM_SIZE = 32  # what each value counts towards the size limit
 _LONGEST_REPR = 10_000
@@ -62,6 +63,13 @@ class Opaque:
         return self._text or self._shown
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Injected:
+    """Holds a value that the model never saw, such as a framework's context. Only its type is encoded."""
+
+    value: object
+
+
 class Encoder:
     """One size limit covers all that it encodes. `lossy` tells whether something cannot be rebuilt as it was."""
 
@@ -79,6 +87,8 @@ class Encoder:
             return value
         if kind is int and value.bit_length() < 64:
             return value
+        if kind is Injected:
+            return {TAG: INJECTED, "class": name_of(type(value.value))}
         if id(value) in self._open or len(self._open) > _DEEPEST:
             return self._lost("opaque", value)
         self._open.add(id(value))
@@ -178,7 +188,7 @@ def _decode(value: Json, main: str) -> Any:
         return {key: _decode(item, main) for key, item in value.items()}
     if (tag := value[TAG]) == "cut":
         raise RebuildError("a value passed the size limit, and was not kept whole")
-    if tag == "opaque":
+    if tag in ("opaque", INJECTED):
         return Opaque(value["class"], value.get("repr", ""), value.get("str", ""))
     if tag in _SCALARS:
         return _SCALARS[tag][2](value["value"])

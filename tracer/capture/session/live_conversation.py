@@ -56,6 +56,7 @@ class LiveConversation:
         self.callers: list[tuple[int, CodeType]] = []  # the user's frames that made its request, by id and code
         self.process = os.getpid()
         self.searched: set[str] = set()  # the tool names that discovery has looked for
+        self.declared: dict[str, frozenset[str]] = {}  # by each offered tool, the names of its arguments
         self.ended = False
         self.stopped = False  # by a guard, so what its function gives is a fallback
         self._span: Span | None = None

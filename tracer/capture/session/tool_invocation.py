@@ -9,6 +9,7 @@ from calltape.tracer.capture.session.recorder import interceptors_for
 from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.failsafe import suppress_internal_errors
 from calltape.tracer.model import Capture, Json, ToolRun
+from calltape.tracer.serialize.injected import without_injected
 from calltape.tracer.serialize.values import Encoder
 
 if TYPE_CHECKING:
@@ -51,6 +52,10 @@ class ToolInvocation:
         self.part = ToolRun(
             span_id(), mask.text(name), capture, call_id, input=mask.value(given), kind=kind, finished=False
         )
+        declared = self.conversation.declared.get(name, ()) if self.conversation else ()
+        # All of it was masked first, so that a password which the tool repeats is known.
+        if (kept := without_injected(given, call.call.arguments if call else None, declared)) is not given:
+            self.part.input = mask.value(kept)
         if call:
             self.part.call_id = call.call.id and mask.text(call.call.id)
             self.part.round_id, self.part.call_index = call.round_id, call.index

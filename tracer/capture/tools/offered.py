@@ -12,6 +12,7 @@ from calltape.tracer.jsontext import loads
 from calltape.tracer.model import Api
 from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.providers.raw_request import Request
+from calltape.tracer.serialize.injected import declared_by
 
 
 class OfferedTools(Interceptor):
@@ -27,6 +28,8 @@ def _note(conversation: LiveConversation, api: Api, request: Request) -> None:
     if not (names := frozenset().union(*offered) - conversation.searched):
         return
     conversation.searched |= names
+    for declared in offered:
+        conversation.declared |= declared
     if runtime.discovers:
         from calltape.tracer.capture.tools import discovery
 
@@ -38,7 +41,7 @@ def _note(conversation: LiveConversation, api: Api, request: Request) -> None:
 
 
 @functools.lru_cache(maxsize=16)
-def _names(api: Api, key: str, raw: bytes) -> frozenset[str]:
+def _names(api: Api, key: str, raw: bytes) -> dict[str, frozenset[str]]:
     provider = PROVIDERS[api]
     tools = (tool for declared in provider.declarations({key: loads(raw)}) for tool in provider.definitions(declared))
-    return frozenset(tool.name for tool in tools if tool.kind != "provider")
+    return {tool.name: declared_by(tool) for tool in tools if tool.kind != "provider"}
