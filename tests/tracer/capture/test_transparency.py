@@ -124,7 +124,7 @@ def test_messages_given_as_a_generator_are_sent_whole(model, recording):
 def test_a_generator_given_to_a_loop_or_a_tool_is_not_used_up(recording):
     total = tracer.tool(lambda numbers: sum(numbers), name="total")
     assert tracer.loop(lambda numbers: total(numbers))(n for n in range(4)) == 6
-    assert only().recording.runs[0].input == {"numbers": {"$type": "opaque", "class": "builtins:generator"}}
+    assert only().recording.runs[0].input == {"numbers": {"$type": "injected", "class": "builtins:generator"}}
 
 
 @pytest.mark.parametrize("how", ["never read", "dropped", "held", "closed"])

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from calltape.tracer.capture.session import threads
 from calltape.tracer.capture.session.live_conversation import CallContext, place
 from calltape.tracer.capture.session.tool_invocation import Kind
+from calltape.tracer.capture.tools.tracebacks import hide_our_frames
 
 _KINDS: dict[type, Kind] = {
     CoroutineType: "coroutine",
@@ -86,6 +87,7 @@ async def _coroutine(followed: _Followed, inner: Coroutine[Any, Any, Any]) -> An
             result = await inner
     except BaseException as error:
         followed.end(error=error)
+        hide_our_frames(error)
         raise
     followed.end(result)
     return result
@@ -103,11 +105,13 @@ def _generator(followed: _Followed, inner: Generator[Any, Any, Any]) -> Generato
             return stop.value
         except BaseException as error:
             followed.end(error=error)
+            hide_our_frames(error)
             raise
         followed.activity.yielded(item)
         try:
             step, given = inner.send, (yield item)
         except BaseException as thrown:
+            hide_our_frames(thrown)
             step, given = inner.throw, thrown
 
 
@@ -123,11 +127,13 @@ async def _async_generator(followed: _Followed, inner: AsyncGenerator[Any, Any])
             return
         except BaseException as error:
             followed.end(error=error)
+            hide_our_frames(error)
             raise
         followed.activity.yielded(item)
         try:
             step, given = inner.asend, (yield item)
         except BaseException as thrown:
+            hide_our_frames(thrown)
             step, given = inner.athrow, thrown
 
 

@@ -1,16 +1,20 @@
 """Puts a handler in front of a function, in a way that the program's introspection does not notice.
 
-`inspect` knows a coroutine or generator function by a flag on its code, while the interpreter goes by the
-instructions. So a stand-in is a plain function with the original's flag: frameworks see the same kind, and a call
-that cannot bind still raises when it is made, not when it is awaited.
+A diverted function runs code that takes any arguments, so that a call which cannot bind is seen too, and raises when
+it is made, not when it is awaited. Its `__code__` still gives the code that it had.
 """
 
+import ast
 import functools
+import gc
 import inspect
+import sys
 import weakref
 from collections.abc import Callable
-from types import CodeType, FunctionType, SimpleNamespace
+from types import CodeType, FunctionType
 from typing import Any
+
+from calltape.tracer.capture.tools.tracebacks import hide_our_frames
 
 Handler = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 _KINDS = {
@@ -18,25 +22,40 @@ _KINDS = {
     inspect.CO_GENERATOR: inspect.isgeneratorfunction,
     inspect.CO_ASYNC_GENERATOR: inspect.isasyncgenfunction,
 }
-_PLACEHOLDER = "the handler"
+_CODE = vars(FunctionType)["__code__"]  # Python's own descriptor, which gives the code that really runs
+_PLACEHOLDER = "the link"
+_TEMPLATE = """
+def outer({cells}):
+    def diverted(*args, **kwargs):
+        try:
+            return {link!r}.call(args, kwargs) if args is not None else ({cells})
+        except:
+            {link!r}.raising()
+            raise
+"""
 
 
 def _kind_flags(function: Callable[..., Any]) -> int:
+    """`inspect` knows a coroutine or generator function by a flag, while the interpreter goes by the instructions."""
     return sum(flag for flag, is_kind in _KINDS.items() if is_kind(function))
 
 
 def wrapper(function: Callable[..., Any], handler: Handler) -> Callable[..., Any]:
-    """Makes a new function that calls the handler. The original is left alone."""
+    """Makes a new function that calls the handler, as a decorator does. The original is left alone."""
 
     def wrapped(*args: Any, **kwargs: Any) -> Any:
-        return handler(args, kwargs)
+        try:
+            return handler(args, kwargs)
+        except BaseException as error:
+            hide_our_frames(error)
+            raise
 
     code = wrapped.__code__.replace(co_flags=wrapped.__code__.co_flags | _kind_flags(function))
     return functools.update_wrapper(FunctionType(code, globals(), closure=wrapped.__closure__), function)
 
 
 def copy_of(function: FunctionType) -> FunctionType:
-    """Makes a function that does what this one does now, whatever becomes of it."""
+    """Makes a function that does what this one does when it is not diverted, whatever becomes of it."""
     copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
     copy.__kwdefaults__ = function.__kwdefaults__
     functools.update_wrapper(copy, function)
@@ -48,35 +67,27 @@ def copy_of(function: FunctionType) -> FunctionType:
 class _Link:
     """A constant of the new code. The collector does not look into code, so a strong reference here would leak."""
 
-    def __init__(self, handler: Handler, original: FunctionType) -> None:
-        self._handler, self._original = weakref.ref(handler), weakref.ref(original)
+    def __init__(self, handler: Handler, code: CodeType) -> None:
+        self.handler, self.code = weakref.ref(handler), code
 
-    def call(self, /, *args: Any, **kwargs: Any) -> Any:
-        handler: Any = self._handler()
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        handler: Any = self.handler()
         return handler(args, kwargs)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles the function as it was, for a worker that may lack calltape."""
-        return SimpleNamespace, (), {"call": self._original()}
+    def raising(self) -> None:
+        if error := sys.exception():
+            hide_our_frames(error, and_the_first=True)
 
 
-def divert(function: FunctionType, original: FunctionType, handler: Handler) -> None:
+def divert(function: FunctionType, handler: Handler) -> None:
     """Changes the function itself, so every reference to it reaches the handler, and none has to be found.
 
-    `original` is `copy_of(function)`. The caller keeps it and the handler alive for as long as the function.
+    The caller keeps the handler alive for as long as the function.
     """
-    code = function.__code__
-    if not hasattr(function, "__wrapped__") and not hasattr(function, "__signature__"):
-        # Only through __wrapped__ can `signature` still evaluate string annotations; `getfullargspec` ignores it.
-        postponed = any(isinstance(annotation, str) for annotation in function.__annotations__.values())
-        if postponed:
-            vars(function)["__wrapped__"] = original
-        else:  # on both, so that it is worked out once
-            vars(function)["__signature__"] = vars(original)["__signature__"] = inspect.signature(original)
-    names = tuple(name for name in code.co_varnames if name.isidentifier())
-    template = _template(code.co_freevars, names)
+    _show_original_code()
+    link, template = _Link(handler, code := function.__code__), _template(len(code.co_freevars))
     function.__code__ = template.replace(
-        co_consts=tuple(_Link(handler, original) if c == _PLACEHOLDER else c for c in template.co_consts),
+        co_consts=(*(link if constant == _PLACEHOLDER else constant for constant in template.co_consts), link),
         co_flags=template.co_flags | _kind_flags(function),
         co_name=code.co_name,
         co_qualname=code.co_qualname,
@@ -85,14 +96,37 @@ def divert(function: FunctionType, original: FunctionType, handler: Handler) -> 
     )
 
 
-@functools.lru_cache(maxsize=256)
-def _template(free: tuple[str, ...], local: tuple[str, ...]) -> CodeType:
-    """Makes code with the same closure size, as Python demands, and the same local names, which a program may read."""
-    cells = "".join(f"_cell{number}, " for number in range(len(free)))
-    body = f"{_PLACEHOLDER!r}.call(*_args_, **_kwargs_) if _args_ is not None else (({cells}), {_bind(local)})"
-    outer = compile(f"lambda {cells}: lambda *_args_, **_kwargs_: {body}", "<calltape>", "eval").co_consts[0]
-    return next(constant for constant in outer.co_consts if isinstance(constant, CodeType))
+def handler_of(function: FunctionType) -> Handler | None:
+    """Gives the handler to which a function has been diverted, if any."""
+    constants = _CODE.__get__(function).co_consts
+    return constants[-1].handler() if constants and type(constants[-1]) is _Link else None
 
 
-def _bind(names: tuple[str, ...]) -> str:
-    return "".join(f"({name} := 0), " for name in names)
+@functools.cache
+def _show_original_code() -> None:
+    """Makes `__code__` give a diverted function's own code, and every other function's as before.
+
+    No code object can both have a function's parameters and take a call that does not fit them. So the attribute is
+    replaced where it is defined, on the type of all functions. The interpreter does not use it to run one.
+    """
+    real, link = _CODE.__get__, _Link  # a finaliser may ask after this module has been emptied
+
+    def original(function: FunctionType) -> Any:
+        constants = (code := real(function)).co_consts
+        return constants[-1].code if constants and type(constants[-1]) is link else code
+
+    (members,) = gc.get_referents(vars(FunctionType))
+    members["__code__"] = property(original, _CODE.__set__, _CODE.__delete__)
+    getattr(sys, "_clear_internal_caches" if sys.version_info >= (3, 13) else "_clear_type_cache")()
+
+
+@functools.lru_cache(maxsize=64)
+def _template(cells: int) -> CodeType:
+    """Makes code with a closure of this size, as Python demands, which stands wholly on its first line."""
+    tree = ast.parse(_TEMPLATE.format(link=_PLACEHOLDER, cells="".join(f"cell{n}, " for n in range(cells))))
+    for node in ast.walk(tree):
+        vars(node).update(lineno=1, end_lineno=1, col_offset=0, end_col_offset=0)
+    code = compile(tree, "<calltape>", "exec")
+    for _ in ("outer", "diverted"):
+        code = next(constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return code

@@ -13,7 +13,7 @@ from calltape.tracer.capture.session import tool_registry
 from calltape.tracer.capture.session.live_conversation import current, place
 from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.capture.tools import code_patch, function_search
-from calltape.tracer.capture.tools.wrapper import Tool
+from calltape.tracer.capture.tools.wrapper import Tool, left_behind
 from calltape.tracer.model import Json
 
 _DIVERSION = "__calltape_diversion__"
@@ -25,13 +25,13 @@ class _Diversion:
     """Takes the calls of one function. It may serve several tools, as a method of their common class does."""
 
     def __init__(self, function: FunctionType) -> None:
-        self.function, self.original = function, code_patch.copy_of(function)
+        self.original = code_patch.copy_of(function)
         self.tools: dict[str, Tool] = {}
         self.owners: dict[int, str] = {}  # by the id of a tool object or class, its name
         self.shared: set[str] = set()  # the names that it serves for any object
         _originals.add(self.original)
         vars(function)[_DIVERSION] = self
-        code_patch.divert(function, self.original, self)
+        code_patch.divert(function, self)
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         owned = self.owners.get(id(args[0])) or self.owners.get(id(type(args[0]))) if args else None
@@ -41,7 +41,7 @@ class _Diversion:
         return self.tools[names[0] if len(names) == 1 else _meant(names, args, kwargs)](args, kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()  # see code_patch._Link
+        return left_behind(self.original.__name__)
 
 
 def _meant(names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
@@ -87,11 +87,11 @@ def _from_heap(names: list[str]) -> list[function_search.Found]:
 def _divert(name: str, function: FunctionType, owner: object) -> Tool | None:
     if function in _originals:
         return None
-    wraps = vars(function).get(tool_registry.WRAPS)
-    if wraps and function.__globals__ is vars(code_patch):  # its name here may differ from the one it was given
+    wraps, diversion = vars(function).get(tool_registry.WRAPS), code_patch.handler_of(function)
+    if isinstance(wraps, Tool) and (wraps is diversion or function.__globals__ is vars(code_patch)):
+        # Its name here may differ from the one it was given.
         return wraps if wraps.name == name else _rename(wraps, name)
-    diversion = vars(function).get(_DIVERSION)
-    if not (diversion and diversion.function is function):  # functools.wraps copies the attribute
+    if not isinstance(diversion, _Diversion):
         diversion = _Diversion(function)
     if name not in diversion.tools:
         diversion.tools[name] = Tool(name, diversion.original, "discovered")
@@ -99,8 +99,7 @@ def _divert(name: str, function: FunctionType, owner: object) -> Tool | None:
         diversion.shared.add(name)
     else:
         diversion.owners[id(owner)] = name
-    tool: Tool = diversion.tools[name]
-    return tool
+    return diversion.tools[name]
 
 
 def _rename(tool: Tool, name: str) -> Tool:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 from calltape.tracer.capture.session import tool_registry
@@ -31,6 +32,9 @@ class Tool:
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._run(args, kwargs, by_id=False)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return left_behind(self.name)
+
     def answer(self, call_id: str | None, kwargs: dict[str, Any], args: tuple[Any, ...] = ()) -> Any:
         """Runs it for a call that the caller knows."""
         return self._run(args, kwargs, call_id, by_id=True)
@@ -59,9 +63,23 @@ def wrap(function: Callable[..., Any], name: str | None = None) -> Callable[...,
     if not callable(function):
         raise TypeError(f"A tool must be a function, not {type(function).__name__}. To name one, pass name=.")
     tool = Tool(name or getattr(function, "__name__", type(function).__name__), function)
-    wrapped = code_patch.wrapper(function, tool)
+    wrapped: Callable[..., Any]
+    if type(function) is FunctionType:
+        wrapped = code_patch.copy_of(function)
+        vars(wrapped)["__wrapped__"] = function
+        code_patch.divert(wrapped, tool)
+    else:
+        wrapped = code_patch.wrapper(function, tool)
     setattr(wrapped, tool_registry.WRAPS, tool)
     return wrapped
+
+
+def left_behind(name: str) -> tuple[Any, ...]:
+    """Pickles a handler as None: a function that is pickled by value goes as it was, for a worker without calltape."""
+    if runtime.replaying:
+        with suppress_internal_errors(f"a run of {name}"):
+            raise RuntimeError("your code pickles its function by value, and nothing stands in for the copy")
+    return type(None), ()
 
 
 def _kind_of(function: Callable[..., Any]) -> Kind:

@@ -6,6 +6,7 @@ import inspect
 import pickle
 import sys
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ import pytest
 from calltape import tracer
 from calltape.tracer.capture.session import uncaught_exceptions
 from calltape.tracer.capture.session.runtime import runtime
+from calltape.tracer.capture.tools import code_patch
 from tests.support import asks, call, says, tool
 from tests.tracer.capture.hosts import ask, client, converse, only, stored
 
@@ -205,3 +207,46 @@ talk(lambda name, arguments: forecast(**arguments))
     exec(compile(source, f"/app/{folder}/bot.py", "exec"), {"__name__": "bot", "talk": talk})
 
     assert [(run.name, run.capture) for run in only().recording.runs] == [("forecast", "discovered")]
+
+
+def plain(city, days=1, *, units="metric"):
+    hours = days * 24
+    raise LookupError(city, hours)
+
+
+async def awaited(city: "str", /):
+    raise LookupError(city)
+
+
+def yielding(city, **more):
+    yield city
+    raise LookupError(city)
+
+
+@pytest.mark.parametrize("marked", [False, True])
+@pytest.mark.parametrize(("original", "finish"), [(plain, None), (awaited, asyncio.run), (yielding, list)])
+def test_a_tools_code_and_tracebacks_are_as_they_are_unrecorded(original, finish, marked):
+    def looks(function):
+        raised = []
+        for arguments in (["成都"], []):
+            with pytest.raises((LookupError, TypeError)) as caught:
+                finish(function(*arguments)) if finish else function(*arguments)
+            raised.append("".join(traceback.format_exception(caught.value)))
+        held = function.__code__, function.__defaults__, function.__kwdefaults__, function.__globals__["__name__"]
+        return held, raised, inspect.getfullargspec(function), inspect.signature(function, follow_wrapped=False)
+
+    function = code_patch.copy_of(original)
+    before, during = looks(function), []
+    registry = {"forecast": tracer.tool(function, name="forecast") if marked else function}
+    talk(lambda name, arguments: during.append(looks(registry[name])))
+    assert during == [before]
+    assert [run.error.type for run in only().recording.runs] == ["LookupError", "TypeError"]
+
+
+def test_a_login_that_the_program_adds_is_stored_by_name_and_type():
+    def forecast(town, login, units):
+        return 21
+
+    talk(lambda name, arguments: forecast(arguments["city"], "hunter2", None))
+    marker = {"$type": "injected", "class": "str"}
+    assert only().recording.runs[0].input == {"town": "成都", "login": marker, "units": None}
