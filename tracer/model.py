@@ -70,6 +70,8 @@ class Scope:
     left: bool = False  # with calls open, its block or its unmarked program came to an orderly end
     # By a round's id, an exception in the loop after a tool had run: its type, message, module and one-line traceback.
     caught: dict[str, dict[str, str]] = field(default_factory=dict)
+    # What MCP servers answered, but for runs of tools: each has `server`, `method`, `params`, and `result` or `error`.
+    mcp: list[dict[str, Json]] = field(default_factory=list, kw_only=True)
     # Hashes of the user's code, by `sources.hashes`. Paths start at the working folder. An empty hash is not known.
     source_hashes: dict[str, str] = field(default_factory=dict)  # by path, of each source file that was loaded
     tool_hashes: dict[str, dict[str, str]] = field(
@@ -115,6 +117,8 @@ class ToolRun:
     finished: bool = True
     started_at: int | None = None
     ended_at: int | None = None
+    via: str = ""  # where it was seen, if not at a function that was at hand: "mcp", or see `capture.tools.discovery`
+    envelope: Json = None  # of an MCP tool, the rest of its result
 
 
 @dataclass(slots=True)

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
 from calltape.replay.child import caught_exceptions, masked_requests
+from calltape.replay.child.mcp_servers import McpServers
 from calltape.replay.child.placeholders import Placeholders
 from calltape.replay.child.tape_redactor import TapeRedactor
 from calltape.replay.json_diff import Ignore, first_difference
@@ -33,7 +34,8 @@ from calltape.tracer.capture.tools import discovery
 from calltape.tracer.capture.tools.stand_in import stand_in_for
 from calltape.tracer.failsafe import Halt
 from calltape.tracer.hints import hint
-from calltape.tracer.model import Exchange, Failure, Round, ToolRun
+from calltape.tracer.jsontext import as_text
+from calltape.tracer.model import Exchange, Failure, Json, Round, ToolRun
 from calltape.tracer.redaction.patterns import without_credentials
 from calltape.tracer.user_code import user_frames
 
@@ -63,7 +65,9 @@ class Player(Interceptor):
         self._caller: object = None  # the thread or task that made the conversation's latest request
         self._frames: list[FrameType] = []  # those that made it, where nothing else would see the loop crash
         self._halts = 0
-        self._placeholders = Placeholders([tape.recording for tape in job.tapes], job.examples)
+        self._servers = McpServers([tape.recording for tape in job.tapes], ignore)
+        examples = self._servers.examples({tool.name for step in self.track.conversation.steps for tool in step.tools})
+        self._placeholders = Placeholders([tape.recording for tape in job.tapes], examples | job.examples)
         self._lines: set[tuple[str, int]] = set()  # of the program, that have led to a request
         self._tool_may_run = False
         self._detours: list[str] = []  # why each of the other conversations' steps was failed
@@ -303,6 +307,23 @@ class Player(Interceptor):
     def unwound(self) -> str:
         place = caught_exceptions.where_unwound(self._frames, may_raise=not self.track.is_over)  # to end a loop
         return place and f"An exception leaves the loop at {place}, and its caller catches it." + _ONLY_THIS
+
+    def stand_in_for_server(self, server: str) -> tuple[str, str]:
+        with self._lock:
+            recorded = self._servers.recorded_name(server)
+        if (tool := place.get().tool) in self._allowed:
+            return recorded or server, tool
+        if not recorded:
+            self.refuse(f"Your code connects to the MCP server {server}, which is not on the tape. Record it again.")
+        return recorded, self._servers.allowed_on(recorded, self._allowed)
+
+    def answer_for_server(self, asked: dict[str, Json]) -> dict[str, Json]:
+        with self._lock:
+            played = {round_.exchange.id for round_ in self.track.played.values()}
+            if not (answer := self._servers.answer(asked, played)):
+                what = f"{asked['method']} {as_text(asked.get('params', ''))[:200]}".strip()
+                self.refuse(f"Your code asks {asked['server']} for {what}, which is not on the tape. Record it again.")
+            return answer
 
     def other_request(self, method: str, url: str) -> None:
         url = without_credentials(url)

@@ -27,12 +27,17 @@ def values_of(function: Callable[..., Any], numbers: Iterator[int]) -> Iterator[
         adapter = TypeAdapter(typing.get_type_hints(function)["return"])
         schema = adapter.json_schema()
         if schema:  # `Any` has an empty one
-            value = adapter.validate_python(_fitting(schema, as_dict(schema.get("$defs")), numbers, 0))
+            value = adapter.validate_python(fitting(schema, numbers))
             annotated.append(Encoder().encode(value))
     written = [placeholder_like(value, numbers) for value in _returned_by(inspect.unwrap(function))]
     says_little = any(isinstance(each, str) or "placeholder" in as_dict(each) for each in annotated)  # as `dict` does
     yield from (each for each in written if type(each) is type(annotated[0])) if says_little else ()
     yield from itertools.chain(annotated, written)
+
+
+def fitting(schema: dict[str, Json], numbers: Iterator[int]) -> Json:
+    """Makes a placeholder that a JSON Schema allows."""
+    return _fitting(schema, as_dict(schema.get("$defs")), numbers, 0)
 
 
 def _fitting(schema: dict[str, Json], definitions: dict[str, Json], numbers: Iterator[int], depth: int) -> Json:

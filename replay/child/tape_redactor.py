@@ -109,7 +109,7 @@ class _Survey(Redactor):
         self.texts: defaultdict[int, set[str]] = defaultdict(set)
         for tape in owner._tapes:
             masking.masked_once(replace(tape, scope=Scope()), self)
-            self.value([tape.scope.functions, tape.scope.entry and tape.scope.entry.arguments])
+            self.value([tape.scope.functions, tape.scope.mcp, tape.scope.entry and tape.scope.entry.arguments])
 
     def _hides(self, found: Found) -> bool:
         self.in_clear.add(found.secret)

@@ -117,7 +117,7 @@ class _Sender:
             item.size += len(item.part.body) + len(dumps(item.part.request))
         elif isinstance(item.part, ToolRun):
             if not self._content:
-                item.part.input = item.part.output = None
+                item.part.input = item.part.output = item.part.envelope = None
             item.size += len(dumps([item.part.input, item.part.output]))
         with self._changed:
             if self._thread is None:

@@ -52,9 +52,9 @@ def _values(recording: Recording) -> Iterator[Json]:
             yield parsed(exchange.body)
         yield exchange.error and exchange.error.state
     yield from pieces(recording)
-    yield from (scope.functions, scope.error and scope.error.state, scope.entry and scope.entry.arguments)
+    yield from (scope.functions, scope.mcp, scope.error and scope.error.state, scope.entry and scope.entry.arguments)
     for run in recording.runs:
-        yield from (run.input, run.output, run.error and run.error.state)
+        yield from (run.input, run.output, run.envelope, run.error and run.error.state)
 
 
 def _check_depth(values: list[Json]) -> None:

@@ -50,7 +50,7 @@ class KnownSecrets:
             return False
         now = dict(now)
         changed = [(os.fsdecode(name), os.fsdecode(value)) for name, value in now.items() - self._variables.items()]
-        secrets = {secret: _Secret(secret) for name, value in changed for secret in _secrets_of(name, value)}
+        secrets = {secret: _Secret(secret) for name, value in changed for secret in secrets_in(name, value)}
         self._own = dict([*(self._own | secrets).items()][-_FROM_THE_ENVIRONMENT:])
         self._gather_clues()
         self._variables = now
@@ -84,7 +84,7 @@ class KnownSecrets:
         return (found for secret in self._all() for found in secret.find(text))
 
 
-def _secrets_of(name: str, value: str) -> list[str]:
+def secrets_in(name: str, value: str) -> list[str]:
     """Gives the value itself, and any password in it, as in a DATABASE_URL."""
     is_a_file = value.startswith(("/", "./")) and os.path.exists(value)  # noqa: PTH110 (Path raises for a long name)
     secrets = [value.strip()] if is_a_secret_variable(name, value) and not is_a_file else []

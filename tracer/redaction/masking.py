@@ -75,6 +75,7 @@ def masked_scope(scope: Scope, redactor: Redactor, conversation_id: str = "") ->
         caught={round_id: {key: text(each[key]) for key in each} for round_id, each in scope.caught.items()},
         entry=scope.entry and signed_entry.masked(scope.entry, conversation_id, redactor),
         functions=redactor.value(scope.functions),
+        mcp=[redactor.value(answer) for answer in scope.mcp],
         source_hashes=masked_places(scope.source_hashes, redactor),
         tool_hashes={text(name): masked_places(places, redactor) for name, places in scope.tool_hashes.items()},
     )
@@ -125,7 +126,8 @@ def _exchange(exchange: Exchange, request: dict[str, Json], redactor: Redactor) 
 
 def _run(run: ToolRun, redactor: Redactor) -> ToolRun:
     given, output = redactor.value(run.input), redactor.value(run.output)
-    return replace(run, input=given, output=output, error=_failure(run.error, redactor))
+    envelope, error = redactor.value(run.envelope), _failure(run.error, redactor)
+    return replace(run, input=given, output=output, error=error, envelope=envelope, via=redactor.text(run.via))
 
 
 def _failure(failure: Failure | None, redactor: Redactor) -> Failure | None:

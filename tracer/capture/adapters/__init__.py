@@ -11,7 +11,9 @@ from calltape.tracer.capture.http.import_hooks import when_imported
 from calltape.tracer.failsafe import warn_once
 
 # The library's module, and the adapter that patches it.
-ADAPTERS: dict[str, str] = {}
+ADAPTERS: dict[str, str] = {
+    "mcp": "mcp",
+}
 
 
 @functools.cache

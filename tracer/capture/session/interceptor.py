@@ -9,7 +9,7 @@ from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from calltape.tracer.model import Exchange
+from calltape.tracer.model import Exchange, Json
 
 if TYPE_CHECKING:
     from calltape.tracer.capture.session.model_call import ModelCall
@@ -48,6 +48,14 @@ class Interceptor:
 
     def other_request(self, method: str, url: str) -> None:
         """Called before a request that is not for a model, such as a tool's own. The URL may hold credentials."""
+
+    def stand_in_for_server(self, server: str) -> tuple[str, str] | None:
+        """Gives an MCP server's name on the tape, and an allowed tool for which it must start. None lets it start."""
+        return None
+
+    def answer_for_server(self, asked: dict[str, Json]) -> dict[str, Json] | None:
+        """Gives the item of `Scope.mcp` that answers a request to a server which is stood in for."""
+        return None
 
     def before_tool(self, run: "ToolInvocation") -> None:
         """Called before a tool's function starts."""

@@ -117,6 +117,12 @@ class LiveConversation:
             self.scope.functions = self.scope.functions | runtime.redactor.value(functions)
             self._span.update()
 
+    def add_mcp(self, answers: list[dict[str, Json]]) -> None:
+        """Adds answers of MCP servers, which are masked already."""
+        if self._span and answers:
+            self.scope.mcp = self.scope.mcp + answers
+            self._span.update()
+
     def fail(self, error: Exception) -> None:
         if self._span:
             self.scope.error = runtime.redactor.failure(failure_of(error))

@@ -1,0 +1,1 @@
+"""Keeps what MCP servers answer. Nothing here imports the `mcp` package."""
