@@ -117,7 +117,7 @@ class ToolRun:
     finished: bool = True
     started_at: int | None = None
     ended_at: int | None = None
-    via: str = ""  # where it was seen, if not at a function that was at hand: "mcp", or see `capture.tools.discovery`
+    via: str = ""  # where it was seen, if not at a function that was at hand: "mcp", or see `capture.tools.indirect`
     envelope: Json = None  # of an MCP tool, the rest of its result
 
 

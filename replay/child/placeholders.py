@@ -9,6 +9,7 @@ from typing import Any
 from calltape.replay.child import return_values
 from calltape.replay.plan.placeholder_values import FIRST_NUMBER, UNTYPED, best_model, placeholder_like
 from calltape.replay.plan.tape_matcher import misfit
+from calltape.tracer.jsontext import as_dict
 from calltape.tracer.model import Failure, Json, Recording, ToolRun
 
 _MOST_RUNS = 20  # for one call, since a program may retry for ever
@@ -37,7 +38,10 @@ class Placeholders:
             return ToolRun("", asked.name, error=Failure("TypeError", f"{asked.name}() {complaint}", "builtins"))
         model = best_model(run for run in self._runs if run.name == asked.name)
         if model and (model.output or asked.name not in self._examples):
-            return replace(model, output=placeholder_like(model.output, self._numbers))
+            made = placeholder_like(model.output, self._numbers)
+            # A dispatcher may give the whole message that answers its call.
+            ids = {key: asked.call_id for key, own in as_dict(model.output).items() if own and own == model.call_id}
+            return replace(model, output=made | ids if ids else made)
         if asked.name in self._examples:
             value = placeholder_like(self._examples[asked.name], self._numbers)
         elif asked.kind.endswith("generator"):

@@ -74,6 +74,7 @@ class Player(Interceptor):
         by_id = {track.conversation.id: track for track in self._companions}
         turns = earlier_turns(self.track.conversation, [track.conversation for track in self._companions])
         self.earlier = [by_id[turn.id] for turn in turns]
+        discovery.indirect.expect(run for tape in reversed(job.tapes) for run in tape.recording.runs)
         functions = self.track.conversation.scope.functions
         self._early = EarlyRuns({name: functions[name] for name in functions.keys() - self._allowed}, self.refuse)
         if hasattr(os, "register_at_fork"):
@@ -217,7 +218,11 @@ class Player(Interceptor):
 
     def _stands_in(self, name: str, need: Requirement, round_: Round, live: LiveConversation) -> bool:
         def found(name: str) -> bool:
-            return name in live.scope.functions or name in discovery.intercept([name])
+            return (
+                name in live.scope.functions
+                or name in discovery.intercept([name])
+                or discovery.indirect.will_reach(name)
+            )
 
         if need == "made_up" and name not in live.searched:  # a program may still run the nearest, or pass any name on
             offered = {tool.name for tool in round_.tools if tool.kind != "provider"} - self._allowed

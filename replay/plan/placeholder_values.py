@@ -14,7 +14,7 @@ _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 _DATE = re.compile(r"\d{4}(?=[-/年]\d\d?[-/月]\d[\dT :.+Z日-]*$)")
 _TIME = re.compile(r"\d\d?:\d\d[\d:.+Z-]*")
 # Programs branch on these members, so they keep their values.
-_CONTROL = re.compile(r"(?:\w*_)?(?:status|state|type|kind|\w*code|errno|ret|units?|currency|状态)", re.I)
+_CONTROL = re.compile(r"(?:\w*_)?(?:status|state|role|type|kind|\w*code|errno|ret|units?|currency|状态)", re.I)
 _LONGEST_CONTROL = 20
 _CONTAINERS = ("dataclass", "pydantic", "namedtuple", "tuple", "set", "frozenset", "deque")
 

@@ -12,6 +12,7 @@ from calltape.tracer.hints import hint
 from calltape.tracer.jsontext import as_dict, as_dicts
 from calltape.tracer.model import Conversation, Finding, Round
 from calltape.tracer.providers import PROVIDERS
+from calltape.tracer.reader.sent_outputs import is_acknowledgement, news_in, share_sent
 from calltape.tracer.symptoms.analysis.failed_results import failure
 
 # How programs turn down a call that is known to be broken, where the words would prove no failure by themselves.
@@ -24,11 +25,30 @@ _STRICTNESS: list[Requirement] = ["made_up", "found", "named", "inferred"]
 
 
 def preconditions_of(conversation: Conversation) -> list[Precondition]:
-    proven = {run.name for run in conversation.recording.runs if run.capture != "inferred"}
+    proven = {run.name for run in conversation.recording.runs if run.capture != "inferred"} - _impostors(conversation)
     by_round: dict[int, list[Finding]] = {}
     for finding in conversation.findings:
         by_round.setdefault(finding.round, []).append(finding)
     return [_precondition(round_, by_round.get(round_.number, []), proven) for round_ in conversation.steps]
+
+
+def _impostors(conversation: Conversation) -> set[str]:
+    """Names the tools whose discovered function ran, while what was sent for it came from somewhere else."""
+    at_fault = {(each.round, each.call_index) for each in conversation.findings if each.side == "host"}
+    confirmed, contradicted = set[str](), set[str]()
+    for round_ in conversation.rounds:
+        sent = [result.text for result in round_.results if result]
+        for index, (call, result) in enumerate(zip(round_.calls, round_.results, strict=True)):
+            run = round_.run_of(index)
+            if not (run and result) or run.capture != "discovered" or run.error or run.lossy or not run.finished:
+                continue
+            news = news_in(result.text, run.output, call.arguments)
+            if share_sent(run.output, call.arguments, sent):
+                confirmed.add(run.name)
+            elif news and not (run.output is None and is_acknowledgement(news)):
+                is_explained = (round_.number, index) in at_fault or failure(None, result)
+                contradicted.update(() if is_explained else [run.name])
+    return contradicted - confirmed
 
 
 def _precondition(round_: Round, findings: list[Finding], proven: set[str]) -> Precondition:
@@ -71,7 +91,7 @@ def explanation(tool: str, need: Requirement, number: int) -> str:
     """Says why a reply is withheld, and what to do."""
     mark = f'Mark its function with @tracer.tool(name="{tool}")'
     if need == "inferred":
-        why = f"whose function was not seen to run in the recording. {mark} and record again. "
+        why = f"whose function was not seen to run in the recording and give the result. {mark} and record again. "
     else:
         why = f"and calltape cannot tell which function runs it. {mark}. "
     return f"The reply of round {number} calls {tool}, {why}" + hint("allow", tool)

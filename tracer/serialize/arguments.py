@@ -28,6 +28,12 @@ class Parameters:
             named[self._rest] = list(rest)
         return named | dict(kwargs)
 
+    def surplus(self, kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Gives what `**kwargs` takes of a call, or None for a function without it."""
+        own = {p.name for p in self._all if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in self._all)
+        return {name: value for name, value in kwargs.items() if name not in own} if takes_any else None
+
     def call_of(self, passed: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Turns the result of `passed` back into positional and keyword arguments."""
         kwargs = dict(passed)

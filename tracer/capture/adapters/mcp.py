@@ -14,8 +14,8 @@ from typing import Any
 from calltape.tracer.capture.mcp import server_log, server_names, server_tools
 from calltape.tracer.capture.session.live_conversation import CallContext, place
 from calltape.tracer.capture.session.runtime import runtime
+from calltape.tracer.capture.session.tracebacks import hide_our_frames
 from calltape.tracer.capture.tools import code_patch
-from calltape.tracer.capture.tools.tracebacks import hide_our_frames
 from calltape.tracer.failsafe import suppress_internal_errors
 from calltape.tracer.model import Json
 

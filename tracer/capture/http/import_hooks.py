@@ -11,6 +11,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from calltape.tracer.capture.session.tracebacks import hide_our_frames
+
 
 def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
     if name in sys.modules:
@@ -29,11 +31,11 @@ class _Finder:
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
         if spec and spec.loader:
-            spec.loader = _Loader(spec.loader, self._callback)  # type: ignore[assignment]
+            spec.loader = NotifyingLoader(spec.loader, self._callback)  # type: ignore[assignment]
         return spec
 
 
-class _Loader:
+class NotifyingLoader:
     def __init__(self, loader: Any, callback: Callable[[ModuleType], None]) -> None:
         self._loader, self._callback = loader, callback
 
@@ -42,5 +44,9 @@ class _Loader:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
+        try:
+            self._loader.exec_module(module)
+        except BaseException as error:
+            hide_our_frames(error)
+            raise
         self._callback(module)

@@ -3,11 +3,11 @@
 import os
 import random
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from types import CodeType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from calltape.tracer.capture.session.interceptor import Interceptor
 from calltape.tracer.capture.session.runtime import runtime
@@ -57,6 +57,8 @@ class LiveConversation:
         self.process = os.getpid()
         self.searched: set[str] = set()  # the tool names that discovery has looked for
         self.declared: dict[str, frozenset[str]] = {}  # by each offered tool, the names of its arguments
+        self.held: list[Any] = []  # runs of functions that may be dispatchers, until the next request tells
+        self.before_end: Callable[[], object] = lambda: None
         self.ended = False
         self.stopped = False  # by a guard, so what its function gives is a fallback
         self._span: Span | None = None
@@ -147,6 +149,8 @@ class LiveConversation:
         if self.ended:
             return
         self.ended = True
+        with suppress_internal_errors("a tool run"):
+            self.before_end()
         if self.scope.explicit:
             self.scope.ended_at = self.active_at = time.time_ns()
         if self._span:

@@ -26,6 +26,7 @@ class OpenCall:
     call: ToolCall  # as the program got it, not redacted
     taken: bool = False
     passed: bool = False  # the conversation has made another request since
+    tried_by: tuple[object, ...] = ()  # functions that were given it, and may not be its tool
 
 
 def offer(conversation: LiveConversation, round_id: str, calls: Iterable[ToolCall]) -> None:
@@ -61,6 +62,10 @@ def forget() -> None:
     _waiting.clear()
 
 
+def any_open() -> bool:
+    return bool(_waiting)
+
+
 def awaits(name: str, passed: dict[str, Json]) -> bool:
     """Whether some conversation has exactly this call open."""
     with runtime.lock:
@@ -75,9 +80,12 @@ def by_id(call_id: str | None, name: str, own: LiveConversation | None) -> OpenC
 
 
 def by_arguments(
-    name: str, passed: dict[str, Json], own: LiveConversation | None, *, only_own: bool
+    name: str, passed: dict[str, Json], own: LiveConversation | None, *, only_own: bool, trial: object = None
 ) -> OpenCall | None:
-    """Takes the open call that fits best. `own`, the conversation of this thread or task, needs less proof."""
+    """Takes the open call that fits best. `own`, the conversation of this thread or task, needs less proof.
+
+    A `trial` leaves the call open, but is given another of equal ones the next time.
+    """
     with runtime.lock:
         ranked = [(_rank(c, passed, own), c) for c in (own.calls if own else ()) if c.call.name == name]
         if not only_own and not any(rank[:2] == (_EQUAL, True) for rank, _ in ranked):
@@ -89,7 +97,11 @@ def by_arguments(
             for rank, call in ranked
             if rank[0] == _EQUAL or (not call.passed and (call.conversation is own or rank[0] > 0 or free == [call]))
         ]
-        return _take(max(likely, key=lambda pair: pair[0])[1] if likely else None)
+        best = max(likely, key=lambda pair: (pair[0], trial not in pair[1].tried_by))[1] if likely else None
+        if best and trial:
+            best.tried_by += (trial,)
+            return best
+        return _take(best)
 
 
 def _take(call: OpenCall | None) -> OpenCall | None:

@@ -36,17 +36,20 @@ class Recorder(Interceptor):
         run.span = run.conversation.start(run.part) if run.conversation else None
 
     def after_tool(self, run: "ToolInvocation", result: object, error: BaseException | None) -> None:
-        if not run.span:
-            return
-        part, mask = run.part, runtime.redactor
-        part.ended_at, part.kind = time.time_ns(), run.kind
-        output, part.lossy = run.output_of(result)
-        part.output = mask.value(output)
-        # A run that was cancelled, interrupted or dropped has no outcome of its own.
-        part.finished = error is None or isinstance(error, Exception)
-        if isinstance(error, Exception):
-            part.error = mask.failure(failure_of(error))
-        run.span.end(part.ended_at)
+        if run.span:
+            note_outcome(run, result, error)
+            run.span.end(run.part.ended_at)
+
+
+def note_outcome(run: "ToolInvocation", result: object, error: BaseException | None) -> None:
+    part, mask = run.part, runtime.redactor
+    part.ended_at, part.kind = time.time_ns(), run.kind
+    output, part.lossy = run.output_of(result)
+    part.output = mask.value(output)
+    # A run that was cancelled, interrupted or dropped has no outcome of its own.
+    part.finished = error is None or isinstance(error, Exception)
+    if isinstance(error, Exception):
+        part.error = mask.failure(failure_of(error))
 
 
 _RECORDER = Recorder()

@@ -32,8 +32,12 @@ class ToolInvocation:
         call_id: str | None = None,
         *,
         by_id: bool = False,
+        on_trial_by: object = None,
     ) -> None:
-        """Finds the tool call that this run answers: by its id, or else by the arguments that were passed."""
+        """Finds the tool call that this run answers: by its id, or else by the arguments that were passed.
+
+        A function that may not be the tool gives itself as `on_trial_by`, and then leaves the call open.
+        """
         caught_exceptions.stop_tracing()
         here, given = place.get(), Encoder().encode(passed)
         own = here.scope or live_round.own_conversation()
@@ -42,7 +46,8 @@ class ToolInvocation:
         if by_id:
             call = open_calls.by_id(call_id, name, own)
         else:
-            call = open_calls.by_arguments(name, given, own, only_own=here.conversation is not None)
+            call = open_calls.by_arguments(name, given, own, only_own=here.conversation is not None, trial=on_trial_by)
+        self.call = call
         self.conversation: LiveConversation | None = call.conversation if call else None
         # A function that only shares a tool's name is not known to be a tool, outside a scope.
         if not call and (here.conversation or capture == "wrapped"):

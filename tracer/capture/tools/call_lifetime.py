@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from calltape.tracer.capture.session import threads
 from calltape.tracer.capture.session.live_conversation import CallContext, place
 from calltape.tracer.capture.session.tool_invocation import Kind
-from calltape.tracer.capture.tools.tracebacks import hide_our_frames
+from calltape.tracer.capture.session.tracebacks import hide_our_frames
 
 _KINDS: dict[type, Kind] = {
     CoroutineType: "coroutine",

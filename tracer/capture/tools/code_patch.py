@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
-from calltape.tracer.capture.tools.tracebacks import hide_our_frames
+from calltape.tracer.capture.session.tracebacks import hide_our_frames
 
 Handler = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 _KINDS = {

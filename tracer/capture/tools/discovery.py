@@ -5,7 +5,7 @@ Finding a function proves nothing: another may share its name. Only a run that r
 """
 
 import weakref
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from types import FunctionType
 from typing import Any
 
@@ -13,12 +13,14 @@ from calltape.tracer.capture.session import tool_registry
 from calltape.tracer.capture.session.live_conversation import current, place
 from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.capture.tools import code_patch, function_search
+from calltape.tracer.capture.tools.function_search import Found
+from calltape.tracer.capture.tools.indirect import IndirectTools
 from calltape.tracer.capture.tools.wrapper import Tool, left_behind
 from calltape.tracer.model import Json
 
 _DIVERSION = "__calltape_diversion__"
-_originals: "weakref.WeakSet[FunctionType]" = weakref.WeakSet()
 _in_heap: "dict[str, weakref.WeakSet[FunctionType]]" = {}
+indirect = IndirectTools(lambda name, function: _divert(name, function, None))
 
 
 class _Diversion:
@@ -29,7 +31,7 @@ class _Diversion:
         self.tools: dict[str, Tool] = {}
         self.owners: dict[int, str] = {}  # by the id of a tool object or class, its name
         self.shared: set[str] = set()  # the names that it serves for any object
-        _originals.add(self.original)
+        function_search.originals.add(self.original)
         vars(function)[_DIVERSION] = self
         code_patch.divert(function, self)
 
@@ -59,13 +61,12 @@ def intercept(names: Collection[str]) -> dict[str, Json]:
 
     Call it while the program's request is under way, since the search starts from the program's frames.
     """
-    found = list(function_search.from_frames(names))
+    seen: dict[int, object] = {}
+    found = list(function_search.from_frames(names, seen))
     named = {name: tool.function for name in names if (tool := tool_registry.named.get(name))}
-    found += [
-        function_search.Found(name, function) for name, function in named.items() if type(function) is FunctionType
-    ]
-    if missing := [n for n in {*names} - {one.name for one in found} if n not in tool_registry.named]:
-        found += _from_heap(missing)
+    found += [Found(name, function) for name, function in named.items() if type(function) is FunctionType]
+    if missing := {name for name in {*names} - {one.name for one in found} if name not in tool_registry.named}:
+        found += _elsewhere(missing, seen.values())
     signatures = {name: tool.parameters.described() for name in names if (tool := tool_registry.named.get(name))}
     with runtime.lock:
         for one in found:
@@ -75,17 +76,25 @@ def intercept(names: Collection[str]) -> dict[str, Json]:
     return {name: signature for name, signature in signatures.items() if name not in out_of_reach}
 
 
-def _from_heap(names: list[str]) -> list[function_search.Found]:
-    if new := [name for name in names if name not in _in_heap]:
-        _in_heap.update((name, weakref.WeakSet()) for name in new)
-        for one in function_search.from_heap(new):
-            if one.function:
-                _in_heap[one.name].add(one.function)
-    return [function_search.Found(name, function) for name in names for function in _in_heap[name]]
+def _elsewhere(names: set[str], seen: Iterable[object]) -> list[Found]:
+    """Looks among all of the user's functions, once for each name, and then watches for the tools that have none."""
+    new = names - _in_heap.keys()
+    functions = {*function_search.own_functions(seen), *(function_search.in_heap() if new else ())}
+    with runtime.lock:
+        found = [Found(function.__name__, function) for function in functions if function.__name__ in names]
+        found += [Found(name, function) for name in names for function in _in_heap.get(name, ())]
+        found += [one for one in indirect.imported if one.name in names]
+        if missing := names - {one.name for one in found}:
+            found += indirect.computed(missing, functions)
+        if missing := names - {one.name for one in found}:
+            indirect.watch(missing, functions)
+        for name in new:
+            _in_heap[name] = weakref.WeakSet(one.function for one in found if one.name == name and one.function)
+    return found
 
 
 def _divert(name: str, function: FunctionType, owner: object) -> Tool | None:
-    if function in _originals:
+    if function in function_search.originals:
         return None
     wraps, diversion = vars(function).get(tool_registry.WRAPS), code_patch.handler_of(function)
     if isinstance(wraps, Tool) and (wraps is diversion or function.__globals__ is vars(code_patch)):

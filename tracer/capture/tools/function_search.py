@@ -7,12 +7,14 @@ import builtins
 import functools
 import gc
 import sys
+import weakref
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.user_code import PLUMBING, is_user_code, user_frames
 
 _VISITS = 20_000  # objects looked at in one search
@@ -21,6 +23,7 @@ _WIDEST = 256  # items looked at in one container, beyond those under a tool's n
 _HOLDERS = ("function", "func", "fn", "coroutine", "handler", "callable", "callback", "impl")
 _METHODS = ("run", "_run", "arun", "_arun", "execute", "forward", "call", "invoke", "__call__")
 _PLAIN = frozenset(map(id, (str, bytes, int, float, bool, type(None))))  # by id: a metaclass may define ==
+originals: "weakref.WeakSet[FunctionType]" = weakref.WeakSet()  # the copies that diverted functions call
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,13 +37,13 @@ def _is_users(function: FunctionType, *, or_installed: bool = True) -> bool:
     return is_user_code(function.__code__.co_filename, function.__globals__.get("__name__"), or_installed=or_installed)
 
 
-def from_frames(names: Collection[str]) -> Iterator[Found]:
+def from_frames(names: Collection[str], seen: dict[int, object]) -> Iterator[Found]:
+    """Fills `seen` with all that it looks at, by id."""
     waiting: deque[tuple[object, int]] = deque()
     for frame in user_frames(or_installed=True):
         waiting.append((frame.f_locals if frame.f_locals is frame.f_globals else dict(frame.f_locals), 0))
         if is_user_code(frame.f_code.co_filename) or frame.f_globals.get("__name__") == "__main__":
             waiting.append((frame.f_globals, 0))
-    seen: dict[int, object] = {}
     names = tuple(names)  # given a set, `isdisjoint` may hash the program's keys
     wanted = ("name", *names)
     while waiting and len(seen) < _VISITS:
@@ -169,9 +172,24 @@ def _values(members: dict[Any, Any]) -> list[object]:
     return [item for key, item in list(dict.items(members)) if type(key) is not str or not key.startswith("__")]
 
 
-def from_heap(names: Collection[str]) -> Iterator[Found]:
-    """Finds the user's own functions of these names, wherever they are held, in a pass over the whole heap."""
-    for function in gc.get_referrers(vars(builtins)):
-        is_named = type(function) is FunctionType and function.__name__ in names
-        if is_named and _is_users(function, or_installed=False):
-            yield Found(function.__name__, function)
+def in_heap() -> list[FunctionType]:
+    """Finds the user's own functions, wherever they are held, in a pass over the whole heap."""
+    return own_functions(gc.get_referrers(vars(builtins)))
+
+
+def own_functions(values: Iterable[object]) -> list[FunctionType]:
+    functions = (value for value in values if type(value) is FunctionType)
+    return [function for function in functions if _is_users(function, or_installed=False) and function not in originals]
+
+
+def code_within(code: CodeType) -> Iterator[CodeType]:
+    """Yields the code, and that of its lambdas and comprehensions."""
+    yield code
+    for inner in code.co_consts:
+        if type(inner) is CodeType and inner.co_name.startswith("<"):
+            yield from code_within(inner)
+
+
+def via_of(kind: str, function: FunctionType) -> str:
+    code = function.__code__
+    return f"{kind}:{runtime.sources.path_of(code.co_filename)}:{code.co_qualname}"

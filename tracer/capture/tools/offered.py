@@ -1,6 +1,7 @@
 """Notes the functions behind the tools that a request offers, and has them discovered where that is wanted."""
 
 import functools
+import itertools
 
 from calltape.tracer.capture.session import tool_registry
 from calltape.tracer.capture.session.interceptor import Interceptor
@@ -10,8 +11,9 @@ from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.failsafe import suppress_internal_errors
 from calltape.tracer.jsontext import loads
 from calltape.tracer.model import Api
-from calltape.tracer.providers import PROVIDERS
+from calltape.tracer.providers import PROVIDERS, history_of
 from calltape.tracer.providers.raw_request import Request
+from calltape.tracer.redaction.bodies import masked_request
 from calltape.tracer.serialize.injected import declared_by
 
 
@@ -20,6 +22,17 @@ class OfferedTools(Interceptor):
         if runtime.discovers or tool_registry.named:
             with suppress_internal_errors("a tool's function"):
                 _note(call.conversation, call.exchange.api, call.request)
+                if call.conversation.held:
+                    _settle(call.conversation, call.exchange.api, call.request)
+
+
+def _settle(conversation: LiveConversation, api: Api, request: Request) -> None:
+    """Tells the runs that were held back which results the program sends, masked as their outputs are."""
+    from calltape.tracer.capture.tools import dispatchers
+
+    latest_first = map(PROVIDERS[api].message, reversed(history_of(api, masked_request(request, runtime.redactor))))
+    new = itertools.takewhile(lambda message: not message.calls, latest_first)
+    dispatchers.settle(conversation, [result.text for message in new for result in message.results])
 
 
 def _note(conversation: LiveConversation, api: Api, request: Request) -> None:

@@ -25,6 +25,7 @@ class Tool:
     def __init__(self, name: str, function: Callable[..., Any], capture: Capture = "wrapped") -> None:
         self.name, self.function, self.capture = name, function, capture
         self.parameters, self.kind = Parameters(function), _kind_of(function)
+        self.via = ""  # see `ToolRun.via`
         self._hashed: tuple[object, dict[str, str]] = None, {}
         if capture == "wrapped":
             tool_registry.named[name] = self
@@ -46,13 +47,14 @@ class Tool:
             with suppress_internal_errors("a tool run"):
                 passed = self.parameters.passed(args, kwargs)
                 run = ToolInvocation(self.name, passed, self.kind, self.capture, call_id, by_id=by_id)
+                run.part.via = self.via and runtime.redactor.text(self.via)
                 if run.conversation and run.conversation.recorded:
-                    run.conversation.note_tool(run.part.name, self._hashes())
+                    run.conversation.note_tool(run.part.name, self.hashes())
         if run and (run.conversation or runtime.replaying):
             return follow(run, run.start(self.function), args, kwargs)
         return self.function(*args, **kwargs)
 
-    def _hashes(self) -> dict[str, str]:
+    def hashes(self) -> dict[str, str]:
         """Hashes the tool's code at its first run, and again only for another recording or other masking rules."""
         if self._hashed[0] != (setting := (runtime.sources, runtime.redactor.fingerprints)):
             self._hashed = setting, masked_places(hashes_of(self.function, runtime.sources), runtime.redactor)
