@@ -312,7 +312,14 @@ class Conversation:
 
     @property
     def question(self) -> str:
-        """The text of the first user message."""
+        """What the user asked in the first turn that was recorded. Its history may hold older questions."""
+        first = self.steps[0].messages if self.steps else ()
+        asked = (m.text for m in reversed(first) if m.role == "user" and m.text and not m.results)
+        return next(asked, "") or self.opening
+
+    @property
+    def opening(self) -> str:
+        """The text of the oldest user message."""
         asked = (m.text for step in self.steps for m in step.new_messages if m.role == "user" and m.text)
         return next(asked, "")
 

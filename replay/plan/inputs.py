@@ -77,7 +77,7 @@ def _read_tape(path: Path) -> Recording:
 
 def turns_of(conversation: Conversation, *, with_earlier: bool) -> list[str]:
     """What the user said, in order. Text that comes with a tool's result is from the program, and is left out."""
-    turns = user_texts(conversation.steps[0].messages) if with_earlier else [conversation.question]
+    turns = user_texts(conversation.steps[0].messages) if with_earlier else [conversation.opening]
     for step in conversation.steps[1:]:
         if step.follows and not step.resends and not any(message.results for message in step.new_messages):
             turns += user_texts(step.new_messages)[-1:]

@@ -91,7 +91,7 @@ class TapeMatcher:
 
     @cached_property
     def _question(self) -> str:
-        return self.ignore.masked(self.conversation.question)
+        return self.ignore.masked(self.conversation.opening)
 
     def _first_words(self, messages: list[Message]) -> str:
         return self.ignore.masked(next((m.text for m in messages if m.role == "user" and m.text), ""))
