@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
 from calltape.replay.plan import inputs
+from calltape.replay.plan.headers import Headers, checked, variable_for
 from calltape.replay.plan.inputs import Source
 from calltape.replay.plan.preconditions import explanation, preconditions_of
 from calltape.replay.plan.target import Function, target_of
@@ -37,7 +38,7 @@ _WIDTH = 110
 _SOURCE = '''\
 """Replays a recorded conversation against today's code: offline, with no key and no store."""
 
-from pathlib import Path
+{imports}from pathlib import Path
 
 from calltape import replay
 
@@ -71,11 +72,13 @@ def as_test(
     ignore: Names = (),
     ignore_text: Names = (),
     sandbox: bool | None = None,
+    headers: Headers = (),
     companions: Iterable[Source] = (),
 ) -> RegressionTest:
     """Makes a test that passes once the conversation's faults are fixed, or for as long as it stays healthy.
 
     `name` is where the source will be saved, from the folder that your code runs in. The rest is as for `run`.
+    Of `headers` the test has only the names, and takes each value from an environment variable.
     Raises `CalltapeError` where no change to your code could make it pass.
     """
     rules, allowed = Rules.load(), listed(allow)
@@ -85,6 +88,7 @@ def as_test(
     examples = recorded.examples
     path, redactor = Path(target.cwd, name), masking.project_redactor()
     recordings = [recorded.recording, *(inputs.diagnosed(other, rules).recording for other in companions)]
+    recordings[1:] = [replace(other, scope=replace(other.scope, startup_http=[])) for other in recordings[1:]]
     recordings = [masking.masked(recording, redactor) for recording in recordings]
     recorded = inputs.diagnosed(recordings[0], rules, [finding.key for finding in recorded.findings if finding.muted])
     names = [f"{path.stem}{f'.{number}' if number > 1 else ''}.tape.json" for number in range(1, len(recordings) + 1)]
@@ -96,6 +100,7 @@ def as_test(
         "ignore_text": listed(ignore_text),
         "muted": [finding.key for finding in recorded.findings if finding.muted],
     }
+    variables = [f"{_literal(name)}: os.environ[{_literal(variable_for(name))}]" for name in checked(headers)]
     arguments = [
         f"HERE / {_literal(names[0])}",
         _what_to_run(target),
@@ -103,12 +108,14 @@ def as_test(
         "ignore_prompt=True",
         *[f"sandbox={sandbox}"] * (sandbox is not None),
         *(f"{option}={_literal(values)}" for option, values in options.items() if values),
+        *[f"headers={{{', '.join(variables)}}}"] * bool(variables),
         *[f"examples={_literal(examples)}"] * bool(examples),
         *[f"companions=[{', '.join(f'HERE / {_literal(other)}' for other in names[1:])}]"] * (len(names) > 1),
     ]
     symptom = re.sub(r"[^a-z0-9]+", "_", faults[0].symptom.lower()) if faults else ""
     verdict = "fixed" if faults else "passed"
     source = _SOURCE.format(
+        imports="import os\n" * bool(variables),
         claim=f"the_{symptom}_is_fixed" if faults else "the_conversation_still_works",
         about=_about(recorded, faults, redactor),
         arguments="\n".join(f"        {argument}," for argument in arguments),
@@ -169,7 +176,7 @@ def _what_to_run(target: Target) -> str:
         words = [_relative(word, target.cwd) if word in paths else word for word in target.shown]
         return f"command={_literal(words)}"
     by_name = target.module not in ("", "__main__") and (
-        not target.file or "." in target.module or is_installed(target.file)
+        not target.file or "." in target.module or is_installed(target.file) or target.file.endswith("__init__.py")
     )
     module = target.module if by_name else _relative(target.file, target.cwd)
     return f"entry={_literal(f'{module}:{target.function}')}"

@@ -4,17 +4,18 @@ import os
 import sys
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
 
 from calltape.replay.json_diff import Ignore
 from calltape.replay.plan import inputs
+from calltape.replay.plan.headers import Headers, checked, secrets_in
 from calltape.replay.plan.inputs import Loaded, Source
 from calltape.replay.plan.preconditions import preconditions_of
 from calltape.replay.plan.served_masks import served_tags
-from calltape.replay.plan.tape_matcher import earlier_turns, issued_ids
+from calltape.replay.plan.tape_matcher import earlier_turns, issued_ids, user_texts
 from calltape.replay.plan.target import Function, target_of
 from calltape.replay.process import supervisor
 from calltape.replay.process.forkserver import ForkServer
@@ -34,6 +35,8 @@ from calltape.tracer.symptoms.engine import Rules
 
 Names = str | Iterable[str]
 _LONGEST_TIMEOUT = 86_400
+_MOVED_ON = " Your app has stored more turns of this session since. Replay with an empty store of sessions."
+_TURNS_MISSING = " Earlier turns of this session are missing. Replay by its id, from a store that has them."
 
 
 class Settings(msgspec.Struct, forbid_unknown_fields=True):
@@ -56,6 +59,7 @@ class Options:
     strict: bool
     ignore_prompt: bool = False
     sandbox: bool = True
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(
@@ -69,6 +73,7 @@ class Options:
         *,
         ignore_prompt: bool = False,
         sandbox: bool | None = None,
+        headers: Headers = (),
     ) -> "Options":
         """Adds the given options to the project's settings. Raises InputError for a wrong value."""
         project = config.table("replay", Settings)
@@ -79,7 +84,9 @@ class Options:
         Ignore(paths, patterns)
         reachable = [*project.allow_io, *listed(allow_io)]
         confined = project.sandbox if sandbox is None else sandbox
-        return cls(listed(allow), reachable, paths, patterns, seconds, strict, ignore_prompt, confined)
+        return cls(
+            listed(allow), reachable, paths, patterns, seconds, strict, ignore_prompt, confined, checked(headers)
+        )
 
 
 def listed(names: Names) -> list[str]:
@@ -101,6 +108,7 @@ def run(
     strict: bool = False,
     timeout: float | None = None,
     sandbox: bool | None = None,
+    headers: Headers = (),
     muted: Names = (),
     companions: Iterable[Source] = (),
     examples: Mapping[str, Json] | None = None,
@@ -114,11 +122,20 @@ def run(
     `sandbox=False` all its writes are real. `ignore` takes paths in a request, and `ignore_text` regular expressions.
     `muted` takes the keys of findings that are no faults. `companions` are other conversations that your code has
     during the same run. `examples` gives a result for each tool that has none on the tape, on which its placeholders
-    are modelled. Raises `CalltapeError` where nothing can be run.
+    are modelled. `headers` go with each request to a web back end, for its credentials.
+    Raises `CalltapeError` where nothing can be run.
     """
     rules = Rules.load()
     options = Options.of(
-        allow, allow_io, ignore, ignore_text, timeout, strict, ignore_prompt=ignore_prompt, sandbox=sandbox
+        allow,
+        allow_io,
+        ignore,
+        ignore_text,
+        timeout,
+        strict,
+        ignore_prompt=ignore_prompt,
+        sandbox=sandbox,
+        headers=headers,
     )
     recorded = inputs.diagnosed(tape, rules, listed(muted))
     recorded.examples |= examples or {}
@@ -143,6 +160,8 @@ def replay(
 ) -> Result:
     """Runs a confirmed target against a conversation that `rules` have diagnosed. It is safe in any thread."""
     redactor = masking.project_redactor()
+    for secret in secrets_in(options.headers):
+        redactor.learn(secret)
     conversations = [recorded, *(inputs.diagnosed(other, rules) for other in companions)]
     tapes = [TapeInput(each.recording, preconditions_of(each)) for each in conversations]
     job = Job(
@@ -157,11 +176,26 @@ def replay(
         debug_round,
         recorded.examples,
         options.sandbox,
+        options.headers,
     )
-    played = refusals.explained(supervisor.play(job, recorded.scope, options.timeout, cancel, warm), recorded)
+    played = supervisor.play(job, recorded.scope, options.timeout, cancel, warm)
+    if _extra_turns(recorded, played) > 0 and not debug_round and not (options.allow or options.allow_io):
+        anew = supervisor.play(replace(job, new_session=True), recorded.scope, options.timeout, cancel, warm)
+        played = anew if anew.replayed.rounds and not _extra_turns(recorded, anew) else played
+    played = refusals.explained(played, recorded)
     played.replayed.findings = rules.diagnose(played.replayed)
     ignore = Ignore(options.ignore, options.ignore_text).sparing(issued_ids(recorded))
     ignore = ignore.expecting(served_tags(recorded, options.allow))
     changes = changes_since(recorded.scope, Path(target.cwd), played.replayed.scope)
     evidence = Evidence(recorded, played, ignore, options.allow, changes, options.ignore_prompt)
-    return masked_result(judge(evidence, strict=options.strict), recorded, rules, redactor)
+    result = judge(evidence, strict=options.strict)
+    if result.verdict == "undecided" and (extra := _extra_turns(recorded, played)):
+        result = replace(result, reason=result.reason + (_MOVED_ON if extra > 0 else _TURNS_MISSING))
+    return masked_result(result, recorded, rules, redactor)
+
+
+def _extra_turns(recorded: Loaded, played: supervisor.ReplayRun) -> int:
+    """Counts how many more turns a web back end now finds in the session, as when it keeps them in a database."""
+    if not (recorded.scope.web_requests and recorded.rounds and played.replayed.rounds):
+        return 0
+    return len(user_texts(played.replayed.rounds[0].messages)) - len(user_texts(recorded.rounds[0].messages))

@@ -2,7 +2,7 @@
 
 import json
 
-from calltape.tracer.model import Action, Entry, Exchange, Failure, Recording, Scope, ToolRun
+from calltape.tracer.model import Action, Entry, Exchange, Failure, HttpCall, Recording, Scope, ToolRun, WebRequest
 from tests.samples import MIDNIGHT, SECOND
 from tests.support import WEATHER, asks, call, completion, result, says, user
 
@@ -12,7 +12,9 @@ AWKWARD = "成都 \0 \ud800 \u2028 😀"
 def everything():
     """Its scope, second round, run and action have no field at its default."""
     failure = Failure("KeyError", AWKWARD, "app", "Traceback", {"args": [1]})
-    entry = Entry("/srv", ["app.py"], "app:answer", "/srv/app.py", {"question": AWKWARD}, "f" * 64)
+    entry = Entry(
+        "/srv", ["app.py"], "app:answer", "/srv/app.py", {"question": AWKWARD}, "f" * 64, "app:app", "/srv/app.py"
+    )
     times = {"started_at": MIDNIGHT + 1, "ended_at": MIDNIGHT + SECOND}
     scope = Scope("all " + AWKWARD, "fork", True, user="kim", session="s1", tags=["a"], parent_id="b" * 32, **times)
     scope.fork_round, scope.error, scope.entry, scope.returned = 2, failure, entry, True
@@ -21,6 +23,9 @@ def everything():
     scope.answered, scope.source_hashes = True, {"app.py": "0123abcd", "lib/secrets.py": "4567cdef", "new.py": ""}
     scope.tool_hashes = {"get_weather": {"app.py:get_weather": "89abef01"}}
     scope.left, scope.caught = True, {"1" * 16: {"type": "KeyError", "message": AWKWARD}}
+    fetched = HttpCall("POST", "https://example.com/v1/rerank", AWKWARD, "text/plain", 200, AWKWARD, "text/plain")
+    scope.http, scope.startup_http = [fetched, HttpCall("GET", "https://example.com/", error=failure)], [fetched]
+    scope.web_requests = [WebRequest("5" * 16, "POST", "/chat?a=1", body=AWKWARD, withheld={"x-user": "bcdfghjk"})]
     asked = asks(call("call_1", "get_weather", {"city": AWKWARD}))
     request = {"model": "m", "messages": [user(AWKWARD)], "tools": [WEATHER], "seed": 2**70}
     first = Exchange("1" * 16, request=request, status=200, body=json.dumps(completion(asked)["json"]), **times)

@@ -18,6 +18,7 @@ MODULES = (tracer, replay, frames)
 EXPORTED = [getattr(module, name) for module in MODULES for name in module.__all__]
 # Members that serve calltape itself. Listing one on the page would promise it to users.
 INTERNAL = {
+    "Conversation": {"opening"},
     "Difference": {"steps", "ignore", "as_json"},
     "Failure": {"state"},
     "Scope": {
@@ -29,6 +30,9 @@ INTERNAL = {
         "tool_hashes",
         "left",
         "caught",
+        "http",
+        "startup_http",
+        "web_requests",
     },
 }
 

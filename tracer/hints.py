@@ -18,6 +18,7 @@ PYTHON = {
     "change": "Change the tools, the prompt or the model.",
     "db": "To use another store, pass db= or set CALLTAPE_DB.",
     "entry": 'Name the function to run with entry="module:function".',
+    "header": 'If it needs credentials, pass headers={{"{}": ...}}.',
     "ids": "calltape.frames.conversations() lists the ids.",
     "key": "Give the key separately.",
     "lint_rules": "The manual's page on lint lists the rules.",

@@ -43,6 +43,43 @@ class Entry:
     file: str = ""
     arguments: Json = None  # tagged JSON
     signature: str = ""
+    app: str = ""  # module:name of the web app that took the request, or of its factory
+    app_file: str = ""
+
+
+@dataclass(slots=True)
+class HttpCall:
+    """A call that is no model request, such as one for embeddings. It has no headers, and counts as no round."""
+
+    method: str
+    url: str
+    body: str = ""
+    body_type: str = ""
+    status: int | None = None
+    response: str = ""
+    response_type: str = ""
+    location: str = ""  # of a redirect
+    error: Failure | None = None  # a timeout or a broken connection
+    lost: str = ""  # why it cannot be served
+
+
+@dataclass(slots=True)
+class WebRequest:
+    """A request that the program's own web app took."""
+
+    id: str
+    method: str
+    url: str  # the path and the query
+    root: str = ""  # the start of the path, at which the app is mounted
+    scheme: str = "http"
+    headers: dict[str, str] = field(default_factory=dict)  # only a few that say nothing of who sent it
+    body: str = ""
+    lost: str = ""  # why it cannot be sent again
+    # For headers and cookies ("cookie:NAME") that say who sent it, the keyed tag that a mask of the value would have.
+    withheld: dict[str, str] = field(default_factory=dict)
+    issued: dict[str, str] = field(default_factory=dict)  # the ids in its response, and the tags of its new cookies
+    status: int | None = None
+    started_at: int | None = None
 
 
 @dataclass(slots=True)
@@ -77,6 +114,9 @@ class Scope:
     tool_hashes: dict[str, dict[str, str]] = field(
         default_factory=dict
     )  # by each tool that ran, and by "path:function"
+    http: list[HttpCall] = field(default_factory=list)
+    startup_http: list[HttpCall] = field(default_factory=list)  # the program's, which its conversations share
+    web_requests: list[WebRequest] = field(default_factory=list)  # those that led to it, or opened its session
 
 
 @dataclass(slots=True)

@@ -8,6 +8,7 @@ TERMINAL = {
     "change": "Give a change, such as --tools, --describe or --system.",
     "db": "To use another store, give --db or set CALLTAPE_DB.",
     "entry": "Name the function to run with --entry module:function.",
+    "header": 'If it needs credentials, give --header "{}: ...".',
     "ids": "`calltape list` shows the ids.",
     "key": "Put the key in an environment variable, and name that with --key-env.",
     "lint_rules": "`calltape lint --rules` lists the rules.",

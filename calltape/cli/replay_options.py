@@ -21,6 +21,9 @@ Allow = Annotated[list[str] | None, option("--allow", "TOOL", "Let this tool rea
 AllowIo = Annotated[list[str] | None, option("--allow-io", "NAME", "Let your code use this address, program or file.")]
 Ignore = Annotated[list[str] | None, option("--ignore", "PATH", "Ignore differences at this path of a request.")]
 IgnoreText = Annotated[list[str] | None, option("--ignore-text", "REGEX", "Ignore differences in matching text.")]
+Header = Annotated[
+    list[str] | None, option("--header", "NAME:VALUE", "Send this header to your web app. May be repeated.")
+]
 NoSandbox = Annotated[
     bool, typer.Option("--no-sandbox", help="Run without the sandbox: what your code writes is real.")
 ]

@@ -38,7 +38,7 @@ def draw(workspace: Workspace, conversation: Conversation) -> None:
         markup.show(markup.notice(live_model_form.OFF))
         return
     top, report = st.container(horizontal=True, vertical_alignment="center"), st.empty()
-    entry, allow = _choices(conversation)
+    entry, allow, headers = _choices(conversation)
     try:
         stored = StoredReplay(workspace.diagnoser, conversation.id, entry)
     except InputError as error:
@@ -51,19 +51,19 @@ def draw(workspace: Workspace, conversation: Conversation) -> None:
         with report:
             markup.show(markup.notice(h.progress, "Replaying"))
         try:
-            st.session_state[key] = _Run(stored.run(Options.of(allow)), target, time.time_ns())
+            st.session_state[key] = _Run(stored.run(Options.of(allow, headers=headers)), target, time.time_ns())
         except CalltapeError as error:
             trouble = markup.notice(str(error), tone="bad")
     last: _Run | None = st.session_state.get(key)
     last = last if last and last.target == target else None
     with top:
         markup.show(_offer(conversation, target, allow, again=bool(last)))
-        no_test = _offer_test(stored, allow, last.result if last else None)
+        no_test = _offer_test(stored, allow, headers, last.result if last else None)
     with report:
         markup.show(trouble, _report(conversation, last) if last else None, markup.note(no_test))
 
 
-def _choices(conversation: Conversation) -> tuple[str, list[str]]:
+def _choices(conversation: Conversation) -> tuple[str, list[str], list[str]]:
     names = list(dict.fromkeys(call.name for round_ in conversation.rounds for call in round_.calls))
     with st.container(horizontal=True):
         hint = "module:function, or empty for what was recorded"
@@ -75,7 +75,11 @@ def _choices(conversation: Conversation) -> tuple[str, list[str]]:
             key=f"allow-{conversation.id}",
             placeholder="None: results come from the tape",
         )
-    return entry.strip(), [names[index] for index in chosen]
+        header = ""
+        if conversation.scope.web_requests:
+            example = "Authorization: Bearer ..., if your app needs it"
+            header = st.text_input("Header", key=f"header-{conversation.id}", type="password", placeholder=example)
+    return entry.strip(), [names[index] for index in chosen], [header] if header.strip() else []
 
 
 def _offer(conversation: Conversation, target: Target, allow: list[str], *, again: bool) -> Node:
@@ -91,11 +95,11 @@ def _offer(conversation: Conversation, target: Target, allow: list[str], *, agai
     return h.div(".offer")[button, h.span(".note")[words, caution]]
 
 
-def _offer_test(stored: StoredReplay, allow: list[str], after: Result | None) -> str:
+def _offer_test(stored: StoredReplay, allow: list[str], headers: list[str], after: Result | None) -> str:
     """Draws the button that downloads a test. Where no test can be made, it returns the reason."""
     stem = f"test_{stored.recorded.id[: figures.SHORT_ID]}"
     try:
-        test = stored.as_test(f"tests/{stem}.py", after, allow=allow)
+        test = stored.as_test(f"tests/{stem}.py", after, allow=allow, headers=headers)
     except InputError as error:
         return str(error)
     files = {f"tests/{name}": text for name, text in {f"{stem}.py": test.source, **test.tapes}.items()}

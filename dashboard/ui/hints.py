@@ -10,6 +10,7 @@ DASHBOARD = {
     "change": "Change a description, the prompt or the model first.",
     "db": "To use another store, set CALLTAPE_DB and start the dashboard again.",
     "entry": "Name the function to run in the Entry field, as module:function.",
+    "header": 'If it needs credentials, type "{}: ..." into the Header field.',
     "ids": "The Conversations page lists them all.",
     "key": "Type the key into the Key field.",
     "live_model": "Try the change on a live model in the Fork or Experiment tab.",

@@ -17,6 +17,7 @@ from typing import NoReturn
 from calltape.replay.child import dummy_keys, run_target
 from calltape.replay.child.player import Player
 from calltape.replay.child.stdin import Keyboard
+from calltape.replay.plan.headers import secrets_in
 from calltape.replay.process.event_log import Transcript
 from calltape.replay.process.job import EXITED, Event, Folder, Job
 from calltape.replay.safety.io_guard import IoGuard
@@ -56,6 +57,8 @@ def main() -> None:
     os.environ.update(launcher.environment_for(f"{__name__}:start_below"), **{_FOLDER: str(folder.path)})
     dummy_keys.supply(player.track.conversation)
     runtime.redactor.learn(dummy_keys.DUMMY)  # the tape has a mask wherever the real key stood
+    for secret in secrets_in(job.headers):
+        runtime.redactor.learn(secret)
     keyboard = Keyboard(job.turns, player)
     keyboard.install()
     ending = _Ending(folder, transcript, player)

@@ -13,11 +13,11 @@ from contextlib import suppress
 from dataclasses import replace
 from types import FrameType
 from typing import Any, NoReturn
-from urllib.parse import urlsplit
 
 from calltape.replay.child import caught_exceptions, masked_requests
 from calltape.replay.child.mcp_servers import McpServers
 from calltape.replay.child.placeholders import Placeholders
+from calltape.replay.child.recorded_http import RecordedHttp
 from calltape.replay.child.tape_redactor import TapeRedactor
 from calltape.replay.json_diff import Ignore, first_difference
 from calltape.replay.plan.preconditions import explanation
@@ -25,7 +25,7 @@ from calltape.replay.plan.tape_matcher import TapeMatcher, earlier_turns, is_ans
 from calltape.replay.process.event_log import Transcript
 from calltape.replay.process.job import Ending, Event, Folder, Job, Precondition, Requirement
 from calltape.replay.safety.early_runs import EarlyRuns
-from calltape.tracer.capture.session import tool_registry
+from calltape.tracer.capture.session import live_round, tool_registry
 from calltape.tracer.capture.session.interceptor import Interceptor
 from calltape.tracer.capture.session.live_conversation import LiveConversation, place
 from calltape.tracer.capture.session.model_call import ModelCall
@@ -35,7 +35,7 @@ from calltape.tracer.capture.tools.stand_in import stand_in_for
 from calltape.tracer.failsafe import Halt
 from calltape.tracer.hints import hint
 from calltape.tracer.jsontext import as_text
-from calltape.tracer.model import Exchange, Failure, Json, Round, ToolRun
+from calltape.tracer.model import Exchange, Failure, HttpCall, Json, Round, ToolRun
 from calltape.tracer.redaction.patterns import without_credentials
 from calltape.tracer.user_code import user_frames
 
@@ -53,9 +53,11 @@ class Player(Interceptor):
     def __init__(self, job: Job, folder: Folder, transcript: Transcript) -> None:
         ignore = Ignore(job.ignore, job.ignore_text)
         self.track, *self._companions = [TapeMatcher(tape, ignore, job.allow) for tape in job.tapes]
+        self.tracks = [self.track, *self._companions]
         self.redactor = TapeRedactor([tape.recording for tape in job.tapes])
         self.main = "__main__"
         self.importing = self.called = False  # the program's module, and its function
+        self.expected: list[TapeMatcher] = []  # the tapes of the web request that is being sent
         self.before_reply: Callable[[int], None] = lambda number: None
         self.reaches: Callable[[str], bool] = lambda url: False
         self._folder, self._note, self._allowed = folder, transcript.note, frozenset(job.allow)
@@ -68,6 +70,7 @@ class Player(Interceptor):
         self._servers = McpServers([tape.recording for tape in job.tapes], ignore)
         examples = self._servers.examples({tool.name for step in self.track.conversation.steps for tool in step.tools})
         self._placeholders = Placeholders([tape.recording for tape in job.tapes], examples | job.examples)
+        self._http = RecordedHttp([tape.recording for tape in job.tapes], ignore, self.redactor)
         self._lines: set[tuple[str, int]] = set()  # of the program, that have led to a request
         self._tool_may_run = False
         self._detours: list[str] = []  # why each of the other conversations' steps was failed
@@ -87,6 +90,11 @@ class Player(Interceptor):
     @property
     def stopped(self) -> bool:
         return self._halts > 0
+
+    @property
+    def has_crashed(self) -> bool:
+        """Tells whether an exception has been recorded as the end of the conversation."""
+        return any(live.scope.error for live, track in self._tracks.items() if track is self.track)
 
     @property
     def runs_real_tool(self) -> bool:
@@ -169,6 +177,8 @@ class Player(Interceptor):
 
     def _track_of(self, asked: Exchange) -> TapeMatcher | None:
         main, others = self.track, self._companions
+        if self.expected:
+            return self._track_in_request(asked)
         if main.starts_with(asked):
             return main
         if turn := next((track for track in self.earlier if track in others and track.has_turns_of(asked)), None):
@@ -184,6 +194,18 @@ class Player(Interceptor):
             return exact or main
         alike = next((track for track in others if track.is_about(asked)), None)
         return alike or (main if self.called and not self.started else None)
+
+    def _track_in_request(self, asked: Exchange) -> TapeMatcher | None:
+        """Chooses among the conversations that the web request once had. Two turns' histories may start alike."""
+
+        def distance(track: TapeMatcher) -> tuple[bool, ...]:
+            has_same_tools = track.conversation.steps[0].request.get("tools") == asked.request.get("tools")
+            return not track.starts_with(asked), not has_same_tools, not track.is_about(asked)
+
+        left = [track for track in self.expected if track in self._companions or track is self.track]
+        return min(
+            [t for t in left if t.conversation.steps and not (t.last and all(distance(t)))], key=distance, default=None
+        )
 
     def _obstacle(
         self, track: TapeMatcher, round_: Round | None, live: LiveConversation, asked: Exchange
@@ -330,10 +352,22 @@ class Player(Interceptor):
                 self.refuse(f"Your code asks {asked['server']} for {what}, which is not on the tape. Record it again.")
             return answer
 
+    def answer_other(self, asked: HttpCall) -> HttpCall | None:
+        with self._lock:
+            live = place.get().conversation or live_round.own_conversation()
+            current = [track for each, track in self._tracks.items() if each is live and not track.is_over]
+            coming = [track for track in self.earlier if track in self._companions]
+            tracks = [*current, *self.expected, *coming, self.track, *self._companions, *self._tracks.values()]
+            if self.stopped or not (found := self._http.find(asked, [track.conversation.id for track in tracks])):
+                return None
+            if found[0] != self.track.conversation.id:
+                self._note(Event("companion", found[0]))
+            return found[1]
+
     def other_request(self, method: str, url: str) -> None:
         url = without_credentials(url)
         if not (self.runs_real_tool or self.reaches(url)):
-            self.refuse(f"Your code sends {method} {url[:200]}. " + hint("allow_io", urlsplit(url).netloc))
+            self.refuse(f"Your code sends {method} {url[:200]}. " + self._http.why_not(method, url))
 
     def refuse(self, reason: str) -> NoReturn:
         """Stops a program that reaches for something that a replay does not give."""
@@ -350,12 +384,17 @@ class Player(Interceptor):
         self.halting(reason, ending)
         raise Halt(reason or "The replay is over.")
 
-    def halting(self, reason: str, ending: Ending = "blocked") -> None:
+    def fail(self, reason: str) -> NoReturn:
+        """Stops a program for a failure that counts even after its conversation has ended."""
+        self.halting(reason, is_final=True)
+        raise Halt(reason)
+
+    def halting(self, reason: str, ending: Ending = "blocked", *, is_final: bool = False) -> None:
         with self._lock:
             self._halts += 1
             if self._halts == 1:
                 ours = [live for live, track in self._tracks.items() if track is self.track]
-                if any(live.scope.explicit and live.ended for live in ours[:1]):
+                if any(live.scope.explicit and live.ended for live in ours[:1]) and not is_final:
                     ending = "moved_on"
                 broke_off = self.unwound() if ending in _DONE else ""
                 self._note(Event("stop", ending=ending, reason=reason, broke_off=broke_off))

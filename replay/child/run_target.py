@@ -33,12 +33,22 @@ class Unusable(BaseException):
 def run(job: Job, player: Player, keyboard: Keyboard) -> None:
     """Runs the job's function or command. An exception in the program is raised here."""
     sys.path += [folder for folder in job.path if folder not in sys.path]
+    serve = _web_app_runner(job, player) if player.track.conversation.scope.web_requests else lambda entry: False
     if job.target.function:
-        _run_function(job, player, keyboard.turns)
+        _run_function(job, player, keyboard.turns, serve)
     else:
         if job.turns[0] in job.target.command:
             keyboard.turns.popleft()
         _run_command(command_line.parse(job.target.command))
+
+
+def _web_app_runner(job: Job, player: Player) -> Callable[[object], bool]:
+    """Prepares for a web back end. What it gives runs an entry that is an app, and tells whether it has."""
+    from calltape.replay.child.web import apps
+    from calltape.replay.child.web.client import Client
+
+    apps.stand_in_for_servers(client := Client(job, player))
+    return lambda entry: client.has_sent or apps.serve(entry, client)
 
 
 def _run_command(command: command_line.Command) -> None:
@@ -55,7 +65,7 @@ def _run_command(command: command_line.Command) -> None:
         runpy.run_path(str(script), run_name="__main__")
 
 
-def _run_function(job: Job, player: Player, turns: deque[str]) -> None:
+def _run_function(job: Job, player: Player, turns: deque[str], serve: Callable[[object], bool]) -> None:
     target, entry = job.target, player.track.conversation.scope.entry
     sys.argv[:] = [
         target.file or target.module,
@@ -71,6 +81,8 @@ def _run_function(job: Job, player: Player, turns: deque[str]) -> None:
         function = getattr(function, name, None)
     if not callable(function):
         raise Unusable(f"{target.file or target.module} has no function {target.function}. " + hint("entry"))
+    if serve(function):
+        return
     player.called = True
     player.intercept()
     recorded = player.redactor.with_numbers(entry.arguments) if entry else None

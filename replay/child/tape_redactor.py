@@ -108,8 +108,10 @@ class _Survey(Redactor):
         self.newer_rules: set[int] = set()  # both are by the rule's id
         self.texts: defaultdict[int, set[str]] = defaultdict(set)
         for tape in owner._tapes:
-            masking.masked_once(replace(tape, scope=Scope()), self)
             self.value([tape.scope.functions, tape.scope.mcp, tape.scope.entry and tape.scope.entry.arguments])
+            scope = Scope(http=tape.scope.http, web_requests=tape.scope.web_requests)
+            scope.startup_http = tape.scope.startup_http if tape is owner._tapes[0] else []
+            masking.masked_once(replace(tape, scope=scope), self)
 
     def _hides(self, found: Found) -> bool:
         self.in_clear.add(found.secret)

@@ -10,6 +10,7 @@ from pathlib import Path
 from calltape.replay.plan import standalone_check
 from calltape.replay.process import command_line
 from calltape.replay.process.job import Target
+from calltape.tracer.capture.inbound.app_name import BY_COMMAND
 from calltape.tracer.errors import InputError
 from calltape.tracer.hints import hint
 from calltape.tracer.model import Entry, Recording
@@ -39,9 +40,16 @@ def target_of(
     if not local:
         made = "was not recorded by you on this machine" if recorded else "does not say what ran it"
         raise InputError(f"Conversation {recording.id[:8]} {made}, so there is nothing to run. " + hint("what_to_run"))
+    if local.app == BY_COMMAND:
+        return Target(str(folder), command=tuple(local.command), shown=_masked(local.command))
+    if local.app:
+        return Target(str(folder), *local.app.partition(":")[::2], local.app_file)
     module, _, function = local.function.partition(":")
     if function and "." not in function and not _needs_its_program(local):  # a method's object was not recorded
         return Target(str(folder), module, function, local.file, _if_a_program(local.command))
+    if recording.scope.web_requests:
+        why = f"The web app of conversation {recording.id[:8]} is in no module's variable, and has no known factory. "
+        raise InputError(why + "An entry may be an app, or a function that makes one. " + hint("entry"))
     if "multiprocessing" in (parsed := command_line.parse(local.command)).program and parsed.kind == "code":
         raise InputError(f"Conversation {recording.id[:8]} was recorded in a worker process. " + hint("entry"))
     return Target(str(folder), command=tuple(local.command), shown=_masked(local.command))

@@ -14,7 +14,18 @@ import msgspec
 
 from calltape.tracer.errors import InputError
 from calltape.tracer.hints import hint
-from calltape.tracer.model import Action, Entry, Exchange, Failure, Json, Recording, Scope, ToolRun
+from calltape.tracer.model import (
+    Action,
+    Entry,
+    Exchange,
+    Failure,
+    HttpCall,
+    Json,
+    Recording,
+    Scope,
+    ToolRun,
+    WebRequest,
+)
 from calltape.tracer.store.location import Location, locate
 
 # What must hold of a tool before a reply that calls it is served: the program has named it; its function was found;
@@ -88,6 +99,8 @@ class Job:
     debug_round: int | None
     examples: dict[str, Json]  # by tool, what its results look like
     sandbox: bool
+    headers: dict[str, str] = field(default_factory=dict)  # for each web request
+    new_session: bool = False  # web requests name a session that the app has not seen
 
 
 @dataclass
@@ -153,4 +166,6 @@ def fields_of(value: Json) -> dict[str, Json]:
     return fields
 
 
-_NESTED = frozenset([Target, TapeInput, Precondition, Recording, Scope, Entry, Exchange, ToolRun, Action, Failure])
+_NESTED = frozenset(
+    [Target, TapeInput, Precondition, Recording, Scope, Entry, Exchange, ToolRun, Action, Failure, HttpCall, WebRequest]
+)

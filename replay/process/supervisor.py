@@ -170,7 +170,7 @@ def _collect(folder: Folder, recorded: Scope, abort_reason: str) -> ReplayRun:
         {note.round for note in requests if note.served},
         runs,
         None if stop and stop.ending == "moved_on" else stop,
-        [note.id for note in notes if note.kind == "companion"],
+        list(dict.fromkeys(note.id for note in notes if note.kind == "companion")),
         _end_of(folder),
         last.broke_off if (last := stop or end) else "",
         ends_on_new_line=any(note.from_new_line for note in requests),

@@ -11,7 +11,8 @@ from typing import NoReturn
 
 from calltape.tracer import config
 from calltape.tracer.capture import adapters, program_folders
-from calltape.tracer.capture.http import transport
+from calltape.tracer.capture.http import requests_transport, transport
+from calltape.tracer.capture.inbound import hooks
 from calltape.tracer.capture.session import caught_exceptions, live_round, uncaught_exceptions
 from calltape.tracer.capture.session.interceptor import Interceptor
 from calltape.tracer.capture.session.loaded_sources import LoadedSources
@@ -93,6 +94,8 @@ def _count_as_lost(subject: str, error: Exception) -> None:
 def _attach(*interceptors: Interceptor) -> None:
     runtime.interceptors = OfferedTools(), *interceptors
     transport.install()
+    requests_transport.install()
+    hooks.install()
     adapters.install()
     uncaught_exceptions.watch_threads()
     atexit.unregister(stop)

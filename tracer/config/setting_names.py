@@ -14,7 +14,7 @@ from calltape.tracer.model import Json
 
 ROOT = "tool.calltape"
 KEYS = {
-    "record": ("redact", "sample"),
+    "record": ("redact", "sample", "http"),
     "symptoms": ("polling_tools", "loop_repeats", "no_trigger_threshold", "rules"),
     "problems": ("never_called_after", "jump_factor"),
     "prices": ("input", "output", "cached", "cache_write"),  # under each model's name

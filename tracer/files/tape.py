@@ -101,6 +101,8 @@ def _facts(part: Json) -> dict[str, Json]:
         value = getattr(part, field.name)
         if value != (field.default_factory() if callable(field.default_factory) else field.default):
             facts[field.name] = _facts(value) if dataclasses.is_dataclass(value) else value
+            if type(value) is list and value and dataclasses.is_dataclass(value[0]):
+                facts[field.name] = [*map(_facts, value)]
     return facts
 
 

@@ -31,7 +31,8 @@ def check(recording: Recording) -> None:
             raise InputError("The id of a round, a tool run or an action must be at most 64 ASCII characters.")
         for name in _TIMES:
             check_time(name, getattr(part, name, None))
-    if any(not 0 <= (exchange.status or 0) < 1000 for exchange in steps):
+    statuses = [part.status for parts in (steps, scope.http, scope.startup_http) for part in parts]
+    if any(not 0 <= (status or 0) < 1000 for status in statuses):
         raise InputError('A "status" is not an HTTP status.')
     try:
         _check_depth(list(_values(recording)))
@@ -53,6 +54,7 @@ def _values(recording: Recording) -> Iterator[Json]:
         yield exchange.error and exchange.error.state
     yield from pieces(recording)
     yield from (scope.functions, scope.mcp, scope.error and scope.error.state, scope.entry and scope.entry.arguments)
+    yield from (call.error.state for call in (*scope.http, *scope.startup_http) if call.error)
     for run in recording.runs:
         yield from (run.input, run.output, run.envelope, run.error and run.error.state)
 

@@ -7,7 +7,7 @@ from calltape.tracer.jsontext import dumps, loads, plain
 from calltape.tracer.model import Exchange, Failure, Json, Recording, Scope, ToolRun, requests_of
 from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.reader.shared_history import pieces
-from calltape.tracer.redaction import bodies, signed_entry, streams, user_key
+from calltape.tracer.redaction import bodies, http_messages, signed_entry, streams, user_key
 from calltape.tracer.redaction.redactor import Redactor
 
 _AT_ONCE = 16
@@ -74,6 +74,9 @@ def masked_scope(scope: Scope, redactor: Redactor, conversation_id: str = "") ->
         error=_failure(scope.error, redactor),
         caught={round_id: {key: text(each[key]) for key in each} for round_id, each in scope.caught.items()},
         entry=scope.entry and signed_entry.masked(scope.entry, conversation_id, redactor),
+        http=[http_messages.masked_call(call, redactor) for call in scope.http],
+        startup_http=[http_messages.masked_call(call, redactor) for call in scope.startup_http],
+        web_requests=[http_messages.masked_request(request, redactor) for request in scope.web_requests],
         functions=redactor.value(scope.functions),
         mcp=[redactor.value(answer) for answer in scope.mcp],
         source_hashes=masked_places(scope.source_hashes, redactor),

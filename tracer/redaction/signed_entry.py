@@ -47,5 +47,6 @@ def is_local(entry: Entry, conversation_id: str) -> bool:
 
 
 def _signature(secret: bytes, entry: Entry, conversation_id: str) -> str:
-    facts = dumps([conversation_id, entry.cwd, entry.command, entry.function, entry.file, entry.arguments])
+    app = [entry.app, entry.app_file] if entry.app else []  # older signatures have neither
+    facts = dumps([conversation_id, entry.cwd, entry.command, entry.function, entry.file, entry.arguments, *app])
     return _ALGORITHM + hmac.new(secret, facts, "sha256").hexdigest()

@@ -1,12 +1,13 @@
 """Rebuilds a recording from its spans, links and blobs. Each blob is parsed once, and rounds share the objects."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import msgspec
 
 from calltape.tracer.jsontext import loads
-from calltape.tracer.model import Action, Exchange, Json, Recording, Scope, ToolRun
+from calltape.tracer.model import Action, Exchange, HttpCall, Json, Recording, Scope, ToolRun
 from calltape.tracer.providers import check_api
 
 _GONE = "Some of its messages were deleted from the store, or never reached it."
@@ -56,6 +57,12 @@ class _Requests:
         return self._chains[last]
 
 
+@functools.lru_cache(maxsize=16)
+def _http_calls(blob: bytes) -> list[HttpCall]:
+    """Parses a blob, which for a program's start-up is large, and the same in each of its conversations."""
+    return msgspec.convert(loads(blob), list[HttpCall])
+
+
 def unpack(
     conversation_id: str,
     spans: Iterable[Span],
@@ -68,7 +75,11 @@ def unpack(
         line, _, body = span.data.partition(b"\n")
         facts = {"id": span.id, **loads(line)}
         if span.kind == "scope":
+            http = {name: facts.pop(name, []) for name in ("http", "startup_http")}
             recording.scope = msgspec.convert(facts, Scope)
+            for name, kept in http.items():
+                texts = (blobs[blob] for blob in map(bytes.fromhex, kept) if blob in blobs)
+                setattr(recording.scope, name, [call for text in texts for call in _http_calls(text)])
         elif span.kind == "run":
             recording.runs.append(msgspec.convert(facts, ToolRun))
         elif span.kind == "action":

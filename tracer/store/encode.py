@@ -4,6 +4,8 @@ Each message, and each other large member of a request, is a blob named by its c
 links, each naming a blob and the link before it, so a round adds only what is new in it. The first message stands
 outside the chain: it is often a system prompt that changes. A blob is kept for as long as a link names it.
 
+A scope's HTTP calls are blobs too, so those of a program's start-up are kept once for all its conversations.
+
 Everything here is a stored format. `decode` is its inverse.
 """
 
@@ -18,7 +20,19 @@ from typing import Any
 import msgspec
 
 from calltape.tracer.jsontext import dumps, plain
-from calltape.tracer.model import Action, Entry, Exchange, Failure, Json, Recording, Scope, ToolRun, requests_of
+from calltape.tracer.model import (
+    Action,
+    Entry,
+    Exchange,
+    Failure,
+    HttpCall,
+    Json,
+    Recording,
+    Scope,
+    ToolRun,
+    WebRequest,
+    requests_of,
+)
 from calltape.tracer.providers.raw_request import Raw, Request, history_key, split_parsed, text_of
 from calltape.tracer.reader.shared_history import is_folded
 from calltape.tracer.store.packet import Kind, Link, Packet
@@ -59,6 +73,7 @@ class Packer:
         self._size = 0
         self._version = 0
         self._scopes: dict[str, Packet] = {}  # the latest of each conversation that is under way
+        self._http: dict[int, tuple[object, bytes]] = {}  # by id, the HTTP calls that have been packed, and their blobs
 
     def pack(self, conversation_id: str, part: Part, request: Request | None = None) -> Packet:
         """`request` stands in for an exchange's own, where the body has not been parsed."""
@@ -74,7 +89,9 @@ class Packer:
                 self._scopes[conversation_id] = packet
                 if len(self._scopes) > _REMEMBERED_CONVERSATIONS:
                     del self._scopes[next(iter(self._scopes))]
-        return _filled(packet, part)
+            if len(self._http) > _REMEMBERED_CONVERSATIONS + len(part.http):
+                self._http = {key: each for key, each in self._http.items() if each[0] is part.startup_http}
+        return _filled(packet, part, self._http)
 
     def scope_of(self, conversation_id: str) -> Packet | None:
         """The latest packet of a conversation's scope, while it is under way."""
@@ -83,6 +100,7 @@ class Packer:
     def forget(self) -> None:
         """Makes the next packets carry all the messages that they need, as the earlier ones may be lost."""
         self._memories.clear()
+        self._http.clear()
         self._size = 0
 
     def _forget(self, conversation_id: str) -> _Memory:
@@ -181,14 +199,28 @@ def _filled_round(packet: Packet, part: Exchange, manifest: list[Row]) -> Packet
     return packet
 
 
-def _filled(packet: Packet, part: Part) -> Packet:
+def _filled(packet: Packet, part: Part, packed: dict[int, tuple[object, bytes]]) -> Packet:
     facts = {name: value for name, default in _DEFAULTS[type(part)] if (value := getattr(part, name)) != default}
     packet.span_id = facts.pop("id", packet.kind)
     for name in ("error", "entry"):
         if name in facts:
             facts[name] = _fields(facts[name])
+    if "web_requests" in facts:
+        facts["web_requests"] = [*map(_fields, facts["web_requests"])]
+    if "http" in facts:
+        facts["http"] = [_http_blob(packet, call, packed) for call in facts["http"]]
+    if "startup_http" in facts:
+        facts["startup_http"] = [_http_blob(packet, facts["startup_http"], packed)]
     packet.data = dumps(facts) + b"\n"
     return packet
+
+
+def _http_blob(packet: Packet, calls: HttpCall | list[HttpCall], packed: dict[int, tuple[object, bytes]]) -> str:
+    """Links a blob that lists the calls, and gives its name."""
+    if id(calls) not in packed:
+        listed = [dataclasses.asdict(call) for call in (calls if isinstance(calls, list) else [calls])]
+        packed[id(calls)] = calls, _blob(packet, dumps(listed))
+    return _link(packet, b"", packed[id(calls)][1])[2].hex()
 
 
 def _history_row(key: str, links: list[Link]) -> Row:
@@ -210,7 +242,7 @@ def _blob(packet: Packet, text: bytes) -> bytes:
     return name
 
 
-def _fields(value: Failure | Entry) -> dict[str, Json]:
+def _fields(value: Failure | Entry | WebRequest) -> dict[str, Json]:
     return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 
@@ -231,4 +263,4 @@ def packets_of(recording: Recording, *, whole: bool = True) -> Iterator[Packet]:
         if isinstance(part, Exchange):
             yield _filled_round(packet, part, manifests.of(packet, part.request))
         else:
-            yield _filled(packet, part)
+            yield _filled(packet, part, {})

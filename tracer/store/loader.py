@@ -1,5 +1,6 @@
 """Reads recordings back."""
 
+import functools
 import re
 import zlib
 from collections import defaultdict
@@ -95,12 +96,13 @@ def _load(store: Store, ids: Sequence[str]) -> Iterator[tuple[str, Recording | D
             content.update(
                 (row.hash, row.data) for row in connection.execute(select(blobs).where(blobs.c.hash.in_(names)))
             )
+    unpacked = functools.lru_cache(maxsize=256)(lambda name: decompress(content[name]))  # conversations share blobs
     for owner in filter(present.__contains__, ids):
         try:
             if not parts[owner]:
                 raise ValueError("its spans are missing")
             used = {blob for _, blob in chains[owner].values()} & content.keys()
             plain = [span._replace(data=decompress(span.data)) for span in parts[owner]]
-            yield owner, unpack(owner, plain, chains[owner], {name: decompress(content[name]) for name in used})
+            yield owner, unpack(owner, plain, chains[owner], {name: unpacked(name) for name in used})
         except (ValueError, TypeError, zlib.error) as error:
             yield owner, DamageError(f"Conversation {owner} is damaged and cannot be read: {error}")

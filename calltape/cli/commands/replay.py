@@ -31,6 +31,7 @@ def command(
     typed: replay_options.Typed = None,
     allow: replay_options.Allow = None,
     allow_io: replay_options.AllowIo = None,
+    header: replay_options.Header = None,
     no_sandbox: replay_options.NoSandbox = False,
     ignore: replay_options.Ignore = None,
     ignore_text: replay_options.IgnoreText = None,
@@ -56,7 +57,8 @@ def command(
 ) -> None:
     """Run your current code against a recording, offline, and say whether the fix worked."""
     lists = allow or (), allow_io or (), ignore or (), ignore_text or ()
-    options = Options.of(*lists, timeout, strict, ignore_prompt=ignore_prompt, sandbox=False if no_sandbox else None)
+    sandbox = False if no_sandbox else None
+    options = Options.of(*lists, timeout, strict, ignore_prompt=ignore_prompt, sandbox=sandbox, headers=header or ())
     where = filters.filter_of(since, until, model, tool, tag, symptom, user=user, session=session)
     many = everything or where != queries.Filter()
     if bool(names) == many:

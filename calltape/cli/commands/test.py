@@ -8,6 +8,7 @@ import typer
 from calltape.cli import console, replay_options
 from calltape.cli.options import Db
 from calltape.replay import pytest_export
+from calltape.replay.plan.headers import variable_for
 from calltape.replay.runner import Options
 from calltape.tracer.errors import InputError
 
@@ -19,6 +20,7 @@ def command(
     typed: replay_options.Typed = None,
     allow: replay_options.Allow = None,
     allow_io: replay_options.AllowIo = None,
+    header: replay_options.Header = None,
     no_sandbox: replay_options.NoSandbox = False,
     ignore: replay_options.Ignore = None,
     ignore_text: replay_options.IgnoreText = None,
@@ -29,7 +31,7 @@ def command(
     """Write a pytest file that fails until a conversation's fault is fixed, or that keeps a healthy one working."""
     if out.suffix != ".py":
         raise InputError(f"--out takes a Python file, such as tests/test_ids.py, not {out}.")
-    lists = {"allow": allow, "allow_io": allow_io, "ignore": ignore, "ignore_text": ignore_text}
+    lists = {"allow": allow, "allow_io": allow_io, "ignore": ignore, "ignore_text": ignore_text, "headers": header}
     named: dict[str, Any] = {option: values or () for option, values in lists.items()}
     named["sandbox"] = False if no_sandbox else None
     options = Options.of(**named, ignore_prompt=True)
@@ -46,6 +48,8 @@ def command(
     _write(out, test)
     state = "passes" if result.verdict == test.verdict else f"fails until your code's verdict is {test.verdict}"
     console.say(f"Wrote {out} and {', '.join(test.tapes)}.")
+    for given in options.headers:
+        console.say(f"It takes the {given} header from the environment variable {variable_for(given)}.")
     console.say(f"The test {state}. The verdict now is {result.verdict}: " + result.reason)
 
 

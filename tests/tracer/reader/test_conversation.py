@@ -5,7 +5,7 @@ import copy
 from calltape.tracer.model import Action, ToolRun
 from calltape.tracer.reader.conversation import read
 from tests.replay.dialects import every_api, log, reply
-from tests.support import asks, result, says, user
+from tests.support import asks, chat_log, result, says, user
 from tests.tracer.symptoms.scenes import OSLO, QUESTION, REFUSAL, ROME, exchange, recorded
 
 ANSWERED = [QUESTION, asks(OSLO), result("a", "3")]
@@ -58,3 +58,10 @@ def test_runs_without_ids_find_their_calls_by_arguments_and_the_recording_is_unc
     [round_] = read(recording).rounds
     assert [run.call_id for run in round_.tool_runs] == ["b", "a", "b", None]
     assert (round_.actions, recording) == (before.actions, before)
+
+
+def test_a_turn_is_titled_with_its_own_question_and_a_whole_chat_with_its_first():
+    chat = chat_log(user("Hi"), says("Hello."), user("Is it raining?"), says("No."))
+    assert read(chat).question == "Hi"
+    del chat.exchanges[0]
+    assert (read(chat).question, read(chat).opening) == ("Is it raining?", "Hi")

@@ -25,11 +25,11 @@ class _Finder:
     def __init__(self, name: str, callback: Callable[[ModuleType], None]) -> None:
         self._name, self._callback = name, callback
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
         if name != self._name:
             return None
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
+        spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
         if spec and spec.loader:
             spec.loader = NotifyingLoader(spec.loader, self._callback)  # type: ignore[assignment]
         return spec

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from typing import Any
 
+from calltape.tracer.capture.http.fetch import Fetch
 from calltape.tracer.capture.session.interceptor import Response
 from calltape.tracer.capture.session.model_call import ModelCall
 from calltape.tracer.config.record_settings import SIZE_LIMIT
@@ -13,7 +14,7 @@ from calltape.tracer.failsafe import suppress_internal_errors
 
 
 class _Tap:
-    def __init__(self, stream: Any, call: ModelCall) -> None:
+    def __init__(self, stream: Any, call: ModelCall | Fetch) -> None:
         self._stream, self._call = stream, call
 
     def __getattr__(self, name: str) -> Any:
@@ -66,7 +67,7 @@ def _tap_class(library: Any, is_async: bool) -> type:
     return type("RecordedStream", bases, {})
 
 
-def attach(library: Any, response: Any, call: ModelCall, *, is_async: bool) -> None:
+def attach(library: Any, response: Any, call: ModelCall | Fetch, *, is_async: bool) -> None:
     with suppress_internal_errors("a reply"):
         head = Response(response.status_code, response.headers, open_socket=lambda: _open_socket(response))
         if response.is_stream_consumed:  # as a mock transport's is

@@ -9,10 +9,11 @@ from types import ModuleType
 from typing import Any
 
 from calltape.tracer.capture.http import import_hooks, intercept, response_tap
+from calltape.tracer.capture.http.fetch import Fetch, served_headers
 from calltape.tracer.capture.session.model_call import ModelCall
 from calltape.tracer.capture.session.recorder import is_intercepting
 from calltape.tracer.failsafe import suppress_internal_errors
-from calltape.tracer.model import Exchange
+from calltape.tracer.model import Exchange, HttpCall
 
 _LIBRARIES = ("httpx2", "httpx")  # the current SDKs use the first, and older ones the second
 _WAITS = ("connect", "read", "write", "pool")
@@ -65,7 +66,7 @@ class _Transport:
         response_tap.attach(self._library, response, call, is_async=True)
         return response
 
-    def _begin(self, request: Any) -> ModelCall | None:
+    def _begin(self, request: Any) -> ModelCall | Fetch | None:
         def read_body() -> bytes:  # after a redirect, `request.content` is not set
             return b"".join(request.stream) if isinstance(request.stream, self._library.ByteStream) else b""
 
@@ -78,7 +79,7 @@ class _Transport:
                 request.extensions = {**request.extensions, "timeout": limited}
         return call
 
-    def _serve(self, answer: Exchange, request: Any) -> Any:
+    def _serve(self, answer: Exchange | HttpCall, request: Any) -> Any:
         """Makes the library's response of an interceptor's answer, or raises the error that came before any."""
         library, error = self._library, None
         if answer.error:
@@ -87,9 +88,12 @@ class _Transport:
             error = (kind if is_known else library.TransportError)(answer.error.message, request=request)
             if answer.status is None:
                 raise error
-        content_type = "text/event-stream" if answer.streamed else "application/json"
-        headers = {"content-type": f"{content_type}; charset=utf-8", "x-should-retry": "false"}
-        body = _ServedBody(answer.body.encode("utf-8", "replace"), error)
+        if isinstance(answer, HttpCall):
+            text, headers = answer.response, served_headers(answer)
+        else:
+            content_type = "text/event-stream" if answer.streamed else "application/json"
+            text, headers = answer.body, {"content-type": f"{content_type}; charset=utf-8", "x-should-retry": "false"}
+        body = _ServedBody(text.encode("utf-8", "replace"), error)
         return library.Response(answer.status, headers=headers, stream=body, request=request)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from calltape.tracer.model import Exchange, Json
+from calltape.tracer.model import Exchange, HttpCall, Json
 
 if TYPE_CHECKING:
     from calltape.tracer.capture.session.model_call import ModelCall
@@ -46,8 +46,12 @@ class Interceptor:
     def after_call(self, call: "ModelCall", error: BaseException | None, *, exhausted: bool) -> None:
         """Called when the attempt is over, perhaps more than once. `exhausted` says that the whole body was read."""
 
+    def answer_other(self, asked: HttpCall) -> HttpCall | None:
+        """In a replay, gives the outcome of a request that is not for a model. The request is not masked."""
+        return None
+
     def other_request(self, method: str, url: str) -> None:
-        """Called before a request that is not for a model, such as a tool's own. The URL may hold credentials."""
+        """Called before such a request really goes out, as a tool's own does. The URL may hold credentials."""
 
     def stand_in_for_server(self, server: str) -> tuple[str, str] | None:
         """Gives an MCP server's name on the tape, and an allowed tool for which it must start. None lets it start."""

@@ -9,10 +9,12 @@ from dataclasses import asdict, dataclass
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
+from calltape.tracer.capture.session import http_log
 from calltape.tracer.capture.session.interceptor import Interceptor
 from calltape.tracer.capture.session.runtime import runtime
+from calltape.tracer.capture.session.visit import Visit
 from calltape.tracer.failsafe import suppress_internal_errors
-from calltape.tracer.model import Action, Exchange, Failure, Json, Scope, ToolRun
+from calltape.tracer.model import Action, Exchange, Failure, HttpCall, Json, Scope, ToolRun
 from calltape.tracer.providers.raw_request import Request
 from calltape.tracer.redaction import signed_entry
 from calltape.tracer.serialize.exceptions import failure_of
@@ -70,14 +72,46 @@ class LiveConversation:
             scope.session = scope.session or parent.scope.session
             if not (scope.user or scope.user_fingerprint):
                 scope.user, scope.user_fingerprint = parent.scope.user, parent.scope.user_fingerprint
+        self.visit: Visit | None = parent.visit if parent else place.get().open_visit
+        self._take_surroundings()
         if self.recorded:
             scope.rule_fingerprints = runtime.redactor.fingerprints
             if not runtime.replaying:
-                scope.entry = signed_entry.signed(scope.entry or runtime.entry, self.id)
+                entry = scope.entry or runtime.entry
+                scope.entry = signed_entry.signed(self.visit.with_app(entry) if self.visit else entry, self.id)
             scope.left = runtime.replaying and not scope.explicit  # a replay is read only once its program has ended
             runtime.enrol(self.id)
             self._note_sources()
             self._span = _start_span(self.id, None, scope)
+
+    def _take_surroundings(self) -> None:
+        """Takes the web request that led here, and the HTTP calls that came before."""
+        with runtime.lock:
+            if self.scope.explicit:
+                runtime.http.end_startup()
+            before = self.visit.http if self.visit else [] if self.parent else runtime.http.take()
+            self.scope.http, self.scope.startup_http = http_log.within_limit([], before), runtime.http.startup
+        if self.parent:  # a replay of this conversation alone has to get here first
+            self.scope.http = self.parent.scope.http
+        if self.visit:
+            with suppress_internal_errors("a web request"):
+                self.visit.note_request(self)
+
+    def add_http(self, calls: list[HttpCall]) -> None:
+        """Adds calls that are masked already."""
+        if self._span and calls:
+            with runtime.lock:
+                self.scope.http = http_log.within_limit(self.scope.http, calls)
+            self._span.update()
+
+    def note_visit(self, visit: Visit) -> None:
+        """Records a web request that goes on with this conversation, or what more is known of one."""
+        if self.visit is not visit:
+            self.visit, self.scope.left = visit, runtime.replaying
+            self.add_http(visit.http)
+        visit.note_request(self)
+        if self._span:
+            self._span.update()
 
     def start(self, part: Exchange | ToolRun | Action, request: Request | None = None) -> "Span | None":
         if self._span and self.scope.rule_fingerprints != (fingerprints := runtime.redactor.fingerprints):
@@ -163,6 +197,13 @@ class CallContext:
 
     conversation: LiveConversation | None = None
     tool: str = ""
+    visit: Visit | None = None  # outside those, the web request that is being answered
+
+    @property
+    def open_visit(self) -> Visit | None:
+        """The web request, unless it is over: a task that it has started may go on to serve others."""
+        visit = self.visit
+        return None if visit is None or visit.is_over else visit
 
     @property
     def scope(self) -> LiveConversation | None:

@@ -17,6 +17,7 @@ from calltape.tracer.capture.session.interceptor import Response
 from calltape.tracer.capture.session.live_conversation import LiveConversation, place
 from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.capture.session.stitcher import History, Stitcher, Trail
+from calltape.tracer.capture.session.visit import Visit
 from calltape.tracer.config.record_settings import SIZE_LIMIT
 from calltape.tracer.failsafe import suppress_internal_errors
 from calltape.tracer.model import Exchange, Message, Reply, Scope
@@ -45,12 +46,21 @@ def latest_conversation() -> LiveConversation | None:
 def own_conversation() -> LiveConversation | None:
     """Gives the latest conversation of this thread or task, unless it has ended."""
     conversation = latest_conversation()
+    if not conversation and (visit := place.get().open_visit):  # each step of a stream may have a new context
+        conversation = visit.latest
     return conversation if conversation and not conversation.ended else None
 
 
 def forget_latest() -> "Token[LiveRound | None]":
     """Keeps a pool's thread from taking one job's round on to the next job. The token undoes it."""
     return _latest.set(None)
+
+
+def swap_latest(latest: "LiveRound | None") -> "LiveRound | None":
+    """Gives a server's thread the latest round of the request that it now works on, and returns the one that it had."""
+    before = _latest.get()
+    _latest.set(latest)
+    return before
 
 
 def latest_request() -> Request | None:
@@ -73,6 +83,38 @@ def conversation_for(history: History, body: bytes) -> LiveConversation:
         latest.end() if latest.failed else latest.checkpoint()
     if scope := here.scope:  # read once: in a thread, an inherited scope can lapse at any time
         return scope
+    if visit := here.open_visit:
+        visit.latest = _in_visit(visit, history, body)
+        return visit.latest
+    found = _continued(history, body)
+    # A tool may be handed the history of the conversation that runs it.
+    if not found or (here.tool and found is here.conversation):
+        return LiveConversation(Scope(), here.conversation)
+    if runtime.http.waiting:
+        with runtime.lock:
+            calls = runtime.http.take()
+        found.add_http(calls)
+    return found
+
+
+def _in_visit(visit: Visit, history: History, body: bytes) -> LiveConversation:
+    """Keeps each web request's turn apart, since two users' histories may be the very same.
+
+    It joins an earlier request's conversation only to answer its calls, as when the user has approved one.
+    """
+    found = _continued(history, body) if visit.latest or history.ends_with_result() else None
+    if found and found not in visit.conversations:
+        if visit.latest:
+            found = visit.latest if history.ends_with_result() else None
+        elif found.visit and found.visit.is_over:
+            found.note_visit(visit)
+        else:
+            found = None
+    return found or LiveConversation(Scope())
+
+
+def _continued(history: History, body: bytes) -> LiveConversation | None:
+    latest = _latest.get()
     own = own_conversation()
     if own and latest and latest.failed and latest.digest == hash(body):  # the program's own retry
         return own
@@ -80,10 +122,7 @@ def conversation_for(history: History, body: bytes) -> LiveConversation:
     if not found and _open and history.continues():
         catch_up(None)
         found = _stitched(history, own)
-    # A tool may be handed the history of the conversation that runs it.
-    if found and not (here.tool and found is here.conversation):
-        return found
-    return LiveConversation(Scope(), here.conversation)
+    return found
 
 
 def _stitched(history: History, own: LiveConversation | None) -> LiveConversation | None:

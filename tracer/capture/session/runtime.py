@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from calltape.tracer.capture.session import entry_point
+from calltape.tracer.capture.session.http_log import HttpLog
 from calltape.tracer.capture.session.interceptor import Interceptor
 from calltape.tracer.capture.session.loaded_sources import LoadedSources
 from calltape.tracer.config import record_settings
@@ -44,6 +45,7 @@ class Runtime:
         self.outbox: Outbox | None = None
         self.redactor = Redactor(learns=True)
         self.sample = 1.0
+        self.http, self.http_hosts = HttpLog(), list[str]()
         self.entry = Entry()
         self.sources = LoadedSources("")
         self.discovers = False
@@ -70,7 +72,7 @@ class Runtime:
     def load_settings(self) -> None:
         loaded = record_settings.load()
         self.add_rules(loaded.redact)
-        self.sample = loaded.sample
+        self.sample, self.http_hosts = loaded.sample, loaded.http
 
     def admits(self, conversation_id: str) -> bool:
         return self.outbox is not None and int(conversation_id[-8:], 16) < self.sample * 2**32

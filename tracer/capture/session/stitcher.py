@@ -47,8 +47,10 @@ class History(history.History):
 
     def continues(self) -> bool:
         """Whether it builds on a reply."""
-        ends_with_result = self._raws and self.messages[-1].results
-        return bool(self.previous_reply or len(self._raws) > self.start + 1 or ends_with_result)
+        return bool(self.previous_reply or len(self._raws) > self.start + 1 or self.ends_with_result())
+
+    def ends_with_result(self) -> bool:
+        return bool(self._raws and self.messages[-1].results)
 
 
 class Stitcher:

@@ -16,6 +16,7 @@ from typing import Any
 
 from calltape.tracer.capture.session import live_round, workers
 from calltape.tracer.capture.session.live_conversation import NOWHERE, CallContext, LiveConversation, place
+from calltape.tracer.capture.session.visit import Visit
 from calltape.tracer.failsafe import suppress_internal_errors
 
 Function = Callable[..., Any]
@@ -53,6 +54,10 @@ class Inherited(CallContext):
     def tool(self) -> str:
         return self._source().tool
 
+    @property
+    def visit(self) -> Visit | None:
+        return self._source().visit
+
 
 def tool_started(here: CallContext) -> None:
     """Lets the threads that a tool starts tell when its run is over."""
@@ -82,7 +87,7 @@ def install() -> None:
 
 def _is_anywhere() -> bool:
     here = place.get()
-    return bool(here.conversation or here.tool)
+    return bool(here.conversation or here.tool or here.open_visit)
 
 
 def _for_thread(here: CallContext, *, daemon: bool) -> CallContext:
@@ -91,7 +96,7 @@ def _for_thread(here: CallContext, *, daemon: bool) -> CallContext:
     The exception is a thread that was asking the model for a scope which a guard stopped: it would ask on unguarded.
     """
     held, tool = weakref.ref(here.conversation) if here.conversation else lambda: None, here.tool
-    key = id(here)
+    key, visit = id(here), weakref.ref(here.visit) if here.visit else lambda: None
     run = _running_tools.get(key)
 
     def source() -> CallContext:
@@ -104,14 +109,14 @@ def _for_thread(here: CallContext, *, daemon: bool) -> CallContext:
             took_part = live_round.latest_conversation() is conversation
             if daemon or not (took_part and _is_stopped(conversation)):
                 return NOWHERE
-        return CallContext(conversation, tool if conversation or run else "")
+        return CallContext(conversation, tool if conversation or run else "", visit())
 
     return Inherited(source)
 
 
 def _for_job(here: CallContext) -> CallContext:
     """Makes a job's place. It leaves a scope that has ended, unless a guard stopped that with the job undone."""
-    here = CallContext(conversation := here.conversation, here.tool)
+    here = CallContext(conversation := here.conversation, here.tool, here.visit)
     stopped_before = _is_stopped(conversation)
 
     def source() -> CallContext:

@@ -8,7 +8,7 @@ import functools
 import itertools
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import CodeType
 
 from calltape.tracer.capture.session.live_conversation import LiveConversation
@@ -33,7 +33,7 @@ def note_request(conversation: LiveConversation) -> None:
             del _callers[next(iter(_callers))]
 
 
-def record(error: BaseException | None) -> None:
+def record(error: BaseException | None, among: Collection[LiveConversation] | None = None) -> None:
     """Records an exception in the conversation that it ended. EOF and Ctrl-C only leave an interactive loop."""
     if not isinstance(error, Exception) or isinstance(error, EOFError):
         return
@@ -42,7 +42,7 @@ def record(error: BaseException | None) -> None:
         while entry:
             passed[id(entry.tb_frame), entry.tb_frame.f_code], entry = entry.tb_lasti, entry.tb_next
         with runtime.lock:
-            callers = list(_callers.items())
+            callers = [each for each in _callers.items() if among is None or each[0] in among]
         blamed = [
             (depth, age, conversation)
             for age, (conversation, frames) in enumerate(reversed(callers))
