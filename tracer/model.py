@@ -15,7 +15,11 @@ Json = Any
 INSTRUCTIONS = ("system", "developer")  # the roles of messages that instruct the model
 Api = str  # a key of `providers.PROVIDERS`
 Source = Literal["capture", "import", "otlp", "fork"]
-Capture = Literal["wrapped", "discovered", "inferred"]
+Capture = Literal["wrapped", "discovered", "adapted", "inferred"]  # adapted: at a framework's own call point
+# What a run is to the framework, where it is no ordinary one. `direct`: the program's tool, whose output is the answer.
+# `pause`: it raised to wait for a person. The `OWN_ROLES` are the framework's own logic, and really run in a replay.
+Role = Literal["", "direct", "pause", "handoff", "result", "agent"]
+OWN_ROLES: tuple[Role, ...] = ("handoff", "result", "agent")
 Confidence = Literal["certain", "suspected"]
 Side = Literal["model", "host", "provider"]
 
@@ -159,6 +163,7 @@ class ToolRun:
     ended_at: int | None = None
     via: str = ""  # where it was seen, if not at a function that was at hand: "mcp", or see `capture.tools.indirect`
     envelope: Json = None  # of an MCP tool, the rest of its result
+    role: Role = ""
 
 
 @dataclass(slots=True)

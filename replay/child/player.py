@@ -35,7 +35,7 @@ from calltape.tracer.capture.tools.stand_in import stand_in_for
 from calltape.tracer.failsafe import Halt
 from calltape.tracer.hints import hint
 from calltape.tracer.jsontext import as_text
-from calltape.tracer.model import Exchange, Failure, HttpCall, Json, Round, ToolRun
+from calltape.tracer.model import OWN_ROLES, Exchange, Failure, HttpCall, Json, Round, ToolRun
 from calltape.tracer.redaction.patterns import without_credentials
 from calltape.tracer.user_code import user_frames
 
@@ -184,7 +184,7 @@ class Player(Interceptor):
         if turn := next((track for track in self.earlier if track in others and track.has_turns_of(asked)), None):
             return turn
         exact = next((track for track in others if track.starts_with(asked)), None)
-        if exact and (self.started or exact.conversation.scope.parent_id == main.conversation.id):
+        if exact and (self.started or _are_kin(exact, main)):
             return exact
         # An earlier or later run may have had today's prompt, and is no reason to pass this conversation by.
         about, steps = main.is_about(asked), main.conversation.steps
@@ -231,7 +231,7 @@ class Player(Interceptor):
                 continue
             if not self._stands_in(name, need, round_, live):
                 return "blocked", explanation(name, need, round_.number)
-            if name in track.due and name not in track.seen_to_run and name not in tool_registry.named:
+            if name in track.due and name not in track.seen_to_run and not tool_registry.is_known(name):
                 return "blocked", (
                     f"Your code answered an earlier call to {name} without the function that was recorded, so it may "
                     f'run another. Mark that one with @tracer.tool(name="{name}").'
@@ -249,7 +249,7 @@ class Player(Interceptor):
         if need == "made_up" and name not in live.searched:  # a program may still run the nearest, or pass any name on
             offered = {tool.name for tool in round_.tools if tool.kind != "provider"} - self._allowed
             return found(name) or all(map(found, offered))
-        return need != "inferred" and (need != "named" or name in tool_registry.named) and found(name)
+        return need != "inferred" and (need != "named" or tool_registry.is_known(name)) and found(name)
 
     def stand_in(self, run: ToolInvocation) -> Callable[..., Any] | None:
         run.recorded = self._outcome_of(run)
@@ -261,6 +261,9 @@ class Player(Interceptor):
         with self._lock:
             track = self._tracks.get(conversation, self.track) if conversation else self.track
             real = asked.name in self._allowed or (place.get().tool in self._allowed and not asked.round_id)
+            if asked.role in OWN_ROLES:
+                self._let_run(asked, track)
+                return None
             if self.stopped and (real or self._halts > _PATIENCE // 2):
                 self.stop("blocked", "")
             if real and asked.name not in self._allowed:
@@ -280,6 +283,9 @@ class Player(Interceptor):
                 self._note(Event("run", asked.id, recorded=run.id if run else "", placeholder=is_placeholder))
             if real:
                 return None
+            if run and self._held_the_conversation(run, track):
+                reason = f"This conversation took place inside {asked.name}, which does not run in a replay. "
+                self.stop("blocked", reason + hint("allow", asked.name))
             if run and not run.finished and conversation:
                 self._expire(conversation, track.played.get(asked.round_id))
             if not (run and run.finished):
@@ -288,6 +294,22 @@ class Player(Interceptor):
                     return ToolRun(asked.id, asked.name, error=Failure("RuntimeError", _NOT_SERVED, "builtins"))
                 self._stop_on(track, "blocked", reason)
             return replace(run, output=self.redactor.with_numbers(run.output))
+
+    def _let_run(self, asked: ToolRun, track: TapeMatcher) -> None:
+        """Lets one of a framework's own tools run. The adapter says that it is one, and never the tape."""
+        if self.stopped:
+            self.stop("blocked", "")
+        run = track.run_for(asked, any_input=True)
+        if track is self.track:
+            self._note(Event("run", asked.id, recorded=run.id if run else ""))
+
+    def _held_the_conversation(self, run: ToolRun, track: TapeMatcher) -> bool:
+        """Whether the replayed conversation is a sub-agent's, which only this run can have started."""
+        scope = self.track.conversation.scope
+        if self.started or scope.parent_id != track.conversation.id:
+            return False
+        around = (r for r in track.conversation.recording.runs if _spans(r, scope.started_at or 0))
+        return {each.name for each in around} == {run.name} and _spans(run, scope.started_at or 0)
 
     def _is_asked_for(self, asked: ToolRun) -> bool:
         """Whether a run answers a call: its own, or one whose name the model got wrong."""
@@ -410,6 +432,16 @@ def _caller() -> object:
         return asyncio.current_task()
     except RuntimeError:
         return threading.get_ident()
+
+
+def _spans(run: ToolRun, moment: int) -> bool:
+    return (run.started_at or 0) <= moment <= (run.ended_at or moment)
+
+
+def _are_kin(one: TapeMatcher, other: TapeMatcher) -> bool:
+    """Whether one is a sub-agent's conversation inside the other. They may well have the same question."""
+    first, second = one.conversation, other.conversation
+    return first.scope.parent_id == second.id or second.scope.parent_id == first.id
 
 
 def _comes_after(track: TapeMatcher, other: TapeMatcher) -> bool:

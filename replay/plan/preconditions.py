@@ -26,9 +26,11 @@ _STRICTNESS: list[Requirement] = ["made_up", "found", "named", "inferred"]
 
 def preconditions_of(conversation: Conversation) -> list[Precondition]:
     proven = {run.name for run in conversation.recording.runs if run.capture != "inferred"} - _impostors(conversation)
+    dispatched = {name for name, known in conversation.scope.functions.items() if as_dict(known).get("dispatched")}
     by_round: dict[int, list[Finding]] = {}
     for finding in conversation.findings:
         by_round.setdefault(finding.round, []).append(finding)
+    proven |= dispatched  # by a framework, whose adapter sees every run
     return [_precondition(round_, by_round.get(round_.number, []), proven) for round_ in conversation.steps]
 
 
@@ -59,7 +61,8 @@ def _precondition(round_: Round, findings: list[Finding], proven: set[str]) -> P
 
 def _needs(round_: Round, findings: list[Finding], proven: set[str]) -> Iterator[tuple[str, Requirement]]:
     for index, call in enumerate(round_.calls):
-        if call.kind != "provider":
+        is_the_answer = (run := round_.run_of(index)) is not None and run.role == "result" and not run.error
+        if call.kind != "provider" and not is_the_answer:
             faults = {each.symptom for each in findings if each.call_index == index and each.side == "model"}
             yield call.name, "found" if call.name in proven else _unproven(round_, index, faults)
     # A program may also act on a call that is written as text, stands in a later choice, or is quoted in a refusal.

@@ -7,7 +7,7 @@ although it is masked too.
 from collections.abc import Collection, Iterator
 
 from calltape.tracer.jsontext import as_text
-from calltape.tracer.model import Conversation, Json
+from calltape.tracer.model import OWN_ROLES, Conversation, Json
 from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.redaction import masks
 
@@ -31,4 +31,5 @@ def _in_order(conversation: Conversation, allowed: Collection[str]) -> Iterator[
         yield round_.reply.message and round_.reply.message.raw, True
         for run in round_.tool_runs:
             yield run.input, False
-            yield [run.output, run.error and run.error.message], run.capture != "inferred" and run.name not in allowed
+            is_real = run.name in allowed or run.role in OWN_ROLES
+            yield [run.output, run.error and run.error.message], run.capture != "inferred" and not is_real

@@ -6,6 +6,7 @@ from dataclasses import replace
 from calltape.replay.plan.standalone_check import has_lost_argument
 from calltape.replay.verdict.evidence import SLIP, Evidence, Objection
 from calltape.tracer.hints import hint
+from calltape.tracer.model import OWN_ROLES
 from calltape.tracer.redaction import masks
 from calltape.tracer.serialize.values import Opaque
 
@@ -35,7 +36,7 @@ def _excuses(case: Evidence, objection: Objection) -> Iterator[str]:
         return
     served = {note.recorded for note in case.played.runs.values()}
     for run in case.recorded.recording.runs:
-        if run.lossy and run.id in served:
+        if run.lossy and run.id in served and run.role not in OWN_ROLES:
             yield f"But what {run.name} returned could not be recorded exactly, which may be the cause."
     if error and (Opaque.__name__ in error.message or masks.is_in(error.message)):
         yield "But it fails on a value that was masked or kept only in part, and might work with the real one."

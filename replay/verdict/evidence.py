@@ -12,7 +12,17 @@ from calltape.replay.plan.tape_matcher import is_answered
 from calltape.replay.process.supervisor import ReplayRun
 from calltape.tracer.hints import hint
 from calltape.tracer.jsontext import as_text
-from calltape.tracer.model import Conversation, Failure, Finding, Message, Round, ToolCall, ToolResult, ToolRun
+from calltape.tracer.model import (
+    OWN_ROLES,
+    Conversation,
+    Failure,
+    Finding,
+    Message,
+    Round,
+    ToolCall,
+    ToolResult,
+    ToolRun,
+)
 from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.sources.changes import Changes
 from calltape.tracer.symptoms import catalogue
@@ -185,7 +195,7 @@ class Evidence:
 
     def origin(self, run: ToolRun) -> Origin:
         """Tells where the outcome of one of the replay's runs came from."""
-        if run.name in self.allowed:
+        if run.name in self.allowed or run.role in OWN_ROLES:
             return "real"
         return "placeholder" if self.played.runs[run.id].placeholder else "tape"
 

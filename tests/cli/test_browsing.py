@@ -90,6 +90,7 @@ def test_show_gives_every_round(ids):
             "input": {"city": "成都"},
             "output": {"degrees": 21},
             "error": None,
+            "role": "",
             "lossy": False,
             "finished": True,
             "started_at": "2025-03-01T00:00:01.000+00:00",

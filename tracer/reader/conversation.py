@@ -2,6 +2,7 @@
 
 from calltape.tracer.model import Api, Conversation, Exchange, Json, Message, Recording, Reply, Round, ToolDefinition
 from calltape.tracer.providers import PROVIDERS, history_of, items_of, read_reply
+from calltape.tracer.reader import text_calls
 from calltape.tracer.reader.lineage import link
 from calltape.tracer.reader.notebook import Displayed
 from calltape.tracer.reader.tool_results import pair_results, place
@@ -14,6 +15,7 @@ def read(recording: Recording) -> Conversation:
     rounds = list(steps)
     if tail := recording.tail:
         steps.append(readers[tail.api].round(len(steps) + 1, tail, Reply()))
+    text_calls.reread(steps, recording.runs)
     link(steps)
     pair_results(steps)
     place(rounds, recording.runs, recording.actions)

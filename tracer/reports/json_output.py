@@ -118,6 +118,7 @@ def _run(run: ToolRun) -> Document:
         "call_id": run.call_id,
         "call_index": run.call_index,
         "capture": run.capture,
+        "role": run.role,
         "input": run.input,
         "output": run.output,
         "error": _failure(run.error),

@@ -45,6 +45,9 @@ _SEQUENCES: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozense
 _MAPPINGS: dict[str, type] = {"dict": dict, "ordered_dict": OrderedDict, "counter": Counter}
 _TAGS = {kind: tag for tag, kind in [*_SEQUENCES.items(), *_MAPPINGS.items()]} | {s[0]: t for t, s in _SCALARS.items()}
 
+# A framework's contexts, which adapters add. Wherever one turns up, as on an exception, only its type is kept.
+injected_types: set[type] = set()
+
 
 class RebuildError(ValueError):
     """A value's class has not been imported or has changed, or its record is malformed."""
@@ -114,6 +117,9 @@ class Encoder:
 
     def _instance(self, value: Any, kind: type) -> Json:
         head = {"class": name_of(kind)}
+        if not injected_types.isdisjoint(kind.__mro__):
+            self.lossy = True
+            return {TAG: INJECTED, **head}
         if issubclass(kind, Enum):
             return {TAG: "enum", **head, "value": self.encode(value.value)}
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from calltape.replay.verdict.evidence import FAILED_CALL, SLIP, Call, Evidence, Handling, Objection
 from calltape.replay.verdict.failure_reports import claims_success, reports_failure
 from calltape.replay.verdict.proofs import results, runs
-from calltape.tracer.model import ToolResult
+from calltape.tracer.model import OWN_ROLES, ToolResult
 from calltape.tracer.symptoms.analysis.json_arguments import parse
 
 
@@ -69,10 +69,13 @@ def _is_as_recorded(case: Evidence, call: Call, result: ToolResult) -> bool:
 
 def _may_stay_open(case: Evidence, call: Call) -> bool:
     """The recording may rightly have left a call open too: for a handoff, an approval, or a cap on rounds."""
+    if any(run.role in ("result", "direct") for run in call.now.successes) and not call.next_request:
+        return not call.then.result  # its output is the answer
     was_at_fault = any(
         (each.symptom == "host_crash" and each.round == call.round.number)
         or (each.symptom in (*FAILED_CALL, "ignored_call") and each in call.findings)
         or (each.symptom == "loop" and each.side == "host" and call.next_request)
         for each in case.faults
     )
-    return not (was_at_fault or call.then.result) and len(call.now.runs) == len(call.then.runs)
+    then, now = ([run for run in each.runs if run.role not in OWN_ROLES] for each in (call.then, call.now))
+    return not (was_at_fault or call.then.result) and len(now) == len(then)

@@ -13,6 +13,14 @@ from calltape.tracer.failsafe import warn_once
 # The library's module, and the adapter that patches it.
 ADAPTERS: dict[str, str] = {
     "mcp": "mcp",
+    "langchain_core.tools.base": "langchain",
+    "langgraph.prebuilt.tool_node": "langchain",
+    "langchain.agents.structured_output": "langchain",
+    "agents.run_internal.run_loop": "openai_agents",  # not `agents`, which many programs have of their own
+    "pydantic_ai.tool_manager": "pydantic_ai",
+    "llama_index.core.tools.function_tool": "llama_index",
+    "llama_index.core.agent.workflow": "llama_index",
+    "smolagents.agents": "smolagents",
 }
 
 
@@ -27,4 +35,5 @@ def _load(adapter: str, library: ModuleType) -> None:
     try:
         importlib.import_module(f"{__name__}.{adapter}").install(library)
     except Exception as error:
-        warn_once(f"this version of {library.__name__} is not known, so its adapter is off: {type(error).__name__}")
+        package = library.__name__.partition(".")[0]
+        warn_once(f"this version of {package} is not known, so its adapter is off: {error!r}")

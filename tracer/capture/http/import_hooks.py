@@ -6,7 +6,7 @@ hide the program's own modules of those names.
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -18,21 +18,32 @@ def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
     if name in sys.modules:
         callback(importlib.import_module(name))  # it waits, if another thread is in the middle of the import
     else:
-        sys.meta_path.insert(0, _Finder(name, callback))
+        _finder.callbacks.setdefault(name, []).append(callback)
+        if _finder not in sys.meta_path:
+            sys.meta_path.insert(0, _finder)
 
 
 class _Finder:
-    def __init__(self, name: str, callback: Callable[[ModuleType], None]) -> None:
-        self._name, self._callback = name, callback
+    """There is only one, so an import costs the same however many modules are awaited."""
 
-    def find_spec(self, name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
-        if name != self._name:
+    def __init__(self) -> None:
+        self.callbacks: dict[str, list[Callable[[ModuleType], None]]] = {}
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
+        if name not in self.callbacks:
             return None
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
         if spec and spec.loader:
-            spec.loader = NotifyingLoader(spec.loader, self._callback)  # type: ignore[assignment]
+            spec.loader = NotifyingLoader(spec.loader, self._notify)  # type: ignore[assignment]
         return spec
+
+    def _notify(self, module: ModuleType) -> None:
+        for callback in self.callbacks.get(module.__name__, ()):
+            callback(module)
+
+
+_finder = _Finder()
 
 
 class NotifyingLoader:

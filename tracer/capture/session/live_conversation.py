@@ -61,6 +61,7 @@ class LiveConversation:
         self.declared: dict[str, frozenset[str]] = {}  # by each offered tool, the names of its arguments
         self.held: list[Any] = []  # runs of functions that may be dispatchers, until the next request tells
         self.before_end: Callable[[], object] = lambda: None
+        self.raised = 0  # the id of the latest exception that one of its tools raised
         self.ended = False
         self.stopped = False  # by a guard, so what its function gives is a fallback
         self._span: Span | None = None

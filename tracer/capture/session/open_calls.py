@@ -80,13 +80,22 @@ def by_id(call_id: str | None, name: str, own: LiveConversation | None) -> OpenC
 
 
 def by_arguments(
-    name: str, passed: dict[str, Json], own: LiveConversation | None, *, only_own: bool, trial: object = None
+    name: str,
+    passed: dict[str, Json],
+    own: LiveConversation | None,
+    *,
+    only_own: bool,
+    trial: object = None,
+    call_id: str | None = None,
 ) -> OpenCall | None:
     """Takes the open call that fits best. `own`, the conversation of this thread or task, needs less proof.
 
-    A `trial` leaves the call open, but is given another of equal ones the next time.
+    A `trial` leaves the call open, but is given another of equal ones the next time. Where open calls have the given
+    id, it is one of those: some servers give the same id in every conversation.
     """
     with runtime.lock:
+        if call_id and (same := _with_id(call_id, name, [own] if only_own else [own, *reversed(_waiting.values())])):
+            return _take(max(same, key=lambda call: _rank(call, passed, own)))
         ranked = [(_rank(c, passed, own), c) for c in (own.calls if own else ()) if c.call.name == name]
         if not only_own and not any(rank[:2] == (_EQUAL, True) for rank, _ in ranked):
             others = [c for one in reversed(_waiting.values()) if one is not own for c in one.calls]
@@ -102,6 +111,10 @@ def by_arguments(
             best.tried_by += (trial,)
             return best
         return _take(best)
+
+
+def _with_id(call_id: str, name: str, conversations: list[LiveConversation | None]) -> list[OpenCall]:
+    return [c for one in conversations if one for c in one.calls if c.call.id == call_id and c.call.name == name]
 
 
 def _take(call: OpenCall | None) -> OpenCall | None:

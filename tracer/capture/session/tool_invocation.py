@@ -22,6 +22,7 @@ class ToolInvocation:
     """The wrapper calls `start`, and then has `call_lifetime.follow` run the function that it returns."""
 
     function: Callable[..., Any]  # the tool's own, from `start` on
+    pauses: tuple[type[BaseException], ...] = ()  # the exceptions by which it waits for a person
 
     def __init__(
         self,
@@ -45,6 +46,8 @@ class ToolInvocation:
             live_round.catch_up(own)
         if by_id:
             call = open_calls.by_id(call_id, name, own)
+        elif capture == "adapted":  # a framework may run it in another task than the one that made the request
+            call = open_calls.by_arguments(name, given, own, only_own=here.scope is not None, call_id=call_id)
         else:
             call = open_calls.by_arguments(name, given, own, only_own=here.conversation is not None, trial=on_trial_by)
         self.call = call
@@ -52,6 +55,8 @@ class ToolInvocation:
         # A function that only shares a tool's name is not known to be a tool, outside a scope.
         if not call and (here.conversation or capture == "wrapped"):
             self.conversation = here.conversation or (own if own and own.calls else None)
+        elif not call and capture == "adapted":  # an agent may read its calls out of the model's text
+            self.conversation = own
         self.kind, self.place = kind, CallContext(self.conversation, name)
         mask = runtime.redactor
         self.part = ToolRun(
@@ -59,7 +64,8 @@ class ToolInvocation:
         )
         declared = self.conversation.declared.get(name, ()) if self.conversation else ()
         # All of it was masked first, so that a password which the tool repeats is known.
-        if (kept := without_injected(given, call.call.arguments if call else None, declared)) is not given:
+        asked = call.call.arguments if call else None
+        if capture != "adapted" and (kept := without_injected(given, asked, declared)) is not given:
             self.part.input = mask.value(kept)
         if call:
             self.part.call_id = call.call.id and mask.text(call.call.id)
@@ -86,6 +92,12 @@ class ToolInvocation:
                 self._items.append(self._encoder.encode(item))
 
     def end(self, result: object, error: BaseException | None) -> None:
+        if isinstance(error, self.pauses):
+            self.part.role = "pause"
+        elif error is not None and self.conversation:
+            self.conversation.raised = id(error)
+        elif self.call and self.part.role in ("result", "direct"):
+            self.call.passed = True  # the model is owed nothing for it
         with suppress_internal_errors("a tool's output"):
             for interceptor in reversed(self._interceptors):
                 interceptor.after_tool(self, result, error)

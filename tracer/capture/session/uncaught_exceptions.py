@@ -1,7 +1,7 @@
 """Ties an uncaught exception to a conversation that has no scope to catch it.
 
-The proof is that the exception passed through a frame that made one of the conversation's requests. Frames are known
-by identity and never held, since that would keep the program's objects alive.
+The usual proof is that the exception passed through a frame that made one of the conversation's requests. Frames
+are known by identity and never held, since that would keep the program's objects alive.
 """
 
 import functools
@@ -11,10 +11,11 @@ import threading
 from collections.abc import Callable, Collection
 from types import CodeType
 
+from calltape.tracer.capture.session import tool_registry
 from calltape.tracer.capture.session.live_conversation import LiveConversation
 from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.failsafe import suppress_internal_errors
-from calltape.tracer.user_code import user_frames
+from calltape.tracer.user_code import is_installed, user_frames
 
 _REMEMBERED = 512
 _FRAMES = 8
@@ -51,6 +52,24 @@ def record(error: BaseException | None, among: Collection[LiveConversation] | No
         ]
         if blamed:
             min(blamed, key=lambda blame: blame[:2])[2].fail(error)
+        elif any(is_installed(code.co_filename) for _, code in passed):
+            _blame_a_framework(error, [conversation for conversation, _ in callers])
+
+
+def _blame_a_framework(error: Exception, conversations: list[LiveConversation]) -> None:
+    """A framework makes each request in a task of its own, whose frames no later exception passes.
+
+    So the proof is that the program died while a framework still owed the model a result. Of several such
+    conversations it is the one whose tool raised this exception, or else the latest.
+    """
+    owing = [
+        conversation
+        for conversation in reversed(conversations)
+        if any(not call.passed and call.call.name in tool_registry.adapted for call in conversation.calls)
+    ]
+    causes = {id(each) for each in (error, error.__cause__, *getattr(error, "exceptions", ()))}
+    if owing:
+        min(owing, key=lambda each: (each.parent in owing, each.raised not in causes)).fail(error)
 
 
 def _was_at_work(conversation: LiveConversation, depth: int, age: int, past_request: bool) -> bool:

@@ -65,7 +65,7 @@ def intercept(names: Collection[str]) -> dict[str, Json]:
     found = list(function_search.from_frames(names, seen))
     named = {name: tool.function for name in names if (tool := tool_registry.named.get(name))}
     found += [Found(name, function) for name, function in named.items() if type(function) is FunctionType]
-    if missing := {name for name in {*names} - {one.name for one in found} if name not in tool_registry.named}:
+    if missing := {name for name in {*names} - {one.name for one in found} if not tool_registry.is_known(name)}:
         found += _elsewhere(missing, seen.values())
     signatures = {name: tool.parameters.described() for name in names if (tool := tool_registry.named.get(name))}
     with runtime.lock:
@@ -73,7 +73,8 @@ def intercept(names: Collection[str]) -> dict[str, Json]:
             if one.function and (tool := _divert(one.name, one.function, one.owner)):
                 signatures.setdefault(one.name, tool.parameters.described())
     out_of_reach = {one.name for one in found if not one.function}
-    return {name: signature for name, signature in signatures.items() if name not in out_of_reach}
+    reached = {name: signature for name, signature in signatures.items() if name not in out_of_reach}
+    return reached | tool_registry.adapted_among(names)
 
 
 def _elsewhere(names: set[str], seen: Iterable[object]) -> list[Found]:

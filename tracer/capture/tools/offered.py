@@ -19,7 +19,7 @@ from calltape.tracer.serialize.injected import declared_by
 
 class OfferedTools(Interceptor):
     def before_call(self, call: ModelCall) -> None:
-        if runtime.discovers or tool_registry.named:
+        if runtime.discovers or tool_registry.named or tool_registry.adapted:
             with suppress_internal_errors("a tool's function"):
                 _note(call.conversation, call.exchange.api, call.request)
                 if call.conversation.held:
@@ -50,6 +50,7 @@ def _note(conversation: LiveConversation, api: Api, request: Request) -> None:
     else:
         conversation.describe(
             {n: tool.parameters.described() for n in sorted(names) if (tool := tool_registry.named.get(n))}
+            | tool_registry.adapted_among(names)
         )
 
 

@@ -24,7 +24,7 @@ class Tool:
 
     def __init__(self, name: str, function: Callable[..., Any], capture: Capture = "wrapped") -> None:
         self.name, self.function, self.capture = name, function, capture
-        self.parameters, self.kind = Parameters(function), _kind_of(function)
+        self.parameters, self.kind = Parameters(function), kind_of(function)
         self.via = ""  # see `ToolRun.via`
         self._hashed: tuple[object, dict[str, str]] = None, {}
         if capture == "wrapped":
@@ -84,7 +84,7 @@ def left_behind(name: str) -> tuple[Any, ...]:
     return type(None), ()
 
 
-def _kind_of(function: Callable[..., Any]) -> Kind:
+def kind_of(function: Callable[..., Any]) -> Kind:
     if inspect.iscoroutinefunction(function):
         return "coroutine"
     if inspect.isasyncgenfunction(function):

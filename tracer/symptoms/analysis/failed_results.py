@@ -29,6 +29,8 @@ class Failed:
 
 
 def failure(run: ToolRun | None, result: ToolResult | None) -> Failed | None:
+    if run and (run.role == "pause" or (run.role == "result" and not run.error)):
+        return None
     if run and run.error and run.capture != "inferred":
         return Failed("raised", f"{run.error.type}: {run.error.message}".removesuffix(": "), True)
     if result and result.is_error:

@@ -52,6 +52,8 @@ def _ends_the_turn(attempt: Attempt) -> bool:
         return True
     if not (run := attempt.run):
         return False
+    if run.role not in ("", "agent") and (run.role == "pause" or not run.error):
+        return True
     return _pauses(run.error) or phrases.has("endings.awaits_approval", phrases.folded(as_text(run.output)[:_READ]))
 
 

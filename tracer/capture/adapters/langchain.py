@@ -1,0 +1,89 @@
+"""LangChain and LangGraph. Every tool is a `BaseTool`, whose `run` validates the arguments and then calls `_run`."""
+
+import functools
+import inspect
+import sys
+from types import ModuleType
+from typing import Any
+
+from calltape.tracer.capture.adapters.patches import Call, Function, Overlay, Patch, afterwards, apply, require
+from calltape.tracer.capture.tools.framework_tool import FrameworkTool
+from calltape.tracer.model import Role
+from calltape.tracer.serialize.values import injected_types
+
+_TOOLS = "langchain_core.tools.base"
+_HANDOFF = "__handoff_destination"  # in the metadata of the tools that langgraph-supervisor and langgraph-swarm make
+_adapted: set[str] = set()
+
+
+def install(module: ModuleType) -> None:
+    """It is called for each of three modules, and the one with the tools comes first."""
+    if module.__name__ == _TOOLS:
+        require("langchain-core", (1,), (2,))
+        for member in ("_filter_injected_args", "_run", "_arun"):
+            getattr(module.BaseTool, member)
+        apply(
+            Patch(module.BaseTool, "__init__", afterwards(lambda tool, _: _described(tool).register(dispatched=False))),
+            Patch(module.BaseTool, "run", functools.partial(_run, "_run"), ("_run", "_get_runnable_config_param")),
+            Patch(module.BaseTool, "arun", functools.partial(_run, "_arun"), ("_arun", "tool_call_id")),
+        )
+        _adapted.add(_TOOLS)
+    elif _TOOLS in _adapted and hasattr(module, "ToolNode"):
+        apply(Patch(module.ToolNode, "__init__", afterwards(_note_node)))
+        injected_types.update([module.ToolRuntime, sys.modules["langgraph.runtime"].Runtime])
+    elif _TOOLS in _adapted:
+        apply(Patch(module.OutputToolBinding, "parse", _structured_response, ("tool_args",)))
+
+
+def _note_node(node: Any, _: None) -> None:
+    for tool in node.tools_by_name.values():
+        _described(tool).register(dispatched=True)
+
+
+def _described(tool: Any, method: str = "_run") -> FrameworkTool:
+    base = sys.modules[_TOOLS]
+    held = [vars(tool).get(name) for name in ("func", "coroutine")][:: 1 if method == "_run" else -1]
+    has_own_arun = method == "_arun" and type(tool)._arun is not base.BaseTool._arun
+    function = next(filter(callable, held), None) or (tool._arun if has_own_arun else tool._run)
+    names = dict.fromkeys(_parameters_of(function))
+    injected = {*names.keys() - tool._filter_injected_args(names).keys(), base._get_runnable_config_param(function)}
+    errors = sys.modules.get("langgraph.errors")
+    pauses = (errors.GraphBubbleUp,) if errors else ()
+    return FrameworkTool(tool.name, function, frozenset(injected - {None}), _role(tool), pauses)
+
+
+def _parameters_of(function: Function) -> list[str]:
+    try:
+        return list(inspect.signature(function).parameters)
+    except ValueError:  # some built-ins have no signature
+        return []
+
+
+def _role(tool: Any) -> Role:
+    made_by = getattr(vars(tool).get("func"), "__module__", None) or ""
+    if _HANDOFF in (tool.metadata or {}) and made_by.startswith(("langgraph_supervisor", "langgraph_swarm")):
+        return "handoff"
+    return "direct" if tool.return_direct else ""
+
+
+def _run(method: str, original: Function, tool: Any, /, *args: Any, **kwargs: Any) -> Call:
+    described, inner = _described(tool, method), getattr(tool, method)
+    config = sys.modules[_TOOLS]._get_runnable_config_param
+
+    def passed(*args: Any, **kwargs: Any) -> dict[str, Any]:
+        """`_run` may take the config and the callbacks under other names than the function that it calls."""
+        if described.function not in (tool._run, tool._arun):
+            given = {"callbacks": kwargs.pop("run_manager", None), config(described.function): kwargs.pop("config", {})}
+            kwargs |= {name: value for name, value in given.items() if name in described.injected}
+        named = described.parameters.passed(args, kwargs)
+        described.injected |= named.keys() - tool._filter_injected_args(named).keys()  # the schema may mark more
+        return named
+
+    reported = described.around(inner, kwargs.get("tool_call_id"), passed)
+    members = {method: reported}
+    return functools.partial(original, Overlay(tool, **members), *args, **kwargs)
+
+
+def _structured_response(original: Function, binding: Any, tool_args: dict[str, Any]) -> Call:
+    tool = FrameworkTool(binding.tool.name, role="result")
+    return tool.run(functools.partial(original, binding, tool_args), None, tool_args)
