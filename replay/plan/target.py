@@ -40,14 +40,15 @@ def target_of(
     if not local:
         made = "was not recorded by you on this machine" if recorded else "does not say what ran it"
         raise InputError(f"Conversation {recording.id[:8]} {made}, so there is nothing to run. " + hint("what_to_run"))
-    if local.app == BY_COMMAND:
+    is_loop_alone = local.function and any(request.lost for request in recording.scope.web_requests)
+    if local.app == BY_COMMAND and not is_loop_alone:
         return Target(str(folder), command=tuple(local.command), shown=_masked(local.command))
-    if local.app:
+    if local.app and not is_loop_alone:
         return Target(str(folder), *local.app.partition(":")[::2], local.app_file)
     module, _, function = local.function.partition(":")
     if function and "." not in function and not _needs_its_program(local):  # a method's object was not recorded
         return Target(str(folder), module, function, local.file, _if_a_program(local.command))
-    if recording.scope.web_requests:
+    if recording.scope.web_requests and not local.app:
         why = f"The web app of conversation {recording.id[:8]} is in no module's variable, and has no known factory. "
         raise InputError(why + "An entry may be an app, or a function that makes one. " + hint("entry"))
     if "multiprocessing" in (parsed := command_line.parse(local.command)).program and parsed.kind == "code":

@@ -14,7 +14,7 @@ import pytest
 import requests
 
 from calltape import replay
-from tests.replay.hosts import CLIENT, FUNCTIONS, RIGHT_ID, RUN, SEND, WRONG_ID, edited, weather
+from tests.replay.hosts import ANSWER_ERRORS, CLIENT, FUNCTIONS, RIGHT_ID, RUN, SEND, WRONG_ID, edited, weather
 from tests.support import COMMAND, asks, calltape, calltape_json, says
 
 TOKEN = "Bearer hunter2hunter2"
@@ -187,6 +187,55 @@ def test_django_with_sessions_that_the_server_names(model):
     assert verdict(name := second_turn())["verdict"] == "passed"
     Path("app.py").write_text(edited(DJANGO, ('["message"]))})', '["message"])), "at": object()})')))
     assert "answers 500 to POST /chats/" in verdict(name)["reason"]
+
+
+APPROVAL = f"""{CLIENT}{FUNCTIONS}
+from flask import Flask, request
+app, HISTORY = Flask(__name__), []
+
+@app.post("/ask")
+def propose():
+    HISTORY.append({{"role": "user", "content": request.json["message"]}})
+    HISTORY.append(ask(HISTORY))
+    return "Shall I?"
+
+@app.post("/approve")
+def approve():
+    history, calls = HISTORY, HISTORY[-1]["tool_calls"]
+    for call in calls:
+        name = call["function"]["name"]
+        {RUN}
+        {SEND}
+    return ask(history)["content"]
+"""
+
+
+def test_a_request_that_answers_the_calls_of_an_earlier_one_joins_its_conversation(model):
+    with serving(model, {"app.py": APPROVAL}, "-m", "flask", "run", "--port", "{port}") as url:
+        requests.post(f"{url}/ask", json={"message": "Weather?"})
+        assert requests.post(f"{url}/approve").text == "Hello."
+    [listed] = calltape_json("list")
+    assert (listed["round_count"], listed["findings"], verdict(listed["id"])["verdict"]) == (2, [], "passed")
+
+
+@pytest.mark.parametrize(
+    ("app", "command"),
+    [
+        (FASTAPI, ("uvicorn", "app:app")),
+        (FLASK.replace("return turn(", "return ''.join(turn(").replace('"])\n', '"]))\n'), ("flask", "run")),
+    ],
+    ids=["fastapi", "flask"],
+)
+def test_an_exception_that_the_framework_catches_is_the_conversations_crash(model, app, command):
+    with serving(model, {"agent.py": AGENT, "app.py": app}, "-m", *command, "--port", "{port}") as url:
+        model.respond = lambda request: asks(weather("Atlantis"))
+        with contextlib.suppress(requests.RequestException):
+            requests.post(f"{url}/chat", json={"session_id": "s", "message": "?"}, headers={"Authorization": TOKEN})
+    [listed], header = calltape_json("list"), ("--header", f"Authorization: {TOKEN}")
+    assert "host_crash" in {finding["symptom"] for finding in listed["findings"]}
+    assert verdict(listed["id"], *header)["verdict"] == "reproduced"
+    Path("agent.py").write_text(edited(AGENT, ANSWER_ERRORS))
+    assert verdict(listed["id"], *header)["verdict"] == "fixed"
 
 
 def test_a_malformed_header_is_refused_without_being_quoted():

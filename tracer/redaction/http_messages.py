@@ -1,6 +1,5 @@
 """Masks the URLs and bodies of HTTP messages that are not a model's: those of retrieval, and of a web back end."""
 
-import functools
 import re
 from dataclasses import replace
 from urllib.parse import quote_plus, unquote_plus
@@ -17,6 +16,7 @@ _SHORTEST_KEY = 8
 # A rule for telephone or card numbers would find some among a vector's digits.
 _VECTOR = re.compile(r'(\[\s*+-?\d\.\d[-+.\deE,\s]*+\]|(?<="embedding":)\s*+"[A-Za-z0-9+/=]++")')
 _GAP = "[[],{},[]]"
+_latest: tuple[object, list[HttpCall]] = None, []
 
 
 def masked_call(call: HttpCall, redactor: Redactor) -> HttpCall:
@@ -28,6 +28,16 @@ def masked_call(call: HttpCall, redactor: Redactor) -> HttpCall:
         location=masked_url(call.location, redactor),
         error=call.error and redactor.failure(call.error),
     )
+
+
+def masked_startup(calls: list[HttpCall], redactor: Redactor) -> list[HttpCall]:
+    """Masks a program's start-up. It may be large, and one conversation after another has the same."""
+    global _latest
+    if not calls:
+        return calls
+    if (latest := _latest)[0] != (key := (redactor, redactor.lessons, calls)):
+        latest = _latest = key, [masked_call(call, redactor) for call in calls]
+    return latest[1]
 
 
 def masked_request(request: WebRequest, redactor: Redactor) -> WebRequest:
@@ -72,7 +82,8 @@ def _masked_field(name: str, value: str, redactor: Redactor) -> str:
 
 
 def _around_vectors(body: str, content_type: str, redactor: Redactor) -> str:
-    outline, vectors = _without_vectors(body)
+    parts = _VECTOR.split(body)
+    outline, vectors = _GAP.join(parts[::2]), parts[1::2]
     if not vectors:
         return masked_body(body, content_type, redactor)
     if (masked := redactor.text(outline)) == outline:
@@ -80,9 +91,3 @@ def _around_vectors(body: str, content_type: str, redactor: Redactor) -> str:
     if len(between := masked.split(_GAP)) != len(vectors) + 1:
         return redactor.text(body)
     return "".join(text + vector for text, vector in zip(between, [*vectors, ""], strict=True))
-
-
-@functools.lru_cache(maxsize=8)
-def _without_vectors(body: str) -> tuple[str, list[str]]:
-    parts = _VECTOR.split(body)
-    return _GAP.join(parts[::2]), parts[1::2]

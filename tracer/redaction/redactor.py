@@ -81,6 +81,11 @@ class Redactor:
             self._fingerprints = list(dict.fromkeys(map(user_rules.remember, self.rules)))
         return self._fingerprints
 
+    @property
+    def lessons(self) -> int:
+        """Changes whenever it comes to mask something more."""
+        return self._lessons
+
     def learn(self, secret: str) -> None:
         """Masks this exact text from now on, unless it is an ordinary word."""
         if self._known.learn(secret, answering.get()):

@@ -10,6 +10,7 @@ from typing import Any
 from calltape.tracer.capture.http import import_hooks, intercept
 from calltape.tracer.capture.http.fetch import Fetch, served_headers
 from calltape.tracer.capture.session.interceptor import Response
+from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.failsafe import suppress_internal_errors
 from calltape.tracer.model import HttpCall
 
@@ -43,7 +44,10 @@ def _patch(requests: ModuleType) -> None:
 def _begin(request: Any) -> Fetch | None:
     with suppress_internal_errors("an HTTP call"):
         headers = ((_bytes(name), _bytes(value)) for name, value in request.headers.items())
-        return intercept.begin_other(request.method, request.url, headers, lambda: _bytes(request.body))
+        if fetch := intercept.begin_other(request.method, request.url, headers, lambda: _bytes(request.body)):
+            return fetch
+        for interceptor in runtime.interceptors if request.url.startswith(("http:", "https:")) else ():
+            interceptor.other_request(request.method, request.url)
     return None
 
 

@@ -76,6 +76,8 @@ class Incoming:
         place.set(self._place)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, GeneratorExit) and place.get() is not self._place:
+            return  # a dropped task is being collected, perhaps in the middle of another user's request
         self._place, self._latest = place.get(), live_round.swap_latest(self._outer[1])  # a stream may be in a scope
         place.set(self._outer[0])
         if error:
@@ -130,6 +132,9 @@ class Incoming:
             keys = sessions.session_keys(request)
             openers = [opener._masked() for key in keys.values() if (opener := _openers.get(key))]
             own = [opener for opener in openers[:1] if sessions.agreement(opener, request) is not None]
+            for first in own:  # an id that comes back in a header may be all that a login is
+                tags = request.withheld.values()
+                first.issued = {name: value for name, value in first.issued.items() if _tag(value) not in tags}
             self._described = state, [*own, request]
             self._visit.session = next((key for name, key in keys.items() if name not in request.withheld), "")
         return self._described[1]

@@ -79,6 +79,8 @@ class _Body:
         self._chunks: Iterator[bytes] | None = None
 
     def __getattr__(self, name: str) -> Any:
+        if name == "__len__":  # a server asks for it before it calls `len`, which would not find it
+            raise AttributeError(name)
         return getattr(self._body, name)
 
     def __iter__(self) -> Iterator[bytes]:
