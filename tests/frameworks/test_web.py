@@ -14,6 +14,8 @@ import pytest
 import requests
 
 from calltape import replay
+from calltape.dashboard.ui.workspace import Workspace
+from tests.dashboard.drawing import Drawn
 from tests.replay.hosts import ANSWER_ERRORS, CLIENT, FUNCTIONS, RIGHT_ID, RUN, SEND, WRONG_ID, edited, weather
 from tests.support import COMMAND, asks, calltape, calltape_json, says
 
@@ -187,6 +189,17 @@ def test_django_with_sessions_that_the_server_names(model):
     assert verdict(name := second_turn())["verdict"] == "passed"
     Path("app.py").write_text(edited(DJANGO, ('["message"]))})', '["message"])), "at": object()})')))
     assert "answers 500 to POST /chats/" in verdict(name)["reason"]
+
+
+def test_the_dashboard_takes_a_header(model, monkeypatch):
+    with serving(model, {"agent.py": AGENT, "app.py": FASTAPI}, "-m", "uvicorn", "app:app", "--port", "{port}") as url:
+        requests.post(f"{url}/chat", json={"session_id": "s", "message": "Hi"}, headers={"Authorization": TOKEN})
+    [name] = [each["id"] for each in calltape_json("list")]
+    with contextlib.closing(Workspace()) as workspace:
+        page = Drawn(workspace, f"/replay?id={name}&view=code").press(monkeypatch, f"replay {name}")
+        assert "into the Header field" in page.text
+        page.test.text_input(f"header-{name}").set_value(f"Authorization: {TOKEN}")
+        assert "passed" in page.run().press(monkeypatch, f"replay {name}").text
 
 
 APPROVAL = f"""{CLIENT}{FUNCTIONS}
