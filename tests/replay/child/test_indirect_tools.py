@@ -67,6 +67,12 @@ PROGRAMS = {
         "dispatcher:late.py:execute",
     ),
     "late import": ("", f'getattr(__import__("late"), name)(**{ARGUMENTS})', LATE, "import:late.py:get_weather"),
+    "table of paths": (
+        'import importlib\nPATHS = {"get_weather": "late:look"}',
+        f'getattr(importlib.import_module("late"), PATHS[name][5:])(**{ARGUMENTS})',
+        {"late.py": "from __main__ import really\n" + WORK},
+        "import:late.py:look",
+    ),
     "computed": (NAMED.replace("def ", "def do_"), f'globals()[f"do_{{name}}"](**{ARGUMENTS})', {}, ""),
 }
 BOTH = [asks(weather("Oslo"), weather("Porto"), email()), DONE]

@@ -1,14 +1,16 @@
 """Finds functions whose names a program computes from a tool's, as in `getattr(self, f"tool_{name}")`."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from types import CodeType, FunctionType
+from typing import Any
 
 from calltape.tracer.capture.tools.function_search import Found, code_within
 
 _LOOKUPS = {"getattr", "globals", "locals", "vars", "__dict__", "methodcaller", "attrgetter"}
 _PATTERN = re.compile(r"(\w*)(?:(?:\{\w*\}|%s)(\w*))?")
-_LONGEST_PATTERN = 40
+_PATH = re.compile(r"(?:([\w.]+)[:.])?(\w+)")
+_LONGEST = 100  # of a pattern or a path
 
 
 def bare(name: str) -> str:
@@ -16,25 +18,37 @@ def bare(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
-def find(names: Collection[str], functions: Iterable[FunctionType], code: Iterable[CodeType]) -> Iterator[Found]:
-    """Only a prefix or a suffix that stands in code which looks names up counts, so `check_NAME` is not taken."""
-    affixes = {pair for outer in code for inner in code_within(outer) if _looks_up(inner) for pair in _affixes(inner)}
-    spellings = {bare(before + name + after): name for name in names for before, after in affixes}
-    for function in functions if spellings else ():
-        if name := spellings.get(bare(function.__name__)):
-            yield Found(name, function)
+class ComputedNames:
+    """Gathers the ways in which the program makes a function's name, for modules that come later too."""
+
+    def __init__(self) -> None:
+        self._affixes: set[tuple[str, str]] = set()
+        self._paths: dict[tuple[str, str], str] = {}  # by a module, which may be empty, and a function: the tool
+
+    def read_code(self, outer: CodeType, variables: dict[str, Any]) -> None:
+        """Only a prefix or a suffix of code that looks names up counts, so `check_NAME` is not taken for the tool."""
+        for code in code_within(outer):
+            if not _LOOKUPS.isdisjoint(code.co_names):
+                for text in ("", *code.co_consts, *map(variables.get, code.co_names)):
+                    if match := _matched(_PATTERN, text):
+                        self._affixes.update([(text, ""), ("", text)] if match[2] is None else [(match[1], match[2])])
+
+    def read_tables(self, values: Iterable[object], names: Collection[str]) -> None:
+        """Reads tables such as `{"get_order": "shop.orders:fetch"}`."""
+        for table in values:
+            if type(table) is dict:
+                paths = ((name, _matched(_PATH, table.get(name))) for name in names)
+                self._paths |= {(path[1] or "", path[2]): name for name, path in paths if path}
+
+    def find(self, names: Collection[str], functions: Iterable[FunctionType]) -> list[Found]:
+        spellings = {bare(before + name + after): name for name in names for before, after in self._affixes}
+        found = []
+        for function in functions if spellings else ():
+            own, module = function.__name__, str(function.__module__)
+            name = self._paths.get((module, own)) or self._paths.get(("", own)) or spellings.get(bare(own))
+            found += [Found(name, function)] if name and name in names else []
+        return found
 
 
-def _affixes(code: CodeType) -> Iterator[tuple[str, str]]:
-    yield "", ""
-    for text in code.co_consts:
-        if type(text) is str and len(text) <= _LONGEST_PATTERN and (match := _PATTERN.fullmatch(text)):
-            yield from [(text, ""), ("", text)] if match[2] is None else [(match[1], match[2])]
-
-
-def looks_up(code: CodeType) -> bool:
-    return any(map(_looks_up, code_within(code)))
-
-
-def _looks_up(code: CodeType) -> bool:
-    return not _LOOKUPS.isdisjoint(code.co_names)
+def _matched(pattern: re.Pattern[str], text: object) -> re.Match[str] | None:
+    return pattern.fullmatch(text) if type(text) is str and len(text) <= _LONGEST else None

@@ -5,7 +5,7 @@ Finding a function proves nothing: another may share its name. Only a run that r
 """
 
 import weakref
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from types import FunctionType
 from typing import Any
 
@@ -77,7 +77,7 @@ def intercept(names: Collection[str]) -> dict[str, Json]:
     return reached | tool_registry.adapted_among(names)
 
 
-def _elsewhere(names: set[str], seen: Iterable[object]) -> list[Found]:
+def _elsewhere(names: set[str], seen: Collection[object]) -> list[Found]:
     """Looks among all of the user's functions, once for each name, and then watches for the tools that have none."""
     new = names - _in_heap.keys()
     functions = {*function_search.own_functions(seen), *(function_search.in_heap() if new else ())}
@@ -86,6 +86,7 @@ def _elsewhere(names: set[str], seen: Iterable[object]) -> list[Found]:
         found += [Found(name, function) for name in names for function in _in_heap.get(name, ())]
         found += [one for one in indirect.imported if one.name in names]
         if missing := names - {one.name for one in found}:
+            indirect.names.read_tables(seen, missing)
             found += indirect.computed(missing, functions)
         if missing := names - {one.name for one in found}:
             indirect.watch(missing, functions)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 
 from calltape.tracer.capture.session import live_round
 from calltape.tracer.capture.session.runtime import runtime
@@ -28,8 +28,8 @@ class IndirectTools:
     divert: Callable[[str, FunctionType], Tool | None]
     reached: set[str] = field(default_factory=set)  # in a replay, the tools whose dispatcher is stood in for
     imported: list[function_search.Found] = field(default_factory=list)  # the functions that came late
+    names: computed_names.ComputedNames = field(default_factory=computed_names.ComputedNames)
     _missing: set[str] = field(default_factory=set)
-    _lookups: set[CodeType] = field(default_factory=set)  # the code that may compute a function's name
     _recorded: dict[str, str] = field(default_factory=dict)  # by tool, its `via` on the tape; empty for its function
     _only_raised: set[str] = field(default_factory=set)
     _root: Path = Path()
@@ -42,9 +42,11 @@ class IndirectTools:
             (self._only_raised.add if run.error else self._only_raised.discard)(run.name)
 
     def computed(self, names: Collection[str], functions: Collection[FunctionType]) -> list[function_search.Found]:
-        code = [*(frame.f_code for frame in user_frames()), *(function.__code__ for function in functions)]
-        self._lookups.update(filter(computed_names.looks_up, code))
-        return list(computed_names.find(names, functions, self._lookups))
+        for frame in user_frames():
+            self.names.read_code(frame.f_code, frame.f_globals)
+        for function in functions:
+            self.names.read_code(function.__code__, function.__globals__)
+        return self.names.find(names, functions)
 
     def watch(self, names: Collection[str], functions: Iterable[FunctionType]) -> None:
         """Watches for these tools in the functions that may dispatch them, and in each module that is yet to come."""
