@@ -62,7 +62,7 @@ class _Log(Interceptor):
             _add(conversation, [answer])
         else:
             _unclaimed.set((*filter(None, _unclaimed.get()[-_MOST:]), holder := [answer]))
-            if self.startup is not None:
+            if self.startup is not None and not here.open_visit:
                 self.startup = [*self.startup[-_MOST:], holder]
 
 

@@ -31,7 +31,8 @@ class ComputedNames:
             if not _LOOKUPS.isdisjoint(code.co_names):
                 for text in ("", *code.co_consts, *map(variables.get, code.co_names)):
                     if match := _matched(_PATTERN, text):
-                        self._affixes.update([(text, ""), ("", text)] if match[2] is None else [(match[1], match[2])])
+                        before, after = match.groups()
+                        self._affixes.update([(before, ""), ("", before)] if after is None else [(before, after)])
 
     def read_tables(self, values: Iterable[object], names: Collection[str]) -> None:
         """Reads tables such as `{"get_order": "shop.orders:fetch"}`."""

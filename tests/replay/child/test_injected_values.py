@@ -1,0 +1,28 @@
+"""A login that the program passes to a tool is never compared, and never on a test's tape."""
+
+from pathlib import Path
+
+import pytest
+
+from calltape import replay
+from tests.replay import hosts
+from tests.replay.hosts import DONE, RUN, UNEDITED, edited, weather
+from tests.support import asks
+
+CALL = 'result = get_weather(json.loads(call["function"]["arguments"])["city"].upper(), login="hunter2")'
+SOURCE = edited(UNEDITED, (RUN, CALL), ('city, units="metric"):', "town, login):\n    city = town"))
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+def test_another_login_passes_and_another_city_does_not(model, is_older):
+    recording = hosts.record(Path.cwd(), SOURCE, {"Hi": [asks(weather("Oslo")), DONE]}, discover=True)["Hi"].recording
+    assert recording.runs[0].input == {"town": "OSLO", "login": {"$type": "injected", "class": "str"}}
+    if is_older:
+        recording.runs[0].input["login"] = "hunter2"
+    (text,) = replay.as_test(recording, command=["app.py", "Hi"]).tapes.values()
+    assert ("OSLO" in text, "hunter2" in text) == (True, False)
+
+    def verdict(*edit):
+        return hosts.replayed(recording, SOURCE, edit, entry="", command=["app.py", "Hi"]).verdict
+
+    assert (verdict("hunter2", "other"), verdict(".upper()", "[:2]")) == ("passed", "undecided")
