@@ -26,6 +26,7 @@ def everything():
     fetched = HttpCall("POST", "https://example.com/v1/rerank", AWKWARD, "text/plain", 200, AWKWARD, "text/plain")
     scope.http, scope.startup_http = [fetched, HttpCall("GET", "https://example.com/", error=failure)], [fetched]
     scope.web_requests = [WebRequest("5" * 16, "POST", "/chat?a=1", body=AWKWARD, withheld={"x-user": "bcdfghjk"})]
+    scope.mcp = [{"server": "stdio:server.py", "method": "tools/list", "result": {"tools": [{"name": AWKWARD}]}}]
     asked = asks(call("call_1", "get_weather", {"city": AWKWARD}))
     request = {"model": "m", "messages": [user(AWKWARD)], "tools": [WEATHER], "seed": 2**70}
     first = Exchange("1" * 16, request=request, status=200, body=json.dumps(completion(asked)["json"]), **times)
@@ -34,6 +35,7 @@ def everything():
     second.error, second.attempts, second.cut, second.first_chunk_at = failure, 3, True, MIDNIGHT + 2
     run = ToolRun("3" * 16, "get_weather", "discovered", "call_1", first.id, 0, {"city": AWKWARD}, [1.0], **times)
     run.error, run.kind, run.lossy, run.finished = failure, "coroutine", True, False
+    run.via, run.envelope = "mcp", {"content": [], "_meta": {"note": AWKWARD}}
     action = Action("4" * 16, "max_rounds", AWKWARD, first.id, "call_1", "get_weather", MIDNIGHT + 3)
     tail = Exchange("0" * 16, request={"messages": [user(AWKWARD), asked, result("call_1", "晴")]})
     return Recording("a" * 32, scope, [first, second], [run], [action], tail)

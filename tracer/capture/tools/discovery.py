@@ -15,7 +15,7 @@ from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.capture.tools import code_patch, function_search
 from calltape.tracer.capture.tools.function_search import Found
 from calltape.tracer.capture.tools.indirect import IndirectTools
-from calltape.tracer.capture.tools.wrapper import Tool, left_behind
+from calltape.tracer.capture.tools.wrapper import HeldTool, Tool, left_behind
 from calltape.tracer.model import Json
 
 _DIVERSION = "__calltape_diversion__"
@@ -98,10 +98,10 @@ def _elsewhere(names: set[str], seen: Collection[object]) -> list[Found]:
 def _divert(name: str, function: FunctionType, owner: object) -> Tool | None:
     if function in function_search.originals:
         return None
-    wraps, diversion = vars(function).get(tool_registry.WRAPS), code_patch.handler_of(function)
-    if isinstance(wraps, Tool) and (wraps is diversion or function.__globals__ is vars(code_patch)):
+    held, diversion = vars(function).get(tool_registry.WRAPS), code_patch.handler_of(function)
+    if isinstance(held, HeldTool) and (held.tool is diversion or function.__globals__ is vars(code_patch)):
         # Its name here may differ from the one it was given.
-        return wraps if wraps.name == name else _rename(wraps, name)
+        return held.tool if held.tool.name == name else _rename(held.tool, name)
     if not isinstance(diversion, _Diversion):
         diversion = _Diversion(function)
     if name not in diversion.tools:

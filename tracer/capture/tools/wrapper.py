@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
@@ -33,9 +34,6 @@ class Tool:
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._run(args, kwargs, by_id=False)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return left_behind(self.name)
-
     def answer(self, call_id: str | None, kwargs: dict[str, Any], args: tuple[Any, ...] = ()) -> Any:
         """Runs it for a call that the caller knows."""
         return self._run(args, kwargs, call_id, by_id=True)
@@ -61,6 +59,16 @@ class Tool:
         return self._hashed[1]
 
 
+@dataclass(frozen=True)
+class HeldTool:
+    """Keeps a tool alive in its wrapper's attributes, and out of the wrapper's pickle."""
+
+    tool: Tool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return left_behind(self.tool.name)
+
+
 def wrap(function: Callable[..., Any], name: str | None = None) -> Callable[..., Any]:
     if not callable(function):
         raise TypeError(f"A tool must be a function, not {type(function).__name__}. To name one, pass name=.")
@@ -72,7 +80,7 @@ def wrap(function: Callable[..., Any], name: str | None = None) -> Callable[...,
         code_patch.divert(wrapped, tool)
     else:
         wrapped = code_patch.wrapper(function, tool)
-    setattr(wrapped, tool_registry.WRAPS, tool)
+    setattr(wrapped, tool_registry.WRAPS, HeldTool(tool))
     return wrapped
 
 
