@@ -155,10 +155,10 @@ class Player(Interceptor):
             advice = "" if self.called else _ONLY_THIS
             self.refuse(f"Your code asks the model something that is not on the tape: {said[:80]!r}." + advice)
         if track is not self.track:
+            self._note(Event("companion", track.conversation.id))  # a test needs even the one that ends the replay
             if self.started and self._caller == _caller() and _comes_after(track, self.track):
                 self.stop("moved_on", "")
             self._companions.remove(track)
-            self._note(Event("companion", track.conversation.id))
         self._tracks[conversation] = track
         return track
 

@@ -29,8 +29,9 @@ from tests.replay.hosts import (
     edited,
     home_of,
     record,
+    weather,
 )
-from tests.support import ROOT, calltape, calltape_json, says
+from tests.support import ROOT, asks, calltape, calltape_json, says
 
 pytestmark = pytest.mark.slow
 
@@ -120,6 +121,17 @@ def test_a_test_that_is_written_before_the_fix_has_the_router_s_tape(routed):
     assert "test_it.2.tape.json" in calltape("test", routed, "--yes", "--out", "test_it.py").stdout
     assert pytest_code() == 1
     fix()
+    assert pytest_code() == 0
+
+
+def test_a_test_has_the_tape_of_the_conversation_that_follows_a_loop(monkeypatch):
+    source = f"{CLIENT}{FUNCTIONS}{LOOP}\nanswer('loop')\nask([{{'role': 'user', 'content': 'next'}}])\n"
+    scenes = {"loop": [asks(weather("Oslo", f"call_{n}")) for n in range(8)], "next": [says("Fine.")]}
+    name = record(Path.cwd(), source, scenes, discover=True)["loop"].id
+    for variable, value in home_of(Path.cwd()).items():
+        monkeypatch.setenv(variable, value)
+    calltape("test", name, "--yes", "--out", "test_it.py")
+    Path("app.py").write_text(edited(source, ("range(8)", "range(4)")), "utf-8")
     assert pytest_code() == 0
 
 

@@ -85,10 +85,8 @@ def real_run(source, server):
         return None, False
     _, *later = server.seen[1]["messages"]
     echoed = {each["id"]: each["function"]["arguments"] for message in later for each in message.get("tool_calls", [])}
-    told = {
-        message["tool_call_id"]: "error" if "Error" in message["content"] else re.findall(r"-?\d+", message["content"])
-        for message in later[1:]
-    }
+    sent = {message["tool_call_id"]: message["content"].lower() for message in later[1:]}
+    told = {call_id: "error" if "error" in text else re.findall(r"-?\d+", text) for call_id, text in sent.items()}
     return (echoed, told), ANSWER in printed.getvalue()
 
 

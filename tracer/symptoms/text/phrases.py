@@ -13,8 +13,9 @@ from pathlib import Path
 from calltape.tracer.model import Json
 
 FOLDER = Path(__file__).with_name("wordlists")
+# Before Python 3.11.5, a possessive repeat of a group that looks ahead matches wrongly, and can hang.
 _SENTENCE = re.compile(
-    r"(?:[^.!?。！？;；\n]|[.!?](?=[a-z0-9@_/])|(?<=\b(?:dr|mr|ms|st))\.|(?<=\bmrs)\.)++[.!?。！？;；]*"
+    r"(?>(?:[^.!?。！？;；\n]|[.!?](?=[a-z0-9@_/])|(?<=\b(?:dr|mr|ms|st))\.|(?<=\bmrs)\.)+)[.!?。！？;；]*"
 )
 _LONGEST_TEXT = 6000  # of a longer text, both ends are read
 
