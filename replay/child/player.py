@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 
 from calltape.replay.child import caught_exceptions, masked_requests
 from calltape.replay.child.placeholders import Placeholders
+from calltape.replay.child.spellings import spellings_of
 from calltape.replay.child.tape_redactor import TapeRedactor
 from calltape.replay.json_diff import Ignore, first_difference
 from calltape.replay.plan.preconditions import explanation
@@ -246,7 +247,8 @@ class Player(Interceptor):
             if track is self.track and (real or (run and run.finished)):
                 # A retry is given the recorded failure again, and a call that does not bind an error with no id.
                 is_placeholder = run is not None and (not run.id or (is_made_up and not run.error))
-                self._note(Event("run", asked.id, recorded=run.id if run else "", placeholder=is_placeholder))
+                note = Event("run", asked.id, recorded=run.id if run else "", placeholder=is_placeholder)
+                self._note(replace(note, spellings=spellings_of(run, self.main)) if run and not real else note)
             if real:
                 return None
             if run and not run.finished and conversation:

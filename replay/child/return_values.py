@@ -20,19 +20,25 @@ _OF_TYPE: dict[str, Json] = {"string": "text", "integer": 1, "number": 0.5, "boo
 
 def values_of(function: Callable[..., Any], numbers: Iterator[int]) -> Iterator[Json]:
     """Yields placeholders that the function might return, the likeliest first, as tagged JSON."""
-    from pydantic import TypeAdapter
-
     annotated = []
     with suppress(Exception):  # an annotation is the program's own code, and may raise anything
-        adapter = TypeAdapter(typing.get_type_hints(function)["return"])
-        schema = adapter.json_schema()
-        if schema:  # `Any` has an empty one
-            value = adapter.validate_python(_fitting(schema, as_dict(schema.get("$defs")), numbers, 0))
-            annotated.append(Encoder().encode(value))
+        annotated = _of_type(typing.get_type_hints(function)["return"], numbers)
     written = [placeholder_like(value, numbers) for value in _returned_by(inspect.unwrap(function))]
     says_little = any(isinstance(each, str) or "placeholder" in as_dict(each) for each in annotated)  # as `dict` does
     yield from (each for each in written if type(each) is type(annotated[0])) if says_little else ()
     yield from itertools.chain(annotated, written)
+
+
+def _of_type(kind: Any, numbers: Iterator[int]) -> list[Json]:
+    """Gives one value of a type, or none where it cannot be built or may be anything."""
+    from pydantic import TypeAdapter
+
+    with suppress(Exception):
+        adapter: TypeAdapter[object] = TypeAdapter(kind)
+        if schema := adapter.json_schema():
+            value = adapter.validate_python(_fitting(schema, as_dict(schema.get("$defs")), numbers, 0))
+            return [Encoder().encode(value)]
+    return []
 
 
 def _fitting(schema: dict[str, Json], definitions: dict[str, Json], numbers: Iterator[int], depth: int) -> Json:
@@ -85,6 +91,10 @@ def _returned_by(function: Callable[..., Any]) -> list[Json]:
                 return as_text(part(inner))
             case ast.JoinedStr() | ast.Call(func=ast.Name(id="str") | ast.Attribute(attr="join" | "format")):
                 return "text"
+            case ast.Call(func=ast.Name(id=name) | ast.Attribute(value=ast.Name(id=name))) if isinstance(
+                constants.get(name), type
+            ):
+                return next(iter(_of_type(constants[name], itertools.count(1))), None)
             case ast.Subscript(value=table) | ast.Call(func=ast.Attribute(attr="get", value=table)):
                 return next(iter(as_dict(value_of(table, depth + 1)).values()), None)
             case ast.Name(id=name) if name in assigned:

@@ -19,6 +19,7 @@ _NO_SUCH_TOOL = re.compile(
     r"unknown|no such|unsupported|not (?:found|exist|available|supported)|未知|不存在|找不到|未找到|不支持", re.I
 )
 _NO_JSON = re.compile(r"json|argument|invalid|malformed|参数|解析", re.I)
+_DROPS_A_RESULT = ("host_crash", "ignored_call")
 _LONGEST_REFUSAL = 300  # characters
 _STRICTNESS: list[Requirement] = ["made_up", "found", "named", "inferred"]
 
@@ -28,7 +29,12 @@ def preconditions_of(conversation: Conversation) -> list[Precondition]:
     by_round: dict[int, list[Finding]] = {}
     for finding in conversation.findings:
         by_round.setdefault(finding.round, []).append(finding)
-    return [_precondition(round_, by_round.get(round_.number, []), proven) for round_ in conversation.steps]
+    found = [_precondition(round_, by_round.get(round_.number, []), proven) for round_ in conversation.steps]
+    for round_, precondition in zip(conversation.steps, found, strict=True):
+        was_dropped = any(each.symptom in _DROPS_A_RESULT for each in by_round.get(round_.follows or 0, []))
+        is_only_a_turn = [message.role for message in round_.new_messages][-1:] == ["user"] and not round_.resends
+        precondition.next_turn = was_dropped and is_only_a_turn and not round_.new_messages[-1].results
+    return found
 
 
 def _precondition(round_: Round, findings: list[Finding], proven: set[str]) -> Precondition:

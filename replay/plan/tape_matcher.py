@@ -98,11 +98,16 @@ class TapeMatcher:
     def round_for(self, asked: Exchange) -> Round | None:
         """Picks the round that answers a request: the next, or the closest of parallel ones. None past the end."""
         if len(self._ready) < 2:
-            return next(iter(self._ready), None)
+            return next((round_ for round_ in self._ready if not self._comes_before(round_, asked)), None)
         if same := next((round_ for round_ in self._ready if self._same(round_, asked)), None):
             return same
         marks = self._marks(messages_of(asked))
         return min(self._ready, key=lambda round_: len(marks ^ self._marks(list(round_.messages))))
+
+    def _comes_before(self, round_: Round, asked: Exchange) -> bool:
+        """Whether the request sends the result that the recording dropped, and so is not yet the user's next turn."""
+        is_next_turn = self.preconditions[round_.number - 1].next_turn
+        return is_next_turn and any(message.results for message in messages_of(asked)[-1:])
 
     def _same(self, round_: Round, asked: Exchange) -> bool:
         return not first_difference(round_.request, asked.request, self.ignore)

@@ -66,6 +66,7 @@ class Precondition:
     """How a round may be served."""
 
     needs: dict[str, Requirement] = field(default_factory=dict)  # by the name of each tool that the reply calls
+    next_turn: bool = False  # the user spoke again after your code had dropped a result, which a fix would send first
     refusal: bool = False  # the reply is about this very request, so another must not get it
 
 
@@ -100,6 +101,7 @@ class Event:
     from_new_line: bool = False  # for a request past the tape's end: no earlier one came by this line of the program
     recorded: str = ""  # for a run, the id of the one on the tape
     placeholder: bool = False  # for a run: its value is made up, and only modelled on the recorded one
+    spellings: list[str] = field(default_factory=list)  # for a run: the usual ways to write its value
     ending: Ending | None = None
     reason: str = ""
     error: Failure | None = None  # at the end, the exception that left the program

@@ -9,6 +9,8 @@ from calltape.tracer.hints import hint
 from calltape.tracer.redaction import masks
 from calltape.tracer.serialize.values import Opaque
 
+_PASSING = ("rate_limit", "server_error", "connection")
+
 
 def changed_tools(case: Evidence) -> Iterator[Objection]:
     for name in case.tools_with("tape"):
@@ -17,7 +19,10 @@ def changed_tools(case: Evidence) -> Iterator[Objection]:
             yield Objection("results", "The code of " + why + hint("allow", name))
 
 
-def tempered(case: Evidence, objection: Objection) -> Objection:
+def tempered(case: Evidence, objection: Objection, proofs: list[Objection]) -> Objection:
+    other_reply = next((each for each in proofs if each.proof == "changes" and each.round == 1), None)
+    if objection.verdict == "reproduced" and other_reply:
+        return replace(objection, verdict="undecided", message=objection.message + " " + other_reply.message)
     if objection.verdict != "undecided" and (excuse := next(_excuses(case, objection), "")):
         return replace(objection, verdict="undecided", message=objection.message + " " + excuse)
     return objection
@@ -31,15 +36,28 @@ def _excuses(case: Evidence, objection: Objection) -> Iterator[str]:
             if case.origin(run) == "placeholder" and not run.error:
                 why = f"But {run.name} gave a placeholder, as the tape has no result for it, which may be the cause. "
                 yield why + hint("allow", run.name)
+    if error and Opaque.__name__ in error.message:
+        yield "But it fails on a value that could not be recorded, and might work with the real one."
     if objection.verdict == "reproduced":
+        yield from _of_a_recurrence(case)
         return
+    if error and error.type == "KeyError" and "<frozen os>" in error.traceback:
+        yield "But that is an environment variable, which a replay needs too."
     served = {note.recorded for note in case.played.runs.values()}
     for run in case.recorded.recording.runs:
         if run.lossy and run.id in served:
             yield f"But what {run.name} returned could not be recorded exactly, which may be the cause."
-    if error and (Opaque.__name__ in error.message or masks.is_in(error.message)):
-        yield "But it fails on a value that was masked or kept only in part, and might work with the real one."
+    if error and masks.is_in(error.message):
+        yield "But it fails on a value that was masked, and might work with the real one."
     if error and entry and has_lost_argument(entry):
         yield "But an argument of the loop could not be recorded, which may be the cause. " + hint("entry")
     if case.changes.program == "unchanged":
         yield "But your code has not changed, so it needs something that a replay lacks, such as a tool's side effect."
+
+
+def _of_a_recurrence(case: Evidence) -> Iterator[str]:
+    last = len(case.recorded.steps)
+    would_be_retried = any(each.cause in _PASSING and each.round == last for each in case.faults)
+    is_from_an_sdk = case.error and case.error.module.partition(".")[0] in ("openai", "anthropic")
+    if would_be_retried and is_from_an_sdk and case.changes.program == "changed":
+        yield "But a replay does not play an SDK's own retries, so it cannot show whether more of them would help."

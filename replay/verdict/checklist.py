@@ -39,6 +39,8 @@ def _unchecked(case: Evidence) -> Iterator[tuple[str, str]]:
     stop = case.played.stop
     if tools := case.tools_with("tape", "placeholder"):
         yield "tools", f"The code of {', '.join(tools)} did not run."
+    if tools := case.tools_with("placeholder"):
+        yield "values", f"Real results of {', '.join(tools)} may have other shapes than the placeholders."
     if stop and stop.ending in ("past_end", "changed_request"):
         yield "reply", f"The tape has no reply to request {len(case.requests)}, so the replay ends there."
     elif stop and stop.ending == "after_answer":
@@ -46,7 +48,10 @@ def _unchecked(case: Evidence) -> Iterator[tuple[str, str]]:
     elif not (stop or case.error or case.recorded.scope.answered or case.played.replayed.scope.answered):
         yield "output", "What your code does with the model's answer is not seen."
     if case.played.ends_on_new_line:
-        yield "settings", "The last request comes from a line that the tape does not reach, so its settings may differ."
+        yield (
+            "settings",
+            "The last request comes from a line that the tape does not reach, so it may leave out settings.",
+        )
     if not case.played.sandbox:
         yield "sandbox", "Your code ran without a sandbox, so what it wrote is real."
     if case.ignore_prompt:

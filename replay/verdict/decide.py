@@ -24,7 +24,7 @@ def judge(case: Evidence, *, strict: bool) -> Result:
         *blame.changed_tools(case),
         *_of_unsettled(case, status),
     ]
-    objections = [blame.tempered(case, objection) for objection in raised]
+    objections = [blame.tempered(case, objection, proofs) for objection in raised]
     objections.sort(key=lambda objection: get_args(Blame).index(objection.verdict))
     verdict, reason = (objections[0].verdict, objections[0].message) if objections else _outcome(case, status, loop)
     number, difference = next(iter(case.differences.items()), (None, None))
@@ -86,13 +86,13 @@ def _outcome(case: Evidence, status: FindingStatus, loop: Finding | None) -> tup
         return "passed", "The recording had no fault, and the replay has none."
     gone = ", ".join(dict.fromkeys(each.symptom for each in status.gone if not (loop and each.symptom == "loop")))
     handled = ", ".join(dict.fromkeys(each.symptom for each in status.handled))
-    fixes = [
-        f"now ends the loop after {len(case.played.served)} rounds" * bool(loop),
-        f"now handles {handled}" * bool(handled),
-        f"no longer causes {gone}" * bool(gone),
-    ]
-    if any(fixes):
-        return "fixed", f"Your code {', and '.join(filter(None, fixes))}."
+    fixes = {
+        f"now ends the loop after {len(case.played.served)} rounds": loop,
+        f"now handles {handled}": handled,
+        f"no longer causes {gone}": gone,
+    }
+    if made := [fix for fix, applies in fixes.items() if applies]:
+        return "fixed", f"Your code {', and '.join(made)}."
     return "reproduced", _recurrence(case, status.stayed[0])
 
 

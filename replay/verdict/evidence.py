@@ -69,9 +69,10 @@ class Call:
     @property
     def is_asked_again(self) -> bool:
         """Whether its reply has an invalid call, and was thrown away before any of it ran, for a new one."""
-        is_resent = self.next_request is not None and self.next_request.resends is not None
+        later = self.next_request
+        is_thrown_away = later and (later.resends or not any(each.calls or each.results for each in later.new_messages))
         has_run = any(call.now.successes for call in self.reply)
-        return is_resent and not has_run and not all(call.is_sound for call in self.reply)
+        return bool(is_thrown_away) and not has_run and not all(call.is_sound for call in self.reply)
 
     def __str__(self) -> str:
         place = f"call {self.index + 1}" if len(self.reply) > 1 else "the call"
@@ -86,6 +87,7 @@ class Objection:
     message: str
     verdict: Blame = "undecided"
     call: Call | None = None
+    round: int = 0  # of the request that it is about
 
 
 @dataclass
@@ -143,9 +145,16 @@ class Evidence:
     def calls(self) -> list[Call]:
         return [call for then, now in self.requests if then for call in self._calls_of(then, now)]
 
-    def _calls_of(self, then: Round, now: Round) -> Iterator[Call]:
+    def _next_request(self, now: Round) -> tuple[Round | None, Round | None]:
+        """Gives the request that continues this one, or else the next of any history, as `requests` does."""
         later = self.requests[now.number :]
-        twin, follower = next((pair for pair in later if pair[1].follows == now.number), [*later, (None, None)][0])
+        return next(
+            (pair for pair in [*(pair for pair in later if pair[1].follows == now.number), *later]), (None, None)
+        )
+
+    def _calls_of(self, then: Round, now: Round) -> Iterator[Call]:
+        twin, follower = self._next_request(now)
+        # A result that differs from the recorded one only in what is ignored counts as that one.
         pairs = zip(follower.messages, self.history(twin, follower), strict=True) if follower else ()
         as_recorded = {id(a): b for new, old in pairs for a, b in zip(new.results, old.results, strict=False)}
         reply: list[Call] = []

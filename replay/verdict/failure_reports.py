@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from calltape.replay.verdict.notation import parsed
+from calltape.tracer.jsontext import as_dicts
 from calltape.tracer.model import Json, ToolResult
 from calltape.tracer.symptoms.analysis.failed_results import failure
 from calltape.tracer.symptoms.text import phrases
@@ -11,6 +12,7 @@ from calltape.tracer.symptoms.text import phrases
 _SUCCESS = re.compile(r"ok(?:ay)?|success(?:ful)?|succeeded|done|completed|true|成功|已?完成|好的|")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _FAILING_CODE = re.compile(r"[45]\d\d|-\d+")
+_ENVELOPE = ("wrappers", "reasons", "codes", "statuses", "incidentals")
 _SHORTEST_QUOTE = 4
 
 
@@ -18,8 +20,9 @@ def reports_failure(result: ToolResult, quotes: Iterable[str] = ()) -> bool:
     """Data must say so by its structure. Plain text must hold one of the exception's `quotes`, or name a failure."""
     value = parsed(result.text)
     is_data = isinstance(value, dict | list)
-    # A lone message or result is plain text in an envelope.
-    texts = _members(value, "wrappers", "reasons") if is_data and len(value) == 1 else [value]
+    # A message with no data beside it is plain text in an envelope.
+    is_envelope = is_data and len(_members(value, *_ENVELOPE)) >= len(value) and not claims_success(result)
+    texts = _members(value, "wrappers", "reasons") if is_envelope else [value]
     text = next((text for text in texts if isinstance(text, str)), "")
     said = phrases.pattern("failure.no_failure").sub("", phrases.folded(_HUMP.sub(" ", phrases.ends(text))))
     is_quoted = any(len(quote) >= _SHORTEST_QUOTE and quote in text for quote in quotes)
@@ -36,6 +39,7 @@ def is_flagged(result: ToolResult) -> bool:
         any(_folded(flag) == "false" for flag in _members(value, "successes")),
         any(_folded(status) in phrases.data("results")["failed"] for status in _members(value, "statuses")),
         any(_FAILING_CODE.fullmatch(_folded(code)) for code in _members(value, "codes")),
+        any({"loc", "msg"} <= row.keys() for row in as_dicts(value)),  # as pydantic lists its complaints
     )
     return result.is_error or (any(signs) and not claims_success(result))
 

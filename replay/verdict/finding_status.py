@@ -88,8 +88,10 @@ class FindingStatus:
         case, call = self._case, self._call_of(finding, finding.round)
         is_last = finding.round == len(case.recorded.steps)
         if finding.symptom == "api_error" and finding.side != "host" and is_last:
-            is_retried = case.played.numbers[-1:] == [0] and case.requests[-1][1].resends is not None
-            return is_retried or bool(case.recorded.scope.error and not case.error)
+            if case.played.numbers[-1:] == [0]:  # only that very request may be tried again, and not for a wrong key
+                again = case.requests[-1][1]
+                return finding.cause != "auth" and again.messages == case.played.replayed.rounds[-2].messages
+            return bool(case.recorded.scope.error and not case.error)
         if not call or finding.symptom not in FAILED_CALL or call in self._doubted:
             return False
         is_newly_run = call.now.successes and not call.then.successes

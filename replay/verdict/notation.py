@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 
 from calltape.tracer.jsontext import as_text, loads
 from calltape.tracer.model import Json
@@ -16,6 +17,7 @@ Mask = Callable[[str], str]  # hides the differences that do not count
 
 _WORD = re.compile(r"""(?:(?<![0-9A-Za-z])-)?\d+(?:\.\d+)?|[A-Za-z]+|[^\s"'`{}\[\](),:;=|\\._-]""")
 _SPELLING = re.compile(r"(?<=\d)T(?=\d)|\b(?:None|null)\b")  # between a date and a time; and for no value
+_OF_A_TAG = {TAG, "class", "value", "unset", "repr", "str"}
 _FLAGS = {"True": "true", "False": "false"}
 _LONGEST_LITERAL = 100_000  # Python's parser needs far more memory than the text
 
@@ -28,7 +30,7 @@ def words_of(text: str) -> Words:
 
 def parsed(value: Json) -> Json:
     """Reads a text that is written as JSON or as Python, and takes a recorded value out of its tag."""
-    if isinstance(value, dict) and TAG in value:
+    if isinstance(value, dict) and TAG in value and value.keys() <= _OF_A_TAG:
         held: Json = value.get("value", value.get("str") or value.get("repr"))
         is_mapping = value[TAG] in ("dict", "ordered_dict", "counter")
         return {as_text(parsed(key)): inner for key, inner in held} if is_mapping else parsed(held)
@@ -61,8 +63,9 @@ def leaves_of(value: Json, mask: Mask, *, ordered: bool = True) -> Leaves:
 
 def surplus(text: str, value: Json, mask: Mask) -> list[Words] | None:
     """Gives what a text says besides a value, or None unless it holds the whole value, row for row."""
-    ordered = not re.search(r'"\$type": "(?:frozen)?set"', as_text(value))
-    wanted, sent = leaves_of(value, mask, ordered=ordered), leaves_of(text, mask, ordered=ordered)
+    written = as_text(value)
+    ordered = not re.search(r'"\$type": "(?:frozen)?set"', written)
+    wanted, sent = _leaves_of_text(written, mask, ordered), _leaves_of_text(text, mask, ordered)
     for rest, gaps in (_in_structure(wanted, sent), _in_prose(wanted, sent)):
         names = {path[-1] for path in wanted if path}
         has_other_rows = any(
@@ -71,6 +74,11 @@ def surplus(text: str, value: Json, mask: Mask) -> list[Words] | None:
         if gaps is not None and not has_other_rows:
             return [*gaps, *rest.values()]
     return None
+
+
+@lru_cache(maxsize=256)  # each result of a reply is compared with every other
+def _leaves_of_text(text: str, mask: Mask, ordered: bool) -> Leaves:
+    return leaves_of(text, mask, ordered=ordered)
 
 
 def _in_structure(wanted: Leaves, sent: Leaves) -> tuple[Leaves, list[Words] | None]:
@@ -86,8 +94,8 @@ def _in_structure(wanted: Leaves, sent: Leaves) -> tuple[Leaves, list[Words] | N
 def _in_prose(wanted: Leaves, sent: Leaves) -> tuple[Leaves, list[Words] | None]:
     """Looks in the longest text for each scalar in turn, after the name of its field."""
     path = max(sent, key=lambda path: len(sent[path]))
-    if not any(wanted.values()) and any(word[-1].isdigit() for word in sent[path]):
-        return {}, None  # an empty value may be put into words, but not into figures
+    if not any(wanted.values()):
+        return {}, None  # any text would hold an empty value
     names = (words_of(inner[-1]) if inner and isinstance(inner[-1], str) else () for inner in wanted)
     named = (name + words for name, words in zip(names, wanted.values(), strict=True))
     return {other: words for other, words in sent.items() if other != path}, gaps_between(named, sent[path])

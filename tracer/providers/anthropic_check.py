@@ -9,6 +9,7 @@ from calltape.tracer.providers.problems import Item, RequestProblem, check_conte
 
 _ROLES = ("user", "assistant", "system")
 _RESULT_PARTS = ("text", "image", "document", "search_result", "tool_reference", "browser_state")
+_FOREIGN_TO_A_RESULT = ("name", "role", "tool_call_id", "error", "isError")
 _THINKING = ("thinking", "redacted_thinking")
 _CALL_ID = re.compile(r"[\w-]+", re.ASCII)
 
@@ -39,6 +40,8 @@ def _is_blank(text: Json) -> bool:
 
 def _check_block(item: Item, place: str, block: dict[str, Json], issued: set[str | None]) -> Iterator[RequestProblem]:
     kind = block.get("type")
+    for member in (each for each in _FOREIGN_TO_A_RESULT if kind == "tool_result" and each in block):
+        yield item.problem("field_type", f"{place}.{member}", f"{place} is a tool_result, which has no {member}.")
     if kind == "text" and _is_blank(block.get("text")):
         yield item.problem("empty_message", place, f"{place} is a text block with no text.")
     elif kind == "thinking" and "signature" not in block:

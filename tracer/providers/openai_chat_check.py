@@ -24,6 +24,8 @@ def check(request: dict[str, Json], items: Sequence[Item], replies: Sequence[Mes
             yield item.problem("empty_calls", "tool_calls", what, echoed=sends_empty_calls)
         yield from _check_calls(item, may_lack_type=sends_untyped_calls)
     yield from _check_reasoning(items, replies)
+    if isinstance(request.get("tool_choice"), str) and not request.get("tools"):
+        yield RequestProblem("tool_choice", "tool_choice", "tool_choice is set, and the request offers no tools.")
     for index, tool in enumerate(as_dicts(request.get("tools"))):
         if tool.get("type") in (None, "function") and not as_dict(tool.get("function")):  # Mistral needs no type
             what = f'Tool {index + 1} must have its name and parameters under "function".'

@@ -26,6 +26,8 @@ class Parameters:
             named.pop(self._receiver, None)
         if rest := args[len(self._positional) :]:
             named[self._rest] = list(rest)
+        if given_twice := named.keys() & kwargs.keys():  # such a call cannot bind, and must not look like one that can
+            named[_SURPLUS] = sorted(given_twice)
         return named | dict(kwargs)
 
     def call_of(self, passed: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:

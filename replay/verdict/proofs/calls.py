@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from calltape.replay.verdict.evidence import FAILED_CALL, SLIP, Call, Evidence, Handling, Objection
+from calltape.replay.verdict.evidence import FAILED_CALL, Call, Evidence, Handling, Objection
 from calltape.replay.verdict.failure_reports import claims_success, reports_failure
 from calltape.replay.verdict.proofs import results, runs
 from calltape.tracer.model import ToolResult
 from calltape.tracer.symptoms.analysis.json_arguments import parse
+from calltape.tracer.symptoms.text import phrases
 
 
 def objections(case: Evidence, *, ends_a_loop: bool) -> Iterator[Objection]:
@@ -34,7 +35,13 @@ def copes(case: Evidence, call: Call, handling: Handling) -> bool:
     errors = [error for error in (run and run.error, case.recorded.scope.error) if error]
     quotes = [part for error in errors for part in (error.type, error.message)]
     complaint = parse(call.asked.arguments).detail.partition(" at ")[0]
-    return reports_failure(result, [*quotes, complaint]) and not SLIP.search(result.text)
+    return reports_failure(result, [*quotes, complaint]) and not _is_a_slip(call, result)
+
+
+def _is_a_slip(call: Call, result: ToolResult) -> bool:
+    """Whether an error comes from the code that handles calls, and so would answer every call."""
+    was_the_tool_s = call.then.run and phrases.has("failure.slip", phrases.folded(call.then.outcome))
+    return not was_the_tool_s and phrases.has("failure.slip", phrases.folded(phrases.ends(result.text)))
 
 
 def _to_answered(case: Evidence, call: Call, result: ToolResult) -> Objection | None:
@@ -49,6 +56,10 @@ def _to_answered(case: Evidence, call: Call, result: ToolResult) -> Objection | 
         return results.objection_to(case, call, run, result)
     if copes(case, call, call.now):
         return None
+    if _is_a_slip(call, result):
+        return Objection(
+            "failures", f"Your code answers {call} with an error of its own: {result.text[:200]}", call=call
+        )
     advice = 'The model may take it for a result. Quote the exception, or send {"error": ...}.'
     message = f"Your code's answer to {call} does not say that the call failed. {advice}"
     return Objection("failures", message, case.blame(call) if is_hidden else "undecided", call)

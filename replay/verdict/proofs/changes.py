@@ -39,7 +39,8 @@ def objections(case: Evidence) -> Iterator[Objection]:
         else:
             changed = comparison.past_the_end(now, before)
         if changed:
-            yield Objection("changes", f"In round {(then or now).number}, {changed} changed." + NEEDS_A_MODEL)
+            number = (then or now).number
+            yield Objection("changes", f"In round {number}, {changed} changed." + NEEDS_A_MODEL, round=number)
 
 
 class _Comparison:
@@ -50,6 +51,7 @@ class _Comparison:
         self._masked = cache(case.ignore.masked)
         self._arguments = cache(lambda text: sorted(map(str, leaves_of(text or "{}", case.exact.masked).items())))
         self._causes = {finding.cause for finding in case.faults}
+        self._was_faulty = any(finding.side == "host" for finding in case.faults)
         self._invalid_calls = {call.asked.id for call in case.calls if not call.is_sound}
         self._beside_calls = {each.reply.message.text.strip() for each in steps if each.reply.message and each.calls}
         miscast = (each for each in case.faults if each.cause in _MISCAST)
@@ -59,29 +61,34 @@ class _Comparison:
         messages, is_reshaped = self._case.history(then, now), not self._causes.isdisjoint(_RESHAPED)
         if changed := self._setting(then, now, before):
             return changed
+        if self._was_faulty and before and is_held(now) != is_held(then):  # the two have no messages in common
+            return self._continuation(before, now)
         if self._prompts(then.messages, INSTRUCTIONS) != self._prompts(messages, INSTRUCTIONS):
             return "the prompt"
         turns = slice(-1, None) if is_reshaped else slice(None)
         if self._prompts(then.messages, ["user"])[turns] != self._prompts(messages, ["user"])[turns]:
             return "what the user said"
         if is_reshaped:
-            return ""
-        was_faulty = any(finding.side == "host" for finding in self._case.faults)
+            return "" if not before or self._goes_on_from(before, now, may_trim=True) else "the history"
         is_as_recorded = self._outline(messages) == self._outline(then.messages)
-        is_expected = is_as_recorded or (was_faulty and before and self._goes_on_from(before, now))
+        is_expected = is_as_recorded or (self._was_faulty and before and self._goes_on_from(before, now))
         if not (is_expected and _echoes(then.messages) <= _echoes(messages)):
             return "the history"
         return self._earlier_result(messages, then, before)
 
     def past_the_end(self, now: Round, before: Round | None) -> str:
-        case = self._case
-        earlier = case.played.replayed.rounds[: now.number - 1]
-        settings = [self._setting(each, now, before) for each in reversed(earlier)]
-        # The tape does not show what a line of code sends that the recording never reached.
-        if settings and all(settings) and not case.played.ends_on_new_line:
+        played = self._case.played
+        # A line of code that the recording never reached may leave out settings, as a last step does its tools.
+        members = {*now.request, *(before or now).request} - {"model"} if played.ends_on_new_line else ()
+        spared = {key for key in members if now.request.get(key) in (None, "none")}
+        earlier = played.replayed.rounds[: now.number - 1]
+        settings = [self._setting(each, now, before, spared) for each in reversed(earlier)]
+        if settings and all(settings):
             return settings[0]
-        if not before:
-            return ""
+        return self._continuation(before, now) if before else ""
+
+    def _continuation(self, before: Round, now: Round) -> str:
+        case = self._case
         old, new = self._prompts([] if is_held(now) else before.messages), self._prompts(now.messages)
         if new[: len(old)] != old:
             return "the prompt or the question"
@@ -93,9 +100,9 @@ class _Comparison:
                 return "the prompt"
         return self._earlier_result(now.messages, None, before) if self._goes_on_from(before, now) else "the history"
 
-    def _setting(self, then: Round, now: Round, before: Round | None) -> str:
+    def _setting(self, then: Round, now: Round, before: Round | None, spared: Iterable[str] = ()) -> str:
         case = self._case
-        free = {PROVIDERS[then.exchange.api].HISTORY, *_INERT}
+        free = {PROVIDERS[then.exchange.api].HISTORY, *_INERT, *spared}
         free |= {"tool_choice"} if "forced_tool_choice" in self._causes else set()
         for key in then.request | now.request:
             old, new = _unless_default(key, then), _unless_default(key, now)
@@ -105,14 +112,20 @@ class _Comparison:
                 return _NAMES.get(key, f"the setting {key[:40]}")
         # Even where the prompt is ignored, each tool is still offered with all its parameters.
         old, new = ({tool.name: {"parameters": tool.parameters} for tool in each.tools} for each in (then, now))
-        has_lost_some = case.ignore_prompt and any(map(_is_a_loss, differences(old, new, case.ignore)))
+        has_lost_some = (
+            case.ignore_prompt and "tools" not in free and any(map(_is_a_loss, differences(old, new, case.ignore)))
+        )
         return "the tool definitions" if has_lost_some else ""
 
-    def _goes_on_from(self, before: Round, now: Round) -> bool:
-        start = self._outline([*before.messages, *filter(None, [before.reply.message])])
-        outline = self._outline(now.messages)
-        adds_only_prompts = all(kind == "prompt" for kind, _ in outline[len(start) :])
-        return is_held(now) or (outline[: len(start)] == start and adds_only_prompts)
+    def _goes_on_from(self, before: Round, now: Round, *, may_trim: bool = False) -> bool:
+        """Whether a history is the one before it with its reply, and then at most new prompts."""
+        is_dropped = any(call.is_asked_again for call in self._case.calls if call.next_request is now)
+        reply = [before.reply.message] if before.reply.message and not is_dropped else []
+        start, outline = self._outline([] if is_held(now) else [*before.messages, *reply]), self._outline(now.messages)
+        if may_trim:  # old rounds may go, and the latest stays
+            start, outline = ([each for each in side if each[0] != "prompt"] for side in (start, outline))
+            start = start[-max(len(outline), len(before.calls), 1) :]
+        return outline[: len(start)] == start and all(kind == "prompt" for kind, _ in outline[len(start) :])
 
     def _earlier_result(self, messages: Iterable[Message], then: Round | None, before: Round | None) -> str:
         """A result is judged when it is first sent. From then on it stays as it is, or as it was recorded."""

@@ -9,6 +9,7 @@ from calltape.replay.plan.tape_matcher import user_texts
 from calltape.replay.process.job import EXITED
 from calltape.replay.verdict.evidence import Evidence, Objection
 from calltape.tracer.model import Failure, Finding
+from calltape.tracer.symptoms.analysis.facts import tool_choice
 from calltape.tracer.symptoms.text import phrases
 from calltape.tracer.user_code import is_user_code
 
@@ -33,7 +34,9 @@ def objections(case: Evidence, *, ends_a_loop: bool) -> Iterator[Objection]:
         if then.returned and not now.returned:
             yield Objection("answer", "Your loop no longer returns.")
         elif then.answered and not now.answered:
-            yield Objection("answer", "Your loop no longer returns the model's answer.", "regressed")
+            yield Objection("answer", "Your loop no longer returns the model's answer.")
+    if _forces_another_call(case):
+        yield Objection("answer", "Your code forces the same tool again after its result, so no answer can come.")
     if _asks_after_the_answer(case):
         yield Objection("answer", "Your code asks the model again after its final answer, and may never stop.")
 
@@ -67,6 +70,12 @@ def _is_deliberate(error: Failure) -> bool:
     raised = [frame for frame in [*_FRAME.finditer(error.traceback)][-1:] if frame["statement"] in ("raise", "assert")]
     names_a_limit = phrases.has("failure.limit", phrases.folded(f"{error.type} {error.message}"))
     return error.module.startswith("calltape.") or any(is_user_code(each["file"]) or names_a_limit for each in raised)
+
+
+def _forces_another_call(case: Evidence) -> bool:
+    if case.played.numbers[-1:] != [0] or not case.calls or not (call := case.calls[-1]).now.successes:
+        return False
+    return tool_choice(case.requests[-1][1])[1] == call.asked.name
 
 
 def _asks_after_the_answer(case: Evidence) -> bool:

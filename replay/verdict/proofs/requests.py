@@ -8,6 +8,7 @@ from calltape.replay.verdict.evidence import Evidence, Objection
 from calltape.tracer.model import Conversation, Finding, Round
 from calltape.tracer.providers.problems import RequestProblem
 from calltape.tracer.providers.request_check import check_request
+from calltape.tracer.reader.lineage import is_held
 
 _OF_FORM = re.compile(r"content|output|argument|message|role|tool|function|\btype\b|string|类型|格式|字符串|参数", re.I)
 
@@ -22,6 +23,9 @@ def objections(case: Evidence) -> Iterator[Objection]:
             if not problem.echoed and problem.kind not in accepted():
                 message = f"A strict provider would refuse request {now.number}. {problem.message}"
                 yield Objection("requests", message, "reproduced" if problem.kind in recorded() else "regressed")
+        before = case.played.replayed.rounds[now.follows - 1] if now.follows else None
+        if not is_known and before and before.request.get("store") is False and is_held(now):
+            yield Objection("requests", f"Request {now.number} goes on from a reply that was not stored.", "regressed")
 
 
 def causes_of(refusal: Finding, recorded: Conversation) -> set[str]:

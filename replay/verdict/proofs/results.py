@@ -15,7 +15,8 @@ _LONGEST_LABEL = 2  # words that an envelope may add in one place; a Chinese cha
 def objection_to(case: Evidence, call: Call, run: ToolRun, result: ToolResult) -> Objection | None:
     mask, before, origin = case.exact.masked, call.then.result, case.origin(run)
     is_recorded = origin != "placeholder" and call.now.outcome == call.then.outcome
-    extra = surplus(result.text, run.output, mask)
+    forms = (surplus(result.text, form, mask) for form in (run.output, *case.played.runs[run.id].spellings))
+    extra = next((found for found in forms if found is not None), None)
     if extra is None and is_recorded and before and before.text:
         extra = [] if leaves_of(result.text, mask) == leaves_of(before.text, mask) else None
     elif extra is None and not is_recorded:
@@ -34,7 +35,7 @@ def objection_to(case: Evidence, call: Call, run: ToolRun, result: ToolResult) -
         now_gives = f"{run.name} now returns {call.now.outcome[:200]} for {call}."
         return Objection("changes", now_gives + NEEDS_A_MODEL, call=call)
     says_more = before and is_recorded and _has_other_extras(case, call, result.text, before.text)
-    if says_more or (any(extra) and _holds_another(case, call, run, " ".join(map(spaced, extra)))):
+    if says_more or (any(extra) and _holds_another(case, call, run, "".join(map(spaced, extra)))):
         message = f"What your code sends along with the result of {call} has changed."
         return Objection("changes", message + NEEDS_A_MODEL, call=call)
     return None
@@ -52,6 +53,8 @@ def _surplus_in_usual_form(case: Evidence, run: ToolRun, text: str) -> list[Word
     counts = Counter(old.values())
     telling = {path: spaced(words) for path, words in old.items() if counts[words] == 1 and spaced(words) not in asked}
     shown = sorted((path for path in telling if telling[path] in sent), key=lambda path: sent.find(telling[path]))
+    if len(text) == len(model.then.result.text):  # both are cut off at one length, and the new one has other widths
+        shown = shown[: len(shown) // 3 + 1]
     if all(new.get(path) == old[path] for path in shown):
         return [] if text == model.then.result.text else None
     return gaps_between((new.get(path, ("",)) for path in shown), words_of(mask(text)))

@@ -1,14 +1,22 @@
 """Proves that each sound call is run once, with its own arguments, and that an invalid one is run only if repaired."""
 
+import re
+from itertools import zip_longest
+
 from calltape.replay.plan.tape_matcher import misfit
 from calltape.replay.verdict.evidence import Call, Evidence
-from calltape.replay.verdict.notation import Mask, leaves_of, parsed, spaced, words_of
+from calltape.replay.verdict.notation import Mask, parsed, words_of
 from calltape.tracer.hints import hint
 from calltape.tracer.jsontext import as_dict, as_list, as_text
 from calltape.tracer.model import Json, ToolRun
 from calltape.tracer.redaction import json_escapes
+from calltape.tracer.serialize.values import TAG
 from calltape.tracer.symptoms.analysis.json_arguments import parse
 from calltape.tracer.symptoms.analysis.schema_check import violations
+
+_EMPTY: tuple[Json, ...] = (None, "", [], {})
+_PUNCTUATION = " \n'\"{}"
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 
 
 def doubt_about(case: Evidence, call: Call) -> str:
@@ -36,12 +44,13 @@ def doubt_about(case: Evidence, call: Call) -> str:
 
 def is_repaired(call: Call, run: ToolRun, mask: Mask) -> bool:
     """Whether an invalid call was run with valid arguments, of which no required one is made up."""
-    schema = _schema(call, run)
-    declared = _received(call, run).items()
-    received = {name: _untagged(value) for name, value in declared if name in as_dict(schema.get("properties"))}
-    said = {*words_of(mask(json_escapes.all_undone(call.asked.arguments)).casefold())}
-    required = {name: _words(received.get(name), mask).split() for name in as_list(schema.get("required"))}
-    is_grounded = all(said.issuperset(words or words_of(name.casefold())) for name, words in required.items())
+    schema, given = _schema(call, run), _given(call)
+    declared = as_dict(schema.get("properties"))
+    received = {name: _untagged(value) for name, value in _received(call, run).items() if name in declared}
+    missing = [name for name in as_list(schema.get("required")) if given is not None and name not in given]
+    is_grounded = all(
+        any(_is_faithful(v, received.get(name), mask) for v in as_dict(given).values()) for name in missing
+    )
     return is_grounded and not violations(received, schema, masked=True)
 
 
@@ -66,24 +75,50 @@ def _usually_lost(case: Evidence, tool: str) -> list[set[str]]:
 
 
 def _lost_arguments(call: Call, run: ToolRun, mask: Mask) -> set[str]:
-    """Names the call's valid arguments that the run did not get. They may be renamed, converted or added to."""
+    """Names the call's arguments that the run did not get. They may be renamed, and undeclared ones dropped."""
     received, schema, text = _received(call, run), _schema(call, run), call.asked.arguments
-    if unparsed := {name for name in as_dict(schema.get("properties")) if received.get(name) == text}:
-        return unparsed
     if (given := _given(call)) is None:
-        # In broken JSON each word must be a name, or have arrived.
-        known = as_text([run.input, *as_dict(schema.get("properties"))])
-        said, arrived = ({*words_of(mask(json_escapes.all_undone(each)))} for each in (text, known))
-        return {text} if is_beyond_repair(text) or said - arrived else set()
+        return set() if _is_read_from(text, received, schema, mask) else {text}
+    broken = violations(given, schema, masked=True)
+    for *path, name in (violation.steps for violation in broken if violation.cause == "undeclared_parameter"):
+        holder: Json = given
+        for step in path:
+            holder = holder[step]
+        holder.pop(name, None)
+    # Case and spacing may be put right in an invalid value, and count for nothing in a run that failed on the tape.
+    loose = {violation.steps[0] for violation in broken if violation.steps} | (given.keys() if run.error else set())
 
     def has_arrived(name: str) -> bool:
-        wanted = _words(given[name], mask)
-        if name in received:
-            return _words(received[name], mask).startswith(wanted)
-        return wanted in _words(run.input, mask)
+        places = [received[name]] if name in received else received.values()
+        return any(_is_faithful(given[name], got, mask, is_loose=name in loose) for got in places)
 
-    invalid = {violation.steps[0] for violation in violations(given, schema, masked=True) if violation.steps}
-    return {name for name in given.keys() - invalid if _words(given[name], mask).strip() and not has_arrived(name)}
+    unparsed = {name for name in as_dict(schema.get("properties")) if received.get(name) == text}
+    return unparsed | {name for name, value in given.items() if value not in _EMPTY and not has_arrived(name)}
+
+
+def _is_read_from(broken: str, received: dict[str, Json], schema: dict[str, Json], mask: Mask) -> bool:
+    """Whether each word of broken JSON is a name or has arrived, and no text has arrived with its punctuation."""
+    declared, text = as_dict(schema.get("properties")), json_escapes.all_undone(broken)
+    arrived = words_of(mask(json_escapes.all_undone(as_text([received, *declared]))))
+    texts = [value for name, value in received.items() if name in declared and isinstance(value, str)]
+    is_clean = all(each == each.strip(_PUNCTUATION) and mask(each) in mask(text) for each in texts)
+    return is_clean and not is_beyond_repair(broken) and set(arrived).issuperset(words_of(mask(text)))
+
+
+def _is_faithful(given: Json, got: Json, mask: Mask, *, is_loose: bool = False) -> bool:
+    """Whether a function got a value as the model gave it, or as another type with the same meaning."""
+    if isinstance(given, str) and isinstance(got, str):
+        return mask(given) == mask(got) or (is_loose and mask(given).strip().casefold() == mask(got).strip().casefold())
+    is_parsed_date = as_dict(got).get(TAG) == "datetime"  # it has gained a time of day, or a zone
+    given, got = parsed(given), parsed(got)
+    if isinstance(given, dict):
+        members = ((inner, as_dict(got).get(name)) for name, inner in given.items() if inner not in _EMPTY)
+        return all(_is_faithful(*pair, mask, is_loose=is_loose) for pair in members)
+    if isinstance(given, list):
+        pairs = zip_longest(given, as_list(got))
+        return all(_is_faithful(*pair, mask, is_loose=is_loose) for pair in pairs)
+    wanted, has = (words_of(mask(_THOUSANDS.sub("", as_text(each))).casefold()) for each in (given, got))
+    return wanted == has or (is_parsed_date and wanted[:5] == has[: len(wanted[:5])])
 
 
 def _given(call: Call) -> dict[str, Json] | None:
@@ -107,7 +142,3 @@ def _untagged(value: Json) -> Json:
     if isinstance(value, dict):
         return {name: _untagged(inner) for name, inner in value.items() if inner is not None}
     return [*map(_untagged, value)] if isinstance(value, list) else value
-
-
-def _words(value: Json, mask: Mask) -> str:
-    return spaced(tuple(word for words in leaves_of(value, mask).values() for word in words)).casefold()

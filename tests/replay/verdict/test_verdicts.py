@@ -6,8 +6,10 @@ from calltape import replay
 from tests import forkserver
 from tests.replay.hosts import (
     ANSWER_ERRORS,
+    CLIENT,
     DONE,
     FIRST_ONLY,
+    FUNCTIONS,
     ONE,
     REFUSAL,
     RUN,
@@ -46,6 +48,9 @@ DECIMAL = (BARE[0], '{"degrees": __import__("decimal").Decimal("4.50")}')
 PROSE = ("json.dumps(result)", """f"It is {result['degrees']} degrees there at the moment.\"""")
 FLIGHTS = (BARE[0], '[{"price": 120, "at": "2027-03-04 08:15"}, {"price": 480, "at": "2027-03-04 21:40"}]')
 DERIVED = ("json.dumps(result)", 'json.dumps(result | {"warm": result["degrees"] > 20})')
+NOTHING = (BARE[0], "[]")
+DATED = (BARE[0], '{"day": __import__("datetime").date(2027, 3, 4), "for": __import__("datetime").timedelta(hours=3)}')
+CUT_OFF = ("json.dumps(result)", "json.dumps([result] * 9)[:60]")
 HALF_FAILS = [asks(weather("Oslo"), weather("Atlantis")), DONE]
 REPEATS = [asks(weather("Oslo", f"call_{number}")) for number in range(8)]
 
@@ -96,6 +101,12 @@ SCENES = {
     "no JSON for the result": ([DECIMAL], [asks(weather("Oslo"))], ["host_crash"]),
     "first only, in prose": ([FIRST_ONLY, PROSE], [TWO[0], REFUSAL], ["ignored_call", "api_error"]),
     "raises, hushed up": ([WRONG_ID, catching("result = None")], HALF_FAILS, ["id_mismatch", "tool_error"]),
+    "enum in capitals": ([], [asks(weather("Oslo", units="Imperial")), DONE], ["bad_args"]),
+    "nothing found": ([NOTHING], [asks(weather("Oslo")), DONE], []),
+    "dated": ([DATED], [asks(weather("Oslo"))], ["host_crash"]),
+    "first only, cut off": ([FIRST_ONLY, CUT_OFF], [TWO[0], REFUSAL], ["ignored_call", "api_error"]),
+    "thoughts": ([], [says("<think>Hm.</think>It is **mild**.")], []),
+    "wrong key": ([], [{"status": 401, "json": {"error": {"message": "No such key."}}}], ["api_error"]),
     "derived": ([DERIVED], [asks(weather("Oslo")), DONE], []),
     "flights": ([FLIGHTS], [asks(weather("Oslo")), DONE], []),
     "crash at the end": ([PARSES_ANSWER], ONE, ["host_crash"]),
@@ -169,7 +180,13 @@ def after_run(line):
 
 CLOSED = arguments('json.loads(call["function"]["arguments"] + "}")')
 DECLARED = arguments(f'{{k: v for k, v in {ARGUMENTS}.items() if k != "day"}}')
+CHOICE = {"type": "function", "function": {"name": "send_email"}}
+RETURNS_A_DECIMAL = (
+    ("import httpx2", "import httpx2\nfrom decimal import Decimal"),
+    ('"queued": True', '"fee": Decimal(1)'),
+)
 UNKNOWN_TYPE = ('{"queued": True}', "client.queue(to)")
+TOLD = {"role": "user", "content": "Your arguments were invalid JSON."}
 TIDY = (SEND, SEND + '; call["function"]["arguments"] = "{}"')
 OTHER_MODEL = ('"model": "scripted"', '"model": "other"')
 CASES = {
@@ -191,6 +208,8 @@ CASES = {
         "an exit in place of the answer": ("undecided", ('return reply["content"]', "sys.exit()")),
         "a tool that is skipped": ("undecided", (RUN, 'result = {"queued": True}')),
         "a tool that is run twice": ("undecided", (RUN, f"{RUN}; {RUN}")),
+        "an argument given twice": ("regressed", ("REGISTRY[name](**", "REGISTRY[name](history, **")),
+        "a variable that is not set": ("undecided", ("import httpx2", "import httpx2; os.environ['SHOP_URL']")),
         "other arguments": ("undecided", (RUN, 'result = REGISTRY[name]("all@example.com", "会议改期")')),
         "an emptied result": ("undecided", content('"{}"')),
         "advice added to a result": ("undecided", content('json.dumps({**result, "note": "Now call it again."})')),
@@ -201,7 +220,7 @@ CASES = {
         "another model and a wrong id": ("regressed", OTHER_MODEL, ('call["id"]', '"oops"')),
         "a result as name and value": ("passed", content('"; ".join(f"{k}={v}" for k, v in result.items())')),
         "a result that is flagged as an error": ("undecided", content('json.dumps({"ok": False, "data": result})')),
-        "a loop that no longer returns the answer": ("regressed", ('return reply["content"]', 'return ""')),
+        "a loop that no longer returns the answer": ("undecided", ('return reply["content"]', 'return ""')),
         "a parameter that is gone": ("regressed", ("send_email(to, body)", "send_email(to)")),
     },
     "parallel": {
@@ -237,6 +256,7 @@ CASES = {
     },
     "wrong id, twice": {
         "fixed": ("fixed",),
+        "not fixed, with another prompt": ("undecided", WRONG_ID, ("Be brief.", "Be thorough.")),
         "fixed the first time only": ("reproduced", ('call["id"]', '(calls[0] if _ else call)["id"]')),
         "fixed, and stopping before the second": ("undecided", cap(2)),
     },
@@ -249,7 +269,11 @@ CASES = {
         "fixed": ("fixed", BARE),
         "crossed": ("reproduced", BARE, ('call["id"]', 'calls[1 - calls.index(call)]["id"]')),
     },
-    "orphan": {"fixed": ("fixed",), "the result dropped too": ("reproduced", NO_REPLY, (SEND, "pass"))},
+    "orphan": {
+        "the arguments lost": ("undecided", TIDY),
+        "fixed": ("fixed",),
+        "the result dropped too": ("reproduced", NO_REPLY, (SEND, "pass")),
+    },
     "as user": {"fixed": ("fixed",)},
     "first only": {
         "fixed": ("fixed",),
@@ -270,6 +294,9 @@ CASES = {
         "a failure on the placeholder": ("undecided", after_run('result["sent"]')),
         "run with other arguments": ("undecided", arguments('{"to": "all@example.com", "body": "会议改期"}')),
         "run with its arguments swapped": ("undecided", (f"**{ARGUMENTS}", f"*reversed({ARGUMENTS}.values())")),
+        "answered, and no model named": ("undecided", (SEND, f"{SEND}; return ask(history, model=None)")),
+        "answered, and the tool forced": ("undecided", (SEND, f"{SEND}; return ask(history, tool_choice={CHOICE})")),
+        "sent as JSON, from a tool that returns a Decimal": ("undecided", *RETURNS_A_DECIMAL),
         "a field of the result read": ("fixed", after_run('result["queued"]')),
         "sent as it is": ("regressed", content("result")),
         "sent as it is, from a tool of unknown type": ("undecided", content("result"), UNKNOWN_TYPE),
@@ -296,6 +323,12 @@ CASES = {
     },
     "unclosed json": {
         "repaired": ("fixed", CLOSED),
+        "repaired, with its quotes left in": ("undecided", arguments("""{"city": '"Oslo"'}""")),
+        "repaired, in lower case": ("undecided", arguments('{"city": "oslo"}')),
+        "a missing import sent as the error": ("undecided", ANSWER_ERRORS, arguments("ast.literal_eval(name)")),
+        "a wrong attribute sent as the error": ("undecided", ANSWER_ERRORS, arguments("client.arguments")),
+        "dropped, and the model told": ("fixed", catching(f"history[-1] = {TOLD}; break")),
+        "answered with a code and a message": ("fixed", catching('result = {"code": 1, "msg": str(error)}')),
         "its text given to the tool": ("undecided", RAW_TEXT),
         "run with another city": ("undecided", arguments('{"city": "Rome"}')),
         "answered with the parser's words": ("fixed", catching("result = str(error)")),
@@ -317,6 +350,24 @@ CASES = {
     "raises, hushed up": {
         "the id fixed": ("reproduced", catching("result = None")),
         "both fixed": ("fixed", ANSWER_ERRORS),
+    },
+    "enum in capitals": {
+        "lowered": ("fixed", arguments(f'{ARGUMENTS} | {{"units": "imperial"}}')),
+        "replaced": ("undecided", arguments(f'{ARGUMENTS} | {{"units": "metric"}}')),
+        "dropped": ("undecided", arguments('{"city": "Oslo"}')),
+    },
+    "nothing found": {"something made up": ("undecided", NOTHING, content('json.dumps(result or "Sunny")'))},
+    "dated": {
+        "as text": ("fixed", DATED, content("json.dumps(result, default=str)")),
+        "as Python": ("fixed", DATED, content("str(result)")),
+    },
+    "first only, cut off": {"fixed": ("fixed", CUT_OFF)},
+    "thoughts": {
+        "left out": ("passed", ('reply["content"]', 'reply["content"].split("</think>")[-1].replace("*", "")')),
+    },
+    "wrong key": {
+        "tried for ever": ("reproduced", swallowing("continue")),
+        "told to the user": ("fixed", swallowing("return 'Check the key.'")),
     },
     "derived": {"the other way round": ("undecided", DERIVED, ("> 20", "< 20"))},
     "flights": {
@@ -358,7 +409,7 @@ CASES = {
     },
     "bad enum": {
         "refused": ("fixed", refusing('"celsius" in str(call)')),
-        "converted": ("fixed", arguments(f'{ARGUMENTS} | {{"units": "metric"}}')),
+        "given a value of its own": ("undecided", arguments(f'{ARGUMENTS} | {{"units": "metric"}}')),
         "skipped": ("undecided", (RUN, 'result = {"city": "Oslo", "degrees": 4}')),
     },
     "unknown": {
@@ -417,7 +468,9 @@ CASES = {
     },
     "standstill": {"fixed": ("fixed",), "a lower cap": ("reproduced", NO_HISTORY, cap(2))},
     "crash at the end": {"fixed": ("fixed",), "stopping before it": ("regressed", cap(1))},
-    "outage": {"tried again": ("fixed", swallowing("continue"))},
+    "outage": {
+        "tried again": ("fixed", swallowing("continue")),
+    },
     "too long": {"shortened": ("undecided", content('"{}"')), "swallowed": ("reproduced", swallowing("return"))},
     "claim": {"another model": ("undecided", OTHER_MODEL)},
 }
@@ -485,7 +538,7 @@ def test_a_result_lists_its_proofs_and_what_was_sent_for_the_faulty_call(play):
     shown = play("unclosed json", CLOSED).as_json()
     assert [(check["name"], check["state"]) for check in shown["checks"]] == [
         *((name, "held") for name in ("requests", "results", "changes", "cause", "sandbox")),
-        *((name, "unchecked") for name in ("tools", "reply")),
+        *((name, "unchecked") for name in ("tools", "values", "reply")),
     ]
     (report,) = shown["calls"]
     assert (report["arguments"], report["input"], report["source"]) == (
@@ -546,3 +599,36 @@ def test_the_code_can_be_judged_whatever_became_of_the_prompt(play, change):
     verdict, *edits = IGNORING_THE_PROMPT[change]
     result = play("wrong id, refused", *edits, ignore_prompt=True)
     assert result.verdict == verdict, result
+
+
+def test_a_result_that_a_chat_dropped_is_sent_before_the_user_s_next_turn(tmp_path, model):
+    chat = """
+history = []
+for line in sys.stdin:
+    history.append({"role": "user", "content": line.strip()})
+    try:
+        while calls := (reply := ask(history)).get("tool_calls"):
+            content = json.dumps(get_weather(**json.loads(calls[0]["function"]["arguments"])))
+            history += [reply, {"role": "tool", "tool_call_id": calls[0]["id"], "content": content}]
+        history.append(reply)
+    except Exception:
+        print("Busy.")
+"""
+    source = edited(CLIENT + FUNCTIONS + chat, DECIMAL)
+    scenes = {"Oslo?": [asks(weather("Oslo")), DONE]}
+    recorded = record(tmp_path, source, scenes, discover=True, arguments=[], typed="Oslo?\nHello?\n")["Oslo?"]
+    verdicts = [
+        replayed(recorded, source, *edits, entry="", command=["app.py"]).verdict
+        for edits in ([], [('["arguments"])))', '["arguments"])), default=str)')])
+    ]
+    assert verdicts == ["reproduced", "fixed"]
+
+
+@pytest.mark.cold
+def test_more_retries_in_an_sdk_are_not_blamed(tmp_path, model):
+    source = "import openai\nopenai.OpenAI(max_retries=0).chat.completions.create(model='m', messages=[{}])"
+    source = source.format({"role": "user", "content": "Hi."})
+    scenes = {"Hi.": [{"status": 429, "json": {"error": {"message": "Slow down."}}}]}
+    recorded = record(tmp_path, source, scenes, discover=True, code=1)["Hi."]
+    results = [replayed(recorded, source, ("=0", f"={n}"), entry="", command=["app.py"]) for n in (0, 5)]
+    assert [result.verdict for result in results] == ["reproduced", "undecided"]

@@ -77,6 +77,8 @@ def test_a_history_has_these_problems(api, history, kinds):
         ("chat", {"tools": [WEATHER, WEATHER]}, ["repeated_tool"]),
         ("chat", {"tools": [WEATHER["function"]]}, ["tool_shape"]),
         ("chat", {"tool_choice": {"type": "function", "function": {"name": "other"}}}, ["tool_choice"]),
+        ("chat", {"tool_choice": "auto", "tools": None}, ["tool_choice"]),
+        ("anthropic", {"messages": [blocks("assistant", USE), blocks("user", RESULT | {"name": "x"})]}, ["field_type"]),
         ("chat", {"messages": []}, ["empty_history"]),
         ("anthropic", {"tools": [{"name": "a.b", "input_schema": {}}]}, ["tool_name"]),
         ("responses", {"input": "Weather?"}, []),

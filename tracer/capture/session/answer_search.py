@@ -19,6 +19,7 @@ _WIDEST, _DEEPEST = 256, 10
 _NO_DATA = (type, ModuleType, FunctionType, CodeType, FrameType, set, frozenset)
 _EVENT_FIELD = re.compile(r"(?m)^(?:data:|(?:event|id):.*)")  # of a server-sent event
 _JSON_START = re.compile(r'\s*[{\["]')
+_MARKUP = re.compile(r"[*_#`]")
 _FENCED = re.compile(r"(?s)```\w*(.*?)```")
 
 _Path = tuple[object, ...]
@@ -62,7 +63,8 @@ class AnswerSearch:
         return _members(value)
 
     def holds(self, answer: str) -> bool:
-        """Tells whether the answer was handed over, whatever its spacing. Of one in JSON, any value will do."""
+        """Tells whether the answer was handed over, whatever its spacing and markup. Of JSON, any value will do."""
+        answer = answer.rpartition("</think>")[2]
         fenced = _FENCED.search(answer)
         parts = AnswerSearch()
         parts.add([answer, loads_or(fenced[1] if fenced else answer, None)])
@@ -72,7 +74,7 @@ class AnswerSearch:
 
 
 def _squeezed(text: str) -> str:
-    return "".join(text.split())
+    return _MARKUP.sub("", "".join(text.split()))
 
 
 def _members(value: Any) -> Iterable[tuple[object, object]]:
