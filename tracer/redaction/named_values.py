@@ -25,10 +25,11 @@ _NEXT_ITEM = re.compile(r"""\s*+,\s*+(?P<slashes>\\*+)(?P<quote>["'])""")
 _CLOSING = {mark: re.compile(rf"(?<!\\)(\\*+){mark}|\n|(?<!\\)\\*+\Z") for mark in "\"'"}
 _NOT_JSON, _AS_JSON = re.compile(r'\\.|"'), {"\\'": "'", '"': '\\"'}  # how a string in single quotes differs
 _NUMBER = re.compile(r"[0-9]{4,}+(?![.\w])")
-_PARAMETER = re.compile(r"""(?:[^\s&"'\\<>，。；]|\\++u[0-9a-fA-F]{4})*+""")
+_PARAMETER = re.compile(r"""(?>(?:[^\s&"'\\<>，。；]++|\\++u[0-9a-fA-F]{4})*)""")
 _SCHEME = re.compile("(?i:(?:Bearer|Basic|Token|ApiKey|Bot) )?")
 _ELEMENT = re.compile(r"[^\s<>]*+(?=</)")
-_SETTING = re.compile(rf"""{_SCHEME.pattern}(?:(?!["';\\`<>])[!-~])*+""")
+# Printable ASCII, but for quotes, angle brackets, the semicolon and the backslash.
+_SETTING = re.compile(rf"""{_SCHEME.pattern}[!#-&(-:=?-\[\]-_a-~]*+""")
 _NEXT_SETTING = re.compile(r"[ ;][A-Za-z_]{1,32}=")
 _CODE = re.compile(r"[=$]|[\w.]*[(\[{]|[A-Za-z_.]*\Z")  # a variable, a call or a type
 _AFTER_A_STRING = tuple(" ,)]}+;")  # the quote before one of these ended a string, as in input("Password: ")

@@ -39,7 +39,7 @@ _TOKENS = {
 _ESCAPED_LETTER = r"\\++u(?!00[0-7])[0-9a-fA-F]{4}"  # beyond ASCII; `json_escapes` undoes the others
 # Source code that reads URLs has a regular expression in the user's place. The .+ in kim.+tag is none.
 _NO_PATTERN = r"(?!\[\^|\][*+]|\(\?|(?<![A-Za-z0-9])\.[*+](?![A-Za-z0-9]))"
-_USER = rf'(?:{_NO_PATTERN}[^\s/:@"\\]|{_ESCAPED_LETTER})*+'
+_USER = rf'(?>(?:{_NO_PATTERN}[^\s/:@"\\]|{_ESCAPED_LETTER})*)'  # `*+` is faulty before Python 3.11.5
 _PASSWORD = rf'(?:[^\s/"\\]|{_ESCAPED_LETTER})+'
 _IN_CONTEXT = {
     "Bearer ": r"(?<=Bearer )(?=[\w.~+/-]*[0-9A-Z])[\w.~+/-]{16,}=*",
