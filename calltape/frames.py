@@ -38,6 +38,7 @@ class _Filters(TypedDict, total=False):
     symptom: str
     user: str
     session: str
+    search: str
     limit: int  # the newest so many conversations; 0 for all
 
 

@@ -73,5 +73,6 @@ def test_a_search_shows_each_hit_in_its_round(store):
     fill(store, weather("a", at=MIDNIGHT, city="\x1b[2J Porto"))
     printed = calltape("list", "--search", '"21 degrees" porto').stdout
     assert ("round 2, assistant  It is 21 degrees." in printed, "\x1b" in printed) == (True, False)
+    assert [len(frames.rounds(search=text)) for text in ("porto", "oslo")] == [2, 0]
     [found] = calltape_json("list", "--search", '"21 degrees"')
     assert found["hits"] == [{"round": 2, "kind": "assistant", "text": "It is 21 degrees.", "matches": ["21 degrees"]}]

@@ -32,6 +32,7 @@ from calltape.tracer.store.tables import (
 
 _LONGEST_QUESTION = 2000
 _MOST_TAGS = 32
+_MOST_TEXT = 4 * 2**20  # characters to index in one transaction, which keeps other writers waiting
 
 Row = dict[str, Any]
 
@@ -50,6 +51,12 @@ class Diagnosed:
     conversation: Conversation
     ledgers: Mapping[str | None, Ledger] = field(default_factory=dict)
     damage: str = ""  # why it could not be read; the conversation is then empty
+
+
+class _Prepared(NamedTuple):
+    revision: int
+    rows: dict[Table, list[Row]]
+    passages: text_index.Passages
 
 
 def _waiting(profile: int) -> Select[Any]:
@@ -75,10 +82,18 @@ def stale_among(store: Store, profile: int, ids: Sequence[str]) -> list[Stale]:
 
 def save(store: Store, profile: int, results: Iterable[Diagnosed]) -> None:
     """A conversation that changed while it was diagnosed is saved, and stays in the backlog."""
-    prepared = {
-        result.stale.id: (result.stale.revision, _derived_rows(result), text_index.passages_of(result.conversation))
-        for result in results
-    }
+    prepared: dict[str, _Prepared] = {}
+    size = 0
+    for result in results:
+        passages = text_index.passages_of(result.conversation)
+        prepared[result.stale.id] = _Prepared(result.stale.revision, _derived_rows(result), passages)
+        if (size := size + sum(map(len, passages.values()))) > _MOST_TEXT:
+            _save(store, profile, prepared)
+            prepared, size = {}, 0
+    _save(store, profile, prepared)
+
+
+def _save(store: Store, profile: int, prepared: Mapping[str, _Prepared]) -> None:
     c, b = conversations.c, backlog.c
     with store.writing() as connection:
         lock = select(c.id).where(c.id == bindparam("id")).with_for_update()
@@ -88,16 +103,16 @@ def save(store: Store, profile: int, results: Iterable[Diagnosed]) -> None:
         changes, rows = _Changes(), defaultdict[Table, list[Row]](list)
         _remove(connection, [each.id for each in waiting], changes, profile)
         for each in waiting:
-            derived = prepared[each.id][1]
+            derived = prepared[each.id].rows
             changes.count(profile, derived, [row["tag"] for row in derived[tables.tags]], +1)
             for table, added in derived.items():
                 rows[table] += [{**row, "conversation_id": each.id, "profile": profile} for row in added]
         for table in DERIVED:
             if rows[table]:
                 connection.execute(insert(table), rows[table])
-        text_index.put(connection, profile, {each.id: prepared[each.id][2] for each in waiting})
+        text_index.put(connection, profile, {each.id: prepared[each.id].passages for each in waiting})
         changes.apply(connection)
-        unchanged = [each.id for each in waiting if each.revision == prepared[each.id][0]]
+        unchanged = [each.id for each in waiting if each.revision == prepared[each.id].revision]
         connection.execute(delete(backlog).where(b.conversation_id.in_(unchanged), b.profile == profile))
 
 

@@ -117,7 +117,7 @@ def _diagnosed(connection: Connection, profile: int, where: Filter) -> Select[An
         if value:
             query = query.where(exists().where(*_of_summary(column.table), column == storable_name(value)))
     if where.search.strip():
-        terms = words.terms(where.search) + words.as_phrase(where.search) * where.together
+        terms = words.as_phrase(where.search) * where.together + words.terms(where.search)
         query = query.where(*text_index.conditions(connection, profile, terms))
     return query
 

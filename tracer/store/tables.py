@@ -3,7 +3,7 @@
 `blobs`, `links` and `spans` hold the recordings (see `encode`), `conversations` lists them, and `prefixes` indexes
 chat logs. `mutes` and `losses` hold notes. All else is derived by diagnosis, once for each of the `profiles`, and can
 be made again. Keys are trace ids and hashes, never counters, and every row of a conversation carries its id. For Citus,
-no statement joins `blobs` or `passages`, which conversations share, with another table.
+no statement to a server joins `blobs` or `passages`, which conversations share, with another table.
 Payloads are bytes, because PostgreSQL refuses NUL in text and SQLite lone surrogates.
 """
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    Select,
+    and_,
     cast,
     column,
     delete,
@@ -34,6 +34,9 @@ from calltape.tracer.store.database import absent, in_chunks, insert_new
 from calltape.tracer.store.tables import FTS, passages, postings, summaries
 
 Passages = Mapping[bytes, str]  # by hash
+# The condition that a posting's passage holds a term, twice: to go from the index to the postings, and to test the
+# postings of one conversation. The second wraps its column in an expression, or each match would be tried on each.
+_Posted = tuple[ColumnElement[bool], ColumnElement[bool]]
 
 _REPLACED = 0  # as a posting's profile: an earlier diagnosis held the passage
 _FEW = 500  # conversations: so many are looked up by id, and more are met soon enough in the list's own order
@@ -114,24 +117,27 @@ def conditions(connection: Connection, profile: int, terms: Iterable[Term]) -> l
     p, s = postings.c, summaries.c
     found: list[ColumnElement[bool]] = []
     for term in terms:
-        matching = _matching(connection, term)
-        holders = select(p.conversation_id).where(p.passage.in_(matching), p.profile + 0 == profile)
+        from_index, from_postings = (_in_fts if connection.dialect.name == "sqlite" else _in_gin)(term)
+        holders = select(p.conversation_id).where(from_index, p.profile + 0 == profile)
         if not (few := connection.scalars(holders.limit(_FEW + 1)).all()):
             return [false()]
-        own = (p.conversation_id == s.conversation_id, p.profile == s.profile)
-        # As an expression, the passage cannot lead the planner to try each match on each conversation.
-        holds = exists().where(*own, func.coalesce(p.passage, b"").in_(matching))
+        holds = exists().where(p.conversation_id == s.conversation_id, p.profile == s.profile, from_postings)
         found.append(s.conversation_id.in_(set(few)) if len(few) <= _FEW else holds)
     return found or [false()]
 
 
-def _matching(connection: Connection, term: Term) -> Select[bytes]:
-    """The hashes of a term's passages. It refers to no outer row, so Citus can run it first, by itself."""
-    if connection.dialect.name == "sqlite":
-        query = f'"{" ".join(term.words)}"' + "*" * term.open_ended
-        numbers = select(_index.c.rowid).where(_index.c[FTS].op("MATCH")(query))
-        return select(passages.c.hash).where(passages.c.number.in_(numbers))
+def _in_fts(term: Term) -> _Posted:
+    matches = _index.c[FTS].op("MATCH")(f'"{" ".join(term.words)}"' + "*" * term.open_ended)
+    posted, number = postings.c.passage == passages.c.hash, passages.c.number
+    return (
+        and_(matches, number == _index.c.rowid, posted),
+        and_(posted, (number + 0).in_(select(_index.c.rowid).where(matches).correlate(None))),
+    )
+
+
+def _in_gin(term: Term) -> _Posted:
     query = " <-> ".join(f"'{word}'" for word in term.words) + ":*" * term.open_ended
     matches = select(passages.c.hash).where(passages.c.words.op("@@")(cast(query, _Query())))
-    # Under a LIMIT the planner would otherwise read the table, in the hope of an early match.
-    return select(matches.cte().prefix_with("MATERIALIZED").c.hash)
+    # Citus can run such a query first, by itself. And no LIMIT tempts the planner to scan the table for an early match.
+    hashes = select(matches.cte().prefix_with("MATERIALIZED").c.hash)
+    return postings.c.passage.in_(hashes), func.coalesce(postings.c.passage, b"").in_(hashes)

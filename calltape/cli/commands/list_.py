@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from calltape.tracer.search.hits import Hit
     from calltape.tracer.store.database import Store
 
+_COUNTED_AHEAD = 10_000  # to count every match of a common word would take seconds in a large store
 _SEARCH = "Only conversations with all of these words. Put a phrase in double quotes."
 
 
@@ -47,8 +48,10 @@ def command(
         elif summaries:
             results = (render.search_result(each, hits.get(each.id, []), muted=muted) for each in summaries)
             console.out.print(*results if search else [render.conversation_table(summaries, muted=muted)])
-            if len(summaries) == limit and (total := queries.count(store, where)) > limit:
-                console.out.print(f"{limit:,} of {total:,}. `--limit 0` lists all.", style="dim")
+            most = limit + _COUNTED_AHEAD if search else None
+            if len(summaries) == limit and (total := queries.count(store, where, at_most=most)) > limit:
+                among = f"{'at least ' * (total == most)}{total:,}"
+                console.out.print(f"{limit:,} of {among}. `--limit 0` lists all.", style="dim")
         for note in render.loss_notes(queries.losses(store)):
             console.err.print(note)
 

@@ -6,7 +6,8 @@ from sqlalchemy import func, select
 
 from calltape.tracer.model import Failure, Recording
 from calltape.tracer.reports.diagnosis import Diagnoser
-from calltape.tracer.store import disk_space, profiles, queries, retention, tables, text_index
+from calltape.tracer.store import disk_space, findings_index, profiles, queries, retention, tables, text_index
+from calltape.tracer.store.compression import decompress
 from calltape.tracer.store.connect import open_store
 from calltape.tracer.store.queries import Filter
 from tests.samples import MIDNIGHT, add_part, fill, weather
@@ -62,6 +63,12 @@ def test_no_part_of_a_long_text_is_left_out(store):
     phrases = [" ".join(numbers[start : start + 40]) for start in range(0, 20_000, 777)]
     assert [phrase for phrase in [*phrases, "y" * 3000] if not found(store, f'"{phrase}"')] == []
     assert found(store, '"n5 the n7"') == []
+
+
+def test_much_text_is_saved_in_several_transactions(store, monkeypatch):
+    monkeypatch.setattr(findings_index, "_MOST_TEXT", 1)
+    fill(store, weather("a"), weather("b"))
+    assert (found(store, "porto"), Diagnoser(store).backlog()) == (["a", "b"], 0)
 
 
 def test_all_that_was_said_run_and_found_is_searched(store):
@@ -136,5 +143,6 @@ def test_a_masked_secret_cannot_be_found_even_if_its_rule_came_later(store):
     assert phone not in calltape("list", "--search", "电话").stdout
     profiles.keep_one(store, Diagnoser(store).version)
     with store.reading() as connection:
-        [term] = text_index.words.terms(phone)
-        assert connection.execute(text_index._matching(connection, term)).all() == []
+        kept = connection.scalars(select(tables.passages.c.words)).all()
+    text = " ".join(decompress(words).decode() if store.is_sqlite else words for words in kept)
+    assert ("redacted" in text, phone in text) == (True, False)
