@@ -2,7 +2,7 @@
 
 The program is a short loop on the openai SDK, so nearly all of either figure is start-up. Each is the CPU time of the
 command and all its children. The model is a loopback server in this process, whose time is not counted.
-Exits 1 if a replay in a sandbox costs more than twice the program.
+Exits 1 if a replay in a sandbox costs more than twice the program, or a stress test more than three replays.
 """
 
 import errno
@@ -17,9 +17,11 @@ from contextlib import chdir
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+from calltape.replay.faults.catalogue import FAULTS
 from calltape.replay.sandbox import libc, seccomp
 
-_RUNS, _TARGET = 11, 2.0
+_RUNS, _TARGET, _STRESS_TARGET = 11, 2.0, 3.0
+_FAULTS = list(FAULTS)[:8]
 _COMMAND = str(Path(sys.executable).with_name("calltape"))
 _UNSHARE = (272, 97)  # its number on x86-64 and on ARM64
 _PROGRAM = """
@@ -33,10 +35,15 @@ def get_weather(city):
     return {"degrees": len(city)}
 
 create, messages = OpenAI().chat.completions.create, [{"role": "user", "content": "How warm is it?"}]
-while (said := create(model="m", messages=messages, tools=TOOLS).choices[0].message).tool_calls:
+for _ in range(8):
+    if not (said := create(model="m", messages=messages, tools=TOOLS).choices[0].message).tool_calls:
+        break
     messages.append(said)
     for call in said.tool_calls:
-        result = get_weather(**json.loads(call.function.arguments))
+        try:
+            result = {"get_weather": get_weather}[call.function.name](**json.loads(call.function.arguments))
+        except Exception as error:
+            result = {"error": repr(error)}
         messages.append({"role": "tool", "tool_call_id": call.id, "content": json.dumps(result)})
 print(said.content)
 """
@@ -77,6 +84,7 @@ def _measure() -> dict[str, float]:
             "the default sandbox": _seconds(replay),
             "namespaces forbidden": _seconds(replay, _forbid_namespaces),
             "no sandbox": _seconds([*replay, "--no-sandbox"]),
+            "stress": _seconds([_COMMAND, "stress", *replay[2:], *(f"--fault={name}" for name in _FAULTS)]),
         }
         for _ in range(_RUNS)
     ]
@@ -91,10 +99,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         os.environ.update(CALLTAPE_DB=f"{folder}/.calltape/calltape.db", NO_PROXY="127.0.0.1")
         seconds = _measure()
-    alone = seconds["the program alone"]
+    alone, stress = seconds["the program alone"], seconds.pop("stress")
     for name, spent in seconds.items():
         print(f"{name:22}{spent:6.2f} s{spent / alone:7.2f}")
-    sys.exit(max(seconds.values()) > _TARGET * alone)
+    replays = stress / seconds["the default sandbox"]
+    print(f"{'stress, eight faults':22}{stress:6.2f} s{replays:7.2f} replays")
+    sys.exit(max(seconds.values()) > _TARGET * alone or replays > _STRESS_TARGET)
 
 
 if __name__ == "__main__":

@@ -14,19 +14,22 @@ from typing import TYPE_CHECKING, Any
 from calltape.tracer.errors import CalltapeError
 
 if TYPE_CHECKING:
+    from calltape.replay.faults.trials import Trial, stress
     from calltape.replay.plan.inputs import load
     from calltape.replay.pytest_export import RegressionTest, as_test
     from calltape.replay.runner import run
     from calltape.replay.verdict.result import Result
 
-__all__ = ["CalltapeError", "RegressionTest", "Result", "as_test", "load", "run"]
+__all__ = ["CalltapeError", "RegressionTest", "Result", "Trial", "as_test", "load", "run", "stress"]
 
 _MODULES = {
     "RegressionTest": "pytest_export",
     "Result": "verdict.result",
+    "Trial": "faults.trials",
     "as_test": "pytest_export",
     "load": "plan.inputs",
     "run": "runner",
+    "stress": "faults.trials",
 }
 
 

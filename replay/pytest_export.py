@@ -6,7 +6,7 @@ Recorded text enters the source only as a string literal.
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
@@ -80,40 +80,46 @@ def as_test(
     recorded = inputs.diagnosed(tape, rules)
     target = target_of(recorded.recording, entry, listed(command))
     refuse_hopeless(recorded, allowed)
-    examples = recorded.examples
-    path, redactor = Path(target.cwd, name), masking.project_redactor()
+    redactor, muted = masking.project_redactor(), [finding.key for finding in recorded.findings if finding.muted]
     recordings = [recorded.recording, *(inputs.diagnosed(other, rules).recording for other in companions)]
-    recordings = [masking.masked(recording, redactor) for recording in recordings]
-    recorded = inputs.diagnosed(recordings[0], rules, [finding.key for finding in recorded.findings if finding.muted])
-    names = [f"{path.stem}{f'.{number}' if number > 1 else ''}.tape.json" for number in range(1, len(recordings) + 1)]
-    faults = [finding for finding in recorded.findings if not finding.muted]
+    shown = inputs.diagnosed(masking.masked(recorded.recording, redactor), rules, muted)
+    faults = [finding for finding in shown.findings if not finding.muted]
     options = {
+        "ignore_prompt": True,
+        "sandbox": sandbox,
         "allow": allowed,
         "allow_io": listed(allow_io),
         "ignore": listed(ignore),
         "ignore_text": listed(ignore_text),
-        "muted": [finding.key for finding in recorded.findings if finding.muted],
+        "muted": [finding.key for finding in shown.findings if finding.muted],
+        "examples": recorded.examples,
     }
-    arguments = [
-        f"HERE / {_literal(names[0])}",
-        _what_to_run(target),
-        f"cwd={_from_here(target.cwd, path.parent)}",
-        "ignore_prompt=True",
-        *[f"sandbox={sandbox}"] * (sandbox is not None),
-        *(f"{option}={_literal(values)}" for option, values in options.items() if values),
-        *[f"examples={_literal(examples)}"] * bool(examples),
-        *[f"companions=[{', '.join(f'HERE / {_literal(other)}' for other in names[1:])}]"] * (len(names) > 1),
-    ]
+    tapes, arguments = tapes_and_arguments(recordings, target, Path(target.cwd, name), options)
     symptom = re.sub(r"[^a-z0-9]+", "_", faults[0].symptom.lower()) if faults else ""
     verdict = "fixed" if faults else "passed"
     source = _SOURCE.format(
         claim=f"the_{symptom}_is_fixed" if faults else "the_conversation_still_works",
-        about=_about(recorded, faults, redactor),
+        about=_about(shown, faults, redactor),
         arguments="\n".join(f"        {argument}," for argument in arguments),
         verdict=verdict,
     )
-    texts = (_tape_text(recording) for recording in recordings)
-    return RegressionTest(source, dict(zip(names, texts, strict=True)), verdict)
+    return RegressionTest(source, tapes, verdict)
+
+
+def tapes_and_arguments(
+    recordings: Sequence[Recording], target: Target, path: Path, options: Mapping[str, Json]
+) -> tuple[dict[str, str], list[str]]:
+    """Gives the masked tapes of a test that is saved at `path`, and the source of the arguments that play them."""
+    names = [f"{path.stem}{f'.{number}' if number > 1 else ''}.tape.json" for number in range(1, len(recordings) + 1)]
+    arguments = [
+        f"HERE / {literal(names[0])}",
+        _what_to_run(target),
+        f"cwd={_from_here(target.cwd, path.parent)}",
+        *(f"{option}={literal(value)}" for option, value in options.items() if value or value is False),
+        *[f"companions=[{', '.join(f'HERE / {literal(other)}' for other in names[1:])}]"] * (len(names) > 1),
+    ]
+    texts = (_tape_text(masking.masked(recording, masking.project_redactor())) for recording in recordings)
+    return dict(zip(names, texts, strict=True)), arguments
 
 
 def refuse_hopeless(recorded: Conversation, allowed: list[str]) -> None:
@@ -165,12 +171,12 @@ def _what_to_run(target: Target) -> str:
     if not target.function:
         paths = {word for word in target.shown if Path(word).is_absolute() and os.path.lexists(word)}
         words = [_relative(word, target.cwd) if word in paths else word for word in target.shown]
-        return f"command={_literal(words)}"
+        return f"command={literal(words)}"
     by_name = target.module not in ("", "__main__") and (
         not target.file or "." in target.module or is_installed(target.file)
     )
     module = target.module if by_name else _relative(target.file, target.cwd)
-    return f"entry={_literal(f'{module}:{target.function}')}"
+    return f"entry={literal(f'{module}:{target.function}')}"
 
 
 def _relative(path: str | Path, start: str | Path) -> str:
@@ -179,15 +185,15 @@ def _relative(path: str | Path, start: str | Path) -> str:
 
 def _from_here(folder: str, here: Path) -> str:
     way = _relative(Path(folder).resolve(), here.resolve())
-    return "HERE" if way == "." else f"HERE / {_literal(way)}"
+    return "HERE" if way == "." else f"HERE / {literal(way)}"
 
 
-def _literal(value: Json) -> str:
+def literal(value: Json) -> str:
     """Writes a Python literal in double quotes, with Chinese as Chinese, and anything unprintable as an escape."""
     if isinstance(value, list):
-        return f"[{', '.join(map(_literal, value))}]"
+        return f"[{', '.join(map(literal, value))}]"
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{_literal(name)}: {_literal(inner)}' for name, inner in value.items())}}}"
+        return f"{{{', '.join(f'{literal(name)}: {literal(inner)}' for name, inner in value.items())}}}"
     if not isinstance(value, str):
         return repr(value)
     escaped = "".join(json.dumps(c)[1:-1] if c in '"\\' else c if c.isprintable() else ascii(c)[1:-1] for c in value)
@@ -198,7 +204,7 @@ def _about(recorded: Conversation, faults: list[Finding], redactor: Redactor) ->
     lines = [f"Asked: {recorded.question}", *[""] * bool(faults)]
     lines += [f"{finding.symptom}, {finding.message}" for finding in faults[:_LISTED]]
     short = [" ".join(redactor.text(line)[: 4 * _WIDTH].replace('"', "'").split()) for line in lines]
-    texts = [_literal(line if len(line) <= _WIDTH else line[: _WIDTH - 1] + "…")[1:-1] for line in short]
+    texts = [literal(line if len(line) <= _WIDTH else line[: _WIDTH - 1] + "…")[1:-1] for line in short]
     return "\n".join(f"    {text}" if text else "" for text in texts).strip() + "\n    " * bool(faults)
 
 

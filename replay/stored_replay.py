@@ -3,7 +3,8 @@
 import os
 import threading
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from calltape.replay import pytest_export, runner
 from calltape.replay.plan import inputs
@@ -16,6 +17,9 @@ from calltape.replay.verdict.result import Result
 from calltape.tracer.errors import InputError
 from calltape.tracer.reports.diagnosis import Diagnoser
 from calltape.tracer.symptoms.engine import Rules
+
+if TYPE_CHECKING:
+    from calltape.replay.faults.trials import StressTest
 
 
 class StoredReplay:
@@ -54,6 +58,19 @@ class StoredReplay:
             why = "Replay it first." if after is None else "This one did not: " + after.reason
             raise InputError("To see which other conversations a test needs, a replay must reach this one. " + why)
         return test
+
+    def stress_test(self, faults: Sequence[str] = ()) -> "StressTest":
+        from calltape.replay.faults.trials import StressTest
+
+        return StressTest(self._as_stored, self.target, self._rules, self._companions, faults)
+
+    def as_stress_test(self, path: Path, test: "StressTest", **options: object) -> RegressionTest:
+        """Makes the pytest file. It has the tapes of the other conversations that `test` has needed so far."""
+        from calltape.replay.faults.pytest_export import as_stress_test
+
+        served = [] if test.baseline is None else test.baseline.companions
+        recordings = [self._as_stored.recording, *(other for other in self._companions if other.id in served)]
+        return as_stress_test(recordings, self.target, path, test.tapes, options)
 
     def draft(self, name: str | os.PathLike[str], **options: Any) -> RegressionTest:
         """Calls `pytest_export.as_test`, which refuses all that can be refused before anything runs."""

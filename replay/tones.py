@@ -6,7 +6,7 @@ Tone = Literal["good", "bad", "warn", "plain"]
 
 # Verdicts of replays, what became of a finding or a proof, and the conclusions and states of experiments.
 _WORDS: dict[Tone, tuple[str, ...]] = {
-    "good": ("passed", "fixed", "gone", "held", "better"),
+    "good": ("passed", "fixed", "gone", "held", "survived", "better"),
     "bad": ("reproduced", "regressed", "stayed", "came", "failed", "worse", "broken", "not_fixed"),
     "warn": ("undecided", "unsettled", "unproven", "mixed", "inconclusive", "sometimes", "unclear", "no_reply"),
 }

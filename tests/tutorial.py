@@ -17,7 +17,8 @@ from tests.support import ROOT, ModelServer
 PAGE = ROOT / "docs" / "tutorial.md"
 _STEP = re.compile(r"^```(console|diff)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 _ID = re.compile(r"\b[0-9a-f]{8}(?:[0-9a-f]{24})?\b")
-_SHOWN_ID = "7c1e04b9d2a65f38b0c4e7a19f6d3852"  # of the faulty conversation, the only one whose id is printed
+_SHOWN_ID = "7c1e04b9d2a65f38b0c4e7a19f6d3852"  # of the faulty conversation, whose id is printed first
+_HEALTHY_ID = "2b8f61d0"
 _SHOWN_FOLDER = "/home/you/tutorial"
 _SHOWN_TIMES = {
     r"\d{4}-\d\d-\d\d \d\d:\d\d": "2026-03-02 09:30",
@@ -31,7 +32,7 @@ class Reader:
 
     def __init__(self, scratch, model_url):
         self.folder = Path(shutil.copytree(ROOT / "examples" / "tutorial", scratch / "tutorial")).resolve()
-        self.exit_code, self._real_id = 0, ""
+        self.exit_code, self._real_id, self._healthy_id = 0, "", ""
         self._environment = {
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
             "HOME": str(scratch),
@@ -48,7 +49,8 @@ class Reader:
 
     def run(self, command):
         """Returns what the command printed, as the page shows it. `$?` is the exit code of the command before."""
-        script = f"(exit {self.exit_code}); {command.replace(_SHOWN_ID[:8], self._real_id)}"
+        command = command.replace(_SHOWN_ID[:8], self._real_id).replace(_HEALTHY_ID, self._healthy_id)
+        script = f"(exit {self.exit_code}); {command}"
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         done = subprocess.run(script, shell=True, cwd=self.folder, env=self._environment, timeout=300, **streams)
         self.exit_code = done.returncode
@@ -68,11 +70,17 @@ class Reader:
         assert source.count(old) == 1, f"weather.py does not have this line once: {old}"
         program.write_text(source.replace(old, new), "utf-8")
 
+    def _shown_id(self, found):
+        if found[0].startswith(self._real_id):
+            return _SHOWN_ID[: len(found[0])]
+        self._healthy_id = found[0]
+        return _HEALTHY_ID
+
     def _as_shown(self, output):
         output = output.replace(str(self.folder), _SHOWN_FOLDER)
         if not self._real_id and (first := _ID.search(output)):
             self._real_id = first[0][:8]
-        output = _ID.sub(lambda found: _SHOWN_ID[: len(found[0])], output)
+        output = _ID.sub(self._shown_id, output)
         for pattern, shown in _SHOWN_TIMES.items():
             output = re.sub(pattern, shown, output)
         return "".join(f"{line.rstrip()}\n" for line in output.rstrip().splitlines())

@@ -18,7 +18,7 @@ from calltape.version import __version__
 COMMANDS = {
     "Record": ("demo", "run", "import", "serve"),
     "Diagnose": ("ui", "symptoms", "list", "show", "mute", "lint", "cost"),
-    "Verify a fix": ("replay", "test", "fork", "try", "diff"),
+    "Verify a fix": ("replay", "test", "stress", "fork", "try", "diff"),
     "Keep the store": ("export", "prune", "delete", "doctor"),
 }
 _RESERVED = ("import", "list", "try")  # Python's own words, so their modules' names end in an underscore

@@ -1,4 +1,4 @@
-"""What `replay` and `test` share: their options, finding the conversation, and asking before a whole command is run."""
+"""What `replay`, `test` and `stress` share: options, finding the conversation, and asking before a command is run."""
 
 from os.path import isfile
 from typing import Annotated
@@ -24,6 +24,7 @@ IgnoreText = Annotated[list[str] | None, option("--ignore-text", "REGEX", "Ignor
 NoSandbox = Annotated[
     bool, typer.Option("--no-sandbox", help="Run without the sandbox: what your code writes is real.")
 ]
+Timeout = Annotated[float | None, typer.Option(metavar="SECONDS", help="Time limit for each replay. Default: 60.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before running a whole command.")]
 
 

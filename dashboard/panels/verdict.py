@@ -10,7 +10,7 @@ import htpy as h
 import streamlit as st
 from htpy import Node
 
-from calltape.dashboard.panels import diffs, live_model_form
+from calltape.dashboard.panels import diffs, live_model_form, stress
 from calltape.dashboard.ui import downloads, figures, js_bridge, markup, query_params
 from calltape.dashboard.ui.workspace import Workspace
 from calltape.replay.process.job import Target
@@ -61,6 +61,7 @@ def draw(workspace: Workspace, conversation: Conversation) -> None:
         no_test = _offer_test(stored, allow, last.result if last else None)
     with report:
         markup.show(trouble, _report(conversation, last) if last else None, markup.note(no_test))
+    stress.draw(stored)
 
 
 def _choices(conversation: Conversation) -> tuple[str, list[str]]:

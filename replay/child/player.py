@@ -122,7 +122,7 @@ class Player(Interceptor):
             obstacle = self._obstacle(track, round_, conversation, asked)
             if track is self.track:
                 self._caller, number = _caller(), round_.number if round_ else 0
-                note = Event("request", asked.id, conversation.id, number, served=not obstacle)
+                note = Event("request", asked.id, conversation.id, number, served=not obstacle, place=_place())
                 self._note(replace(note, from_new_line=self._is_new_line() and not round_), asked)
             if obstacle and self._goes_around(track, obstacle[1]):
                 return Exchange(asked.id, status=400, body=f'{{"error": {{"message": "{_NOT_SERVED}"}}}}')
@@ -247,7 +247,13 @@ class Player(Interceptor):
             if track is self.track and (real or (run and run.finished)):
                 # A retry is given the recorded failure again, and a call that does not bind an error with no id.
                 is_placeholder = run is not None and (not run.id or (is_made_up and not run.error))
-                note = Event("run", asked.id, recorded=run.id if run else "", placeholder=is_placeholder)
+                note = Event(
+                    "run",
+                    asked.id,
+                    recorded=run.id if run else "",
+                    placeholder=is_placeholder,
+                    place=_place(asked.name),
+                )
                 self._note(replace(note, spellings=spellings_of(run, self.main)) if run and not real else note)
             if real:
                 return None
@@ -340,6 +346,11 @@ class Player(Interceptor):
                 with suppress(Exception):
                     sys.stdout.flush()
                 os._exit(0)
+
+
+def _place(tool: str = "") -> tuple[str, int] | None:
+    frames = (frame for frame in user_frames() if frame.f_code.co_name != tool)
+    return next(((frame.f_code.co_filename, frame.f_lineno) for frame in frames), None)
 
 
 def _caller() -> object:

@@ -99,6 +99,7 @@ class Event:
     round: int = 0  # on the tape; 0 for none
     served: bool = False  # for a request
     from_new_line: bool = False  # for a request past the tape's end: no earlier one came by this line of the program
+    place: tuple[str, int] | None = None  # for a request or a run: the file and line of the user's that led to it
     recorded: str = ""  # for a run, the id of the one on the tape
     placeholder: bool = False  # for a run: its value is made up, and only modelled on the recorded one
     spellings: list[str] = field(default_factory=list)  # for a run: the usual ways to write its value

@@ -46,6 +46,7 @@ class ReplayRun:
     output: str = ""
     broke_off: str = ""  # how the loop was left, if by neither a return nor a crash
     sandbox: str = ""  # such as "namespaces" or "Landlock, network open"; empty for none
+    place: tuple[str, int] | None = None  # the line of the user's that last ran a tool, or else sent a request
     ends_on_new_line: bool = False  # the request past the tape's end came from a line that had sent no other
 
 
@@ -173,6 +174,7 @@ def _collect(folder: Folder, recorded: Scope, abort_reason: str) -> ReplayRun:
         [note.id for note in notes if note.kind == "companion"],
         _end_of(folder),
         last.broke_off if (last := stop or end) else "",
+        place=next((note.place for note in [*reversed(runs.values()), *reversed(requests)] if note.place), None),
         ends_on_new_line=any(note.from_new_line for note in requests),
     )
 

@@ -30,6 +30,7 @@ def judge(case: Evidence, *, strict: bool) -> Result:
     number, difference = next(iter(case.differences.items()), (None, None))
     if strict and verdict not in ("regressed", "reproduced") and (departure := _departure(case, number)):
         verdict, reason = "regressed", f"{departure}, which a strict replay does not allow."
+    file, line = (case.exception and ending.origin_of(case.exception)) or played.place or (None, None)
     return Result(
         case.recorded.id,
         verdict,
@@ -48,6 +49,8 @@ def judge(case: Evidence, *, strict: bool) -> Result:
         checklist.checks(case, objections, is_fixed=verdict == "fixed"),
         checklist.call_reports(case, objections),
         ending.described(case.exception) if case.exception else "",
+        file,
+        line,
     )
 
 

@@ -68,6 +68,8 @@ class Result:
     checks: list[Check] = field(default_factory=list)
     calls: list[CallReport] = field(default_factory=list)  # those that were at fault, are in doubt, or really ran
     error: str = ""  # the exception that ended your code, with its line
+    file: str | None = None  # of your code: where that came from, or else where it last ran a tool or asked the model
+    line: int | None = None
 
     @property
     def ok(self) -> bool:

@@ -246,3 +246,17 @@ def test_every_page_reads_well_and_fits_a_narrow_window(site, page, scheme):
         assert (view, brightness > 0.5, contrast >= 4.5) == (view, scheme == "light", True), contrast
         assert page.get_by_test_id("stMain").evaluate("(main) => main.scrollWidth <= main.clientWidth"), view
     expect(page.locator(".top nav a").last).to_be_in_viewport(ratio=1)
+
+
+def test_a_stress_test_is_offered_on_a_healthy_conversation_only(site, page):
+    with open_diagnosed(site.db) as store:
+        healthy = queries.ids(store, queries.Filter(faulty=False, tool="get_weather"), limit=1)[0]
+    page.goto(f"{site.url}/replay?id={healthy}&view=code")
+    page.get_by_role("button", name="Stress test").click()
+    report = page.locator(".card", has_text="endless_calls")
+    expect(report.locator("dd", has_text="bad_json")).to_contain_text(re.compile(r"JSONDecodeError.*helpdesk.py:\d+"))
+    expect(report.locator(".badge.good")).to_have_count(4)
+    page.goto(f"{site.url}/replay?id={id_of(site, IDS)}&view=code")
+    expect(page.get_by_role("button", name="Replay", exact=True)).to_be_visible()
+    settle(page)
+    expect(page.get_by_role("button", name="Stress test")).to_have_count(0)

@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from calltape.demo.script import SCENES
+from calltape.replay.faults.catalogue import FAULTS
 from tests.docs import blocks, commands, examples
-from tests.support import calltape, calltape_json
+from tests.support import ROOT, calltape, calltape_json
 
 pytestmark = pytest.mark.slow
 
@@ -89,3 +90,14 @@ def test_the_examples_of_the_tests_page(example):
     done = subprocess.run([sys.executable, "-c", api.replace("ID", example)], capture_output=True, encoding="utf-8")
     assert done.stdout.startswith("reproduced ['id_mismatch', 'api_error']\n"), done.stderr
     assert done.stdout.endswith("['test_ids.tape.json']\n")
+
+
+def test_the_examples_of_the_stress_page(example):
+    printed = calltape("demo", "--no-ui", "--dir", ".").stdout
+    healthy = re.search(r"calltape stress (\w+)", printed)[1]
+    for arguments in commands("stress.md"):
+        assert "bad_json" in calltape(*(word.replace("ID", healthy) for word in arguments), code=1).stdout
+    (api,) = examples("stress.md")
+    done = subprocess.run([sys.executable, "-c", api.replace("ID", healthy)], capture_output=True, encoding="utf-8")
+    assert done.stdout == "bad_json failed\nunknown_tool survived\n", done.stderr
+    assert re.findall(r"(?m)^\| `(\w+)` \| [^|]+ \| [a-z]", (ROOT / "docs/stress.md").read_text("utf-8")) == [*FAULTS]

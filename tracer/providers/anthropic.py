@@ -5,13 +5,18 @@ from collections.abc import Container, Iterable, Sequence
 
 from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_id, as_text, loads_or
 from calltape.tracer.model import Json, Message, Reply, ToolCall, ToolDefinition, ToolResult, Usage
-from calltape.tracer.providers import anthropic_check
+from calltape.tracer.providers import anthropic_check, sse
 from calltape.tracer.providers.base import Answer, HistoryRules, Object, Provider, ToolRules, Vendor
 from calltape.tracer.providers.content import extend, failure_of, function_fields, joined, text_of
 from calltape.tracer.providers.problems import Item, RequestProblem
 
 _KEY, _TOKEN = "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"
 _DEFAULT_MAX_TOKENS = 4096  # the API demands a limit, and a chat log has none
+# By a block's type: its member that comes in pieces, that member's first value, and the type and key of a delta.
+_STREAMED: dict[str, tuple[str, Json, str, str]] = {
+    "text": ("text", "", "text_delta", "text"),
+    "tool_use": ("input", {}, "input_json_delta", "partial_json"),
+}
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength", "maxItems")
 
 
@@ -23,6 +28,7 @@ class Anthropic(Provider):
     SYSTEM = "system"
     LAST_EVENT = re.compile(rb'stop_reason": ?"')
     CUT_ARGUMENTS = "{}"
+    STOP = "end_turn"
     HISTORY_RULES = HistoryRules("tool_use_id", result_role="user")
     TOOL_RULES = ToolRules(
         longest_name=128,
@@ -113,6 +119,27 @@ class Anthropic(Provider):
 
     def body_of(self, items: list[Json]) -> Object:
         return {"type": "message", "role": "assistant", "content": as_dict(items[0]).get("content")}
+
+    def rewritten(self, body: Object, text: str, calls: Sequence[ToolCall], *, says_stop: bool) -> Object:
+        blocks = [block for block in as_dicts(body["content"]) if block.get("type") not in ("text", "tool_use")]
+        blocks += [{"type": "text", "text": text}] if text else []
+        for call in calls:  # broken arguments stay raw, as `assemble` leaves them
+            arguments = loads_or(call.arguments, call.arguments)
+            blocks.append({"type": "tool_use", "id": call.id, "name": call.name, "input": arguments})
+        return {**body, "content": blocks, "stop_reason": self.STOP if says_stop or not calls else "tool_use"}
+
+    def stream_of(self, body: Object, size: int) -> str:
+        usage = {"input_tokens": 0, "output_tokens": 0} | as_dict(body.get("usage"))
+        start: Object = {**body, "content": [], "stop_reason": None, "usage": usage}
+        events: list[Object] = [{"type": "message_start", "message": start}]
+        for index, block in enumerate(body["content"]):
+            member, empty, kind, key = _STREAMED.get(block.get("type"), ("type", block.get("type"), "", ""))
+            events.append({"type": "content_block_start", "index": index, "content_block": block | {member: empty}})
+            for piece in sse.pieces(as_text(block[member]), size) if kind else ():
+                events.append({"type": "content_block_delta", "index": index, "delta": {"type": kind, key: piece}})
+            events.append({"type": "content_block_stop", "index": index})
+        end = {"type": "message_delta", "delta": {"stop_reason": body["stop_reason"]}, "usage": usage}
+        return sse.written([*events, end, {"type": "message_stop"}])
 
     def result_contents(self, raw: Object) -> list[Json]:
         return [block.get("content") for block in as_dicts(raw.get("content")) if block.get("type") == "tool_result"]

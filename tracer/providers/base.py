@@ -81,6 +81,8 @@ class Provider(Protocol):
     """Matches the event of a stream that says why the model stopped."""
     CUT_ARGUMENTS: str = ""
     """What the API gives in place of a call's arguments when the token limit cuts them off."""
+    STOP: str = ""
+    """The finish reason of a final answer. It is empty where a reply with calls has the same one."""
     HISTORY_RULES: HistoryRules
     """The rules by which diagnosis checks a history."""
     TOOL_RULES: ToolRules
@@ -145,10 +147,16 @@ class Provider(Protocol):
         """
         return ()
 
-    # Writing: for imported logs, forks and experiments.
+    # Writing: for imported logs, forks, experiments and stress tests.
 
     def body_of(self, items: list[Json]) -> Object:
         """Makes the response that would have brought these history items."""
+
+    def rewritten(self, body: Object, text: str, calls: Sequence[ToolCall], *, says_stop: bool) -> Object:
+        """Gives a plain response another text and other calls. With `says_stop` it ends as a final answer does."""
+
+    def stream_of(self, body: Object, size: int) -> str:
+        """Writes a plain response as a stream, whose chunks hold at most `size` characters of text or arguments."""
 
     def echo(self, reply: Message) -> list[Json]:
         """Makes the items in which the next request repeats a reply."""

@@ -20,6 +20,7 @@ class OpenAIChat(Provider):
     VENDOR = OPENAI
     PATHS = ("/chat/completions",)  # also Azure's, under /openai/deployments/NAME
     LAST_EVENT = re.compile(rb'finish_reason": ?"\w')
+    STOP = "stop"
     HISTORY_RULES = HistoryRules("tool_call_id", merges_replies=False)
     TOOL_RULES = OPENAI_TOOL_RULES
 
@@ -90,6 +91,25 @@ class OpenAIChat(Provider):
 
     def body_of(self, items: list[Json]) -> Object:
         return {"object": "chat.completion", "choices": [{"index": 0, "message": items[0]}]}
+
+    def rewritten(self, body: Object, text: str, calls: Sequence[ToolCall], *, says_stop: bool) -> Object:
+        choice = body["choices"][0]
+        old = choice["message"]
+        said = {key: value for key, value in old.items() if key not in ("tool_calls", "function_call")}
+        recorded = {call.get("id"): call for call in as_dicts(old.get("tool_calls"))}  # they may carry a signature
+        functions = [{"name": call.name, "arguments": call.arguments} for call in calls]
+        if calls and recorded:
+            said["tool_calls"] = [
+                {**recorded.get(call.id, {}), "id": call.id, "type": "function", "function": function}
+                for call, function in zip(calls, functions, strict=True)
+            ]
+        elif calls:
+            said["function_call"] = functions[0]
+        reason = self.STOP if says_stop or not calls else choice.get("finish_reason")
+        return {**body, "choices": [{**choice, "message": said | {"content": text or None}, "finish_reason": reason}]}
+
+    def stream_of(self, body: Object, size: int) -> str:
+        return openai_chat_stream.written(body, size)
 
     def assemble(self, events: Iterable[Object]) -> Object:
         return openai_chat_stream.assemble(events)

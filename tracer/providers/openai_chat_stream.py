@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_text
 from calltape.tracer.model import Json
+from calltape.tracer.providers import sse
 from calltape.tracer.providers.content import extend, joined
 
 
@@ -109,3 +110,19 @@ def assemble(events: Iterable[dict[str, Json]]) -> dict[str, Json]:
                 if part.get(key):
                     body[key] = part[key]
     return {**body, "object": "chat.completion", "choices": [choices[i].whole(i) for i in sorted(choices)]}
+
+
+def written(body: dict[str, Json], size: int) -> str:
+    """Does the reverse of `assemble`, as OpenAI would."""
+    choice = body["choices"][0]
+    said = dict(choice["message"])
+    text, calls, legacy = (said.pop(key, None) for key in ("content", "tool_calls", "function_call"))
+    deltas: list[Json] = [said | {"role": "assistant"}, *({"content": each} for each in sse.pieces(text or "", size))]
+    for index, call in enumerate(calls or [{"function": legacy}] * bool(legacy)):
+        head = {**call, "function": {"name": call["function"]["name"], "arguments": ""}}
+        rest = ({"function": {"arguments": each}} for each in sse.pieces(call["function"]["arguments"], size))
+        for part in (head, *rest):
+            deltas.append({"tool_calls": [part | {"index": index}]} if calls else {"function_call": part["function"]})
+    parts = [*({"delta": delta} for delta in deltas), {"delta": {}, "finish_reason": choice["finish_reason"]}]
+    chunk = {key: body.get(key) for key in ("id", "model", "created")} | {"object": "chat.completion.chunk"}
+    return sse.written(chunk | {"choices": [part | {"index": 0}]} for part in parts) + "data: [DONE]\n\n"

@@ -1,12 +1,12 @@
 """The OpenAI Responses API. Each item of `input` is one message, so parallel calls are consecutive messages."""
 
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_id, as_list, as_text
 from calltape.tracer.model import Json, Message, Reply, ToolCall, ToolDefinition, ToolResult, Usage
-from calltape.tracer.providers import openai_responses_check
+from calltape.tracer.providers import openai_responses_check, sse
 from calltape.tracer.providers.base import Answer, HistoryRules, Object, Provider
 from calltape.tracer.providers.content import extend, failure_of, function_fields, joined, text_of
 from calltape.tracer.providers.openai_common import OPENAI, OPENAI_TOOL_RULES, key_headers
@@ -132,6 +132,24 @@ class OpenAIResponses(Provider):
     def body_of(self, items: list[Json]) -> Object:
         return {"object": "response", "status": "completed", "output": items}
 
+    def rewritten(self, body: Object, text: str, calls: Sequence[ToolCall], *, says_stop: bool) -> Object:
+        recorded = {item.get("call_id"): item for item in as_dicts(body["output"])}
+        items = [item for item in as_dicts(body["output"]) if item.get("type") not in _PLAIN_ITEMS]
+        if text:
+            content = [{"type": "output_text", "text": text, "annotations": []}]
+            own = next((item for item in as_dicts(body["output"]) if item.get("type") == "message"), {"id": "msg_1"})
+            items.append(own | {"type": "message", "role": "assistant", "status": "completed", "content": content})
+        for call in calls:
+            item = recorded.get(call.id) or {"type": "function_call", "id": f"fc_{call.id}", "call_id": call.id}
+            items.append(item | {"name": call.name, "arguments": call.arguments})
+        return {**body, "output": items}
+
+    def stream_of(self, body: Object, size: int) -> str:
+        start = {"type": "response.created", "response": {**body, "status": "in_progress", "output": []}}
+        items = (event for index, item in enumerate(body["output"]) for event in _events_of(item, index, size))
+        events = [start, *items, {"type": "response.completed", "response": body}]
+        return sse.written(event | {"sequence_number": number} for number, event in enumerate(events))
+
     def result_contents(self, raw: Object) -> list[Json]:
         return [raw.get("output")]
 
@@ -177,6 +195,26 @@ class OpenAIResponses(Provider):
 
     def headers(self, key: str, key_variable: str, query: str) -> dict[str, str]:
         return key_headers(key, query)
+
+
+def _events_of(item: Object, index: int, size: int) -> Iterator[Object]:
+    def event(kind: str, **members: Json) -> Object:
+        return {"type": f"response.{kind}", "output_index": index, "item_id": item.get("id"), **members}
+
+    if item.get("type") == "function_call":
+        yield event("output_item.added", item=item | {"arguments": ""})
+        yield from (event("function_call_arguments.delta", delta=each) for each in sse.pieces(item["arguments"], size))
+        yield event("function_call_arguments.done", name=item["name"], arguments=item["arguments"])
+    elif item.get("type") == "message":
+        part, text = item["content"][0], item["content"][0]["text"]
+        yield event("output_item.added", item=item | {"content": []})
+        yield event("content_part.added", content_index=0, part=part | {"text": ""})
+        for piece in sse.pieces(text, size):
+            yield event("output_text.delta", content_index=0, delta=piece, logprobs=[])
+        yield event("output_text.done", content_index=0, text=text, logprobs=[])
+    else:
+        yield event("output_item.added", item=item)
+    yield event("output_item.done", item=item)
 
 
 def _call(kind: str, item: Object) -> ToolCall:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import msgspec
 
-from calltape.tracer.jsontext import loads_or
+from calltape.tracer.jsontext import dumps, loads_or
 from calltape.tracer.model import Json
 
 _OBJECTS = msgspec.json.Decoder(dict[str, Json]).decode_lines
@@ -57,3 +57,13 @@ def _event(name: str, data: str) -> dict[str, Json] | None:
     if name == "error" and not (isinstance(value, dict) and "error" in value):
         return {"type": "error", "error": value}
     return value if isinstance(value, dict) else None
+
+
+def written(events: Iterable[dict[str, Json]]) -> str:
+    """Writes a stream. An event that has a type is named after it."""
+    named = ((f"event: {event['type']}\n" if "type" in event else "", dumps(event).decode()) for event in events)
+    return "".join(f"{name}data: {data}\n\n" for name, data in named)
+
+
+def pieces(text: str, size: int) -> list[str]:
+    return [text[start : start + size] for start in range(0, len(text), size)]

@@ -48,10 +48,11 @@ def command(
     with filters.diagnosed_store(location.target) as store:
         table = symptom_table.symptom_table(store, queries.Filter())
         examples = queries.ids(store, queries.Filter(symptom="id_mismatch", model="scripted"), limit=1)
+        healthy = queries.ids(store, queries.Filter(faulty=False, tool="get_weather", model="scripted"), limit=1)
     console.out.print(f"{counted(table.conversations, 'conversation')}, {table.faulty} with a finding.\n")
     console.out.print(render.symptom_table(table))
-    for example in examples:
-        _print_next_steps(folder, location, example[: render.SHORT_ID])
+    for example, sound in zip(examples, healthy, strict=False):
+        _print_next_steps(folder, location, example[: render.SHORT_ID], sound[: render.SHORT_ID])
     if ui:
         from calltape.cli import application
 
@@ -83,7 +84,7 @@ def _record(folder: Path, location: Location, questions: list[str]) -> None:
         raise CalltapeError(f"{folder / _HELPDESK} failed: {done.stderr.strip().rpartition(chr(10))[2]}")
 
 
-def _print_next_steps(folder: Path, location: Location, example: str) -> None:
+def _print_next_steps(folder: Path, location: Location, example: str, healthy: str) -> None:
     at_home = location == locate(folder / DEFAULT)
     db = "" if at_home or not location.path else f" --db {shlex.quote(location.target)}"
     activate = Path(sys.executable).with_name("activate")  # `make demo` runs us from an environment that is not active
@@ -94,5 +95,6 @@ def _print_next_steps(folder: Path, location: Location, example: str) -> None:
         f"calltape replay {example}{db}    # reproduced",
         f"# in {_HELPDESK}, change calls[0].id to call.id",
         f"calltape replay {example}{db}    # fixed",
+        f"calltape stress {healthy}{db}    # the faults that the loop would not survive",
     ]
     console.say("\n  ".join(["\nTo verify a fix offline:", *steps]) + "\n")

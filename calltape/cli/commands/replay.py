@@ -21,7 +21,6 @@ from calltape.tracer.store import loader, queries
 
 _LONGEST = 300  # characters of a finding
 _SHOWN_LINES = 15  # of the program's output, where it was not asked for
-_TIMEOUT = "Time limit for each replay. Default: 60."
 
 
 def command(
@@ -39,7 +38,7 @@ def command(
     ] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on any difference between the requests.")] = False,
     debug: Annotated[int | None, typer.Option(metavar="ROUND", min=1, help="Open pdb at this round's reply.")] = None,
-    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help=_TIMEOUT)] = None,
+    timeout: replay_options.Timeout = None,
     jobs: Annotated[int | None, typer.Option(metavar="N", min=1, max=64, help="How many replays run at once.")] = None,
     output: Annotated[bool, typer.Option("--output", help="Show what your code printed.")] = False,
     yes: replay_options.Yes = False,

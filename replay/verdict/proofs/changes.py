@@ -51,7 +51,7 @@ class _Comparison:
         self._masked = cache(case.ignore.masked)
         self._arguments = cache(lambda text: sorted(map(str, leaves_of(text or "{}", case.exact.masked).items())))
         self._causes = {finding.cause for finding in case.faults}
-        self._was_faulty = any(finding.side == "host" for finding in case.faults)
+        self._was_faulty = bool(case.faults)
         self._invalid_calls = {call.asked.id for call in case.calls if not call.is_sound}
         self._beside_calls = {each.reply.message.text.strip() for each in steps if each.reply.message and each.calls}
         miscast = (each for each in case.faults if each.cause in _MISCAST)

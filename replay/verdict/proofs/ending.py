@@ -58,11 +58,15 @@ def ended_loop(case: Evidence) -> Finding | None:
     return None
 
 
-def described(error: Failure) -> str:
-    """Names an exception, and the innermost line of the user's code that it passed."""
+def origin_of(error: Failure) -> tuple[str, int] | None:
+    """Gives the innermost line of the user's code that an exception passed."""
     own = [frame for frame in _FRAME.finditer(error.traceback) if is_user_code(frame["file"])]
-    place = f", at line {own[-1]['line']} of {PurePath(own[-1]['file']).name}" if own else ""
-    return f"{error.type}: {' '.join(error.message[:200].split())}".removesuffix(": ").rstrip(".") + place
+    return (own[-1]["file"], int(own[-1]["line"])) if own else None
+
+
+def described(error: Failure) -> str:
+    said = f"{error.type}: {' '.join(error.message[:200].split())}".removesuffix(": ").rstrip(".")
+    return f"{said}, at line {origin[1]} of {PurePath(origin[0]).name}" if (origin := origin_of(error)) else said
 
 
 def _is_deliberate(error: Failure) -> bool:
