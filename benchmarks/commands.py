@@ -36,7 +36,7 @@ Measure = Callable[[], float]
 
 def _used(command: list[str | Path], *, with_model: bool = False) -> list[float]:
     """The CPU seconds of a command and its children, and its peak memory. The model's server is left out."""
-    model = [sys.executable, TUTORIAL / "scripted_model.py"] * with_model
+    model = [sys.executable, str(TUTORIAL / "scripted_model.py")] * with_model
     done = subprocess.run([*model, sys.executable, "-c", _MEASURE, *command], capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
@@ -74,7 +74,8 @@ def long_conversation(path: Path, rounds: int) -> str:
 
 
 def judge(subject: str, base: Measure, other: Measure, most: float, repeats: int = REPEATS) -> bool:
-    low, high = map(min, zip(*((base(), other()) for _ in range(repeats)), strict=True))
+    pairs = [(base(), other()) for _ in range(repeats)]
+    low, high = min(pair[0] for pair in pairs), min(pair[1] for pair in pairs)
     verdict = f"{high / low:.2f}, {'within' if high <= most * low else 'OVER'} {most}"
     print(f"{subject}: {low:,.1f} and {high:,.1f}; {verdict}", flush=True)
     return high <= most * low
