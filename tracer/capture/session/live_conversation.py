@@ -73,7 +73,8 @@ class LiveConversation:
                 scope.entry = signed_entry.signed(scope.entry or runtime.entry, self.id)
             scope.left = runtime.replaying and not scope.explicit  # a replay is read only once its program has ended
             runtime.enrol(self.id)
-            self._note_sources()
+            self._has_asked = not scope.explicit  # such a conversation starts with its first request
+            self._note_sources(frame.f_code.co_filename for frame in (user_frames() if self._has_asked else ()))
             self._span = _start_span(self.id, None, scope)
 
     def start(self, part: Exchange | ToolRun | Action, request: Request | None = None) -> "Span | None":
