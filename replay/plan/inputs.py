@@ -21,7 +21,7 @@ Source = Conversation | Recording | str | os.PathLike[str]
 _LARGEST_TAPE = 512 * 2**20
 
 
-@dataclass
+@dataclass(repr=False)
 class Loaded(Conversation):
     """A conversation with what a replay needs besides."""
 

@@ -74,11 +74,13 @@ def test_an_edit_changes_the_program_and_only_its_own_code_changes_a_tool(model,
         Path(file).write_text(before)
 
 
-def test_hashes_travel_with_an_exported_test_to_another_folder(model, tmp_path_factory):
+def test_hashes_travel_with_a_tape_to_another_folder_but_not_with_a_test(model, tmp_path_factory):
     conversation = recorded(model, MARKED)
     calltape("test", conversation.id, "--yes", "--out", "test_it.py")
     moved = shutil.copytree(Path.cwd(), tmp_path_factory.mktemp("colleague") / "project")
-    scope = tape.loads((moved / "test_it.tape.json").read_bytes()).scope
+    of_test = tape.loads((moved / "test_it.tape.json").read_bytes()).scope
+    assert (of_test.source_hashes, of_test.tool_hashes, of_test.answered) == ({}, {}, True)
+    scope = tape.loads(tape.dumps(conversation.recording)).scope
     assert (*states(changes_since(scope, moved)), scope.answered) == ("unchanged", "unchanged", True)
     assert changes_since(scope, moved, Scope(source_hashes={"new.py": "0123abcd"})).program == "unknown"
     (moved / "secrets_of_trade.py").unlink()
