@@ -18,6 +18,7 @@ from calltape.replay.child import caught_exceptions, masked_requests
 from calltape.replay.child.mcp_servers import McpServers
 from calltape.replay.child.placeholders import Placeholders
 from calltape.replay.child.recorded_http import RecordedHttp
+from calltape.replay.child.spellings import spellings_of
 from calltape.replay.child.tape_redactor import TapeRedactor
 from calltape.replay.json_diff import Ignore, first_difference
 from calltape.replay.plan.preconditions import explanation
@@ -134,7 +135,7 @@ class Player(Interceptor):
             obstacle = self._obstacle(track, round_, conversation, asked)
             if track is self.track:
                 self._caller, number = _caller(), round_.number if round_ else 0
-                note = Event("request", asked.id, conversation.id, number, served=not obstacle)
+                note = Event("request", asked.id, conversation.id, number, served=not obstacle, place=_place())
                 self._note(replace(note, from_new_line=self._is_new_line() and not round_), asked)
             if obstacle and self._goes_around(track, obstacle[1]):
                 return Exchange(asked.id, status=400, body=f'{{"error": {{"message": "{_NOT_SERVED}"}}}}')
@@ -168,10 +169,10 @@ class Player(Interceptor):
             advice = "" if self.called else _ONLY_THIS
             self.refuse(f"Your code asks the model something that is not on the tape: {said[:80]!r}." + advice)
         if track is not self.track:
+            self._note(Event("companion", track.conversation.id))  # a test needs even the one that ends the replay
             if self.started and self._caller == _caller() and _comes_after(track, self.track):
                 self.stop("moved_on", "")
             self._companions.remove(track)
-            self._note(Event("companion", track.conversation.id))
         self._tracks[conversation] = track
         return track
 
@@ -280,7 +281,14 @@ class Player(Interceptor):
             if track is self.track and (real or (run and run.finished)):
                 # A retry is given the recorded failure again, and a call that does not bind an error with no id.
                 is_placeholder = run is not None and (not run.id or (is_made_up and not run.error))
-                self._note(Event("run", asked.id, recorded=run.id if run else "", placeholder=is_placeholder))
+                note = Event(
+                    "run",
+                    asked.id,
+                    recorded=run.id if run else "",
+                    placeholder=is_placeholder,
+                    place=_place(asked.name),
+                )
+                self._note(replace(note, spellings=spellings_of(run, self.main)) if run and not real else note)
             if real:
                 return None
             if run and self._held_the_conversation(run, track):
@@ -425,6 +433,11 @@ class Player(Interceptor):
                 with suppress(Exception):
                     sys.stdout.flush()
                 os._exit(0)
+
+
+def _place(tool: str = "") -> tuple[str, int] | None:
+    frames = (frame for frame in user_frames() if frame.f_code.co_name != tool)
+    return next(((frame.f_code.co_filename, frame.f_lineno) for frame in frames), None)
 
 
 def _caller() -> object:
