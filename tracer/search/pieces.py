@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from calltape.tracer.jsontext import as_text
 from calltape.tracer.model import Conversation, Failure, Message, Round
-from calltape.tracer.unicode_escapes import spelt_out
+from calltape.tracer.search.words import unescaped
 
 
 class Piece(NamedTuple):
@@ -19,7 +19,7 @@ def pieces(conversation: Conversation) -> list[Piece]:
     first: dict[str, Piece] = {}
     for number, kind, text in _all(conversation):
         if text and text not in first:
-            first[text] = Piece(number, kind, spelt_out(text) if "\\u" in text else text)
+            first[text] = Piece(number, kind, unescaped(text))
     return list(first.values())
 
 

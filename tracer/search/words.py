@@ -24,11 +24,17 @@ _MOST_REPEATS, _MOST_WORDS = 255, 16_000
 # Thai and Lao, Myanmar, Khmer, kana, Chinese, Hangul.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7a3\uf900-\ufaff\U00020000-\U0003ffff"
 _UNSPACED_RUN = f"[{_UNSPACED}]+"  # compiled on first use, as it takes milliseconds
-_ACCENTS = re.compile("[\u0300-\u036f\ufe00-\ufe0f]")
-_ESCAPE = re.compile(r"\\(?:[nrt]|u00[0-7][0-9a-fA-F])")  # in JSON, where the n of a line break would join a word
-_JOINED = re.compile(r"(?<![A-Za-z0-9])[A-Za-z]+(?:[A-Z][a-z]{2,}|[0-9]{3,})(?![A-Za-z0-9])")
-_TAILS = re.compile(r"(?<=[A-Za-z])(?=([A-Z][a-z]{2}[A-Za-z0-9]*|[0-9]{3,}))")
+_ACCENTS = re.compile("[\u00ad\u0300-\u036f\u05b0-\u05bc\u05c1\u05c2\u064b-\u0652\ufe00-\ufe0f]")  # and the soft hyphen
+# A terminal's colours and the escapes of JSON and of a repr, whose last letter would join the next word.
+_ESCAPE = re.compile(r"(?:\x1b|\\{1,2}(?:u001|x1)[bB])\[[0-9;]*[mK]|\\(?:[nrt]|u[0-9a-fA-F]{4}|x[0189a][0-9a-f])")
+# A name such as KeyError, getUserId, listS3Buckets, parseJSON or W2378156. Few random ids have such a shape.
+_JOINED = re.compile(
+    r"(?<![A-Za-z0-9])(?:[A-Za-z]+(?:[0-9]{0,3}[A-Z][a-z]{2,}(?:ById|Ids?|[A-Z]+s?|[0-9]+)?|[0-9]{3,})"
+    r"|[a-z]{3,}[A-Z]{3,})(?![A-Za-z0-9])"
+)
+_TAILS = re.compile(r"(?<=[A-Za-z0-9])(?=([A-Z][a-z]{2}.*|(?<=[a-z])[A-Z]{3}.*|(?<![0-9])[0-9]{3}.*))")
 _AFTER_BACKSLASH = re.compile(r"\\([nrt][a-z]+)")
+_NESTED = re.compile(r"(?<!\\)\\{2,}(?=u[0-9a-fA-F]{4})")
 _TERM = re.compile(r'["“]([^"“”]*)["”]|(\S+)')
 
 
@@ -67,6 +73,11 @@ def _simplified() -> dict[str, str]:
     return dict(tomllib.loads(Path(__file__).with_name("simplified.toml").read_text("utf-8"))["pairs"].split())
 
 
+def unescaped(text: str) -> str:
+    """Spells out the letters that JSON has escaped, even in JSON within JSON."""
+    return spelt_out(_NESTED.sub(r"\\", text)) if "\\u" in text else text
+
+
 def _without_escapes(text: str) -> str:
     """Keeps every character in its place."""
     return _ESCAPE.sub(lambda escape: " " * len(escape[0]), text)
@@ -82,13 +93,14 @@ def _in_pairs(run: re.Match[str]) -> str:
 
 def _words(text: str) -> list[str]:
     folded = _folded(text)
-    words = (folded if folded.isascii() else re.sub(_UNSPACED_RUN, _in_pairs, folded)).split()
-    return [word[:_LONGEST_WORD] for word in words]
+    if not folded.isascii():  # kana and Hangul may come in parts, as in the file names of macOS
+        folded = re.sub(_UNSPACED_RUN, _in_pairs, unicodedata.normalize("NFC", folded))
+    return [word[:_LONGEST_WORD] for word in folded.split()]
 
 
 def _inner_words(text: str) -> list[str]:
     r"""Gives the `error` of `KeyError`, the number of `W2378156`, and the `temp` of `C:\temp`."""
-    tails = [tail for word in _JOINED.findall(text) for tail in _TAILS.findall(word[:_LONGEST_WORD])]
+    tails = [tail for word in _JOINED.findall(_without_escapes(text)) for tail in _TAILS.findall(word[:_LONGEST_WORD])]
     return list(dict.fromkeys(word.lower()[:_LONGEST_WORD] for word in (*tails, *_AFTER_BACKSLASH.findall(text))))
 
 
@@ -109,14 +121,14 @@ def _parts(words: list[str]) -> Iterator[list[str]]:
 
 def terms(search: str) -> list[Term]:
     """Reads a search, all of whose terms must be found. What stands in quotes is one term, of whole words."""
-    typed = _TERM.findall(spelt_out(search))
+    typed = _TERM.findall(unescaped(search))
     found = (term for phrase, word in typed for term in _terms(phrase or word, open_ended=bool(word)))
     return list(dict.fromkeys(found))[:_MOST_TERMS]
 
 
 def as_phrase(search: str) -> list[Term]:
     """Reads a search as if its words had to stand together. Gives nothing where that is what it means anyway."""
-    return _terms(spelt_out(search), open_ended=True)[:_MOST_TERMS] if len(terms(search)) > 1 else []
+    return _terms(unescaped(search), open_ended=True)[:_MOST_TERMS] if len(terms(search)) > 1 else []
 
 
 def _terms(typed: str, *, open_ended: bool) -> list[Term]:

@@ -1,3 +1,7 @@
+import json
+from unicodedata import normalize
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -25,6 +29,26 @@ def test_the_phrase_is_shown_rather_than_its_scattered_words():
 def test_the_first_hits_show_every_word_and_a_system_prompt_comes_last():
     log = [{"role": "system", "content": "red"}, user("red one"), says("red two"), user("red three"), says("blue")]
     assert [text for _, text in shown("red blue", *log)] == ["<red> one", "<blue>", "<red> two"]
+
+
+@pytest.mark.parametrize(
+    ("text", "search"),
+    [
+        *((spell("\x1b[1;31mFAILED\x1b[0m twice"), '"failed twice"') for spell in (str, repr, json.dumps)),
+        *((spell("100\xa0euros"), "euros") for spell in (repr, json.dumps)),
+        (json.dumps("错误\u3000timeout"), "timeout"),
+        (json.dumps({"text": json.dumps({"sky": "多云"})}), "多云"),
+        (normalize("NFD", "서울에서 がっこう"), "서울 がっこう"),
+        ("ﾃﾞｰﾀ", "データ"),
+        ("infor\xadmation", "information"),
+        ("مُحَمَّد שָׁלוֹם", "محمد שלום"),
+        ("getUserId findOrderById listS3Buckets HTTP404Error parseJSON", "user order buckets 404 error json"),
+    ],
+)
+def test_colours_escapes_and_spellings_hide_no_word(text, search):
+    assert len(shown(f"{search} hello", user("Hello."), says(text))) == 2
+    passages = words.passages(words.unescaped(text))
+    assert [term.typed for term in words.terms(search) if not any(map(term.is_in, passages))] == []
 
 
 @given(
