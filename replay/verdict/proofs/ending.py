@@ -13,7 +13,9 @@ from calltape.tracer.symptoms.analysis.facts import tool_choice
 from calltape.tracer.symptoms.text import phrases
 from calltape.tracer.user_code import is_user_code
 
-_FRAME = re.compile(r'^[ |]*File "(?P<file>[^"\n]*)", line (?P<line>\d+).*(?:\n[ |]+(?P<statement>\w*))?', re.M)
+_FRAME = re.compile(  # a frozen module's frame has no statement, so the next line may be another frame
+    r'^[ |]*File "(?P<file>[^"\n]*)", line (?P<line>\d+).*(?:\n(?![ |]*File ")[ |]+(?P<statement>\w*))?', re.M
+)
 
 
 def objections(case: Evidence, *, ends_a_loop: bool) -> Iterator[Objection]:
