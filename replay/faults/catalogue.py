@@ -94,7 +94,7 @@ def text_with_calls(scene: Scene) -> Recording | None:
 
 def empty_reply(scene: Scene) -> Recording | None:
     """The reply to the results has neither text nor a call."""
-    return scene.ending_with(scene.follower, rewritten(scene.follower, []))
+    return scene.ending_with(scene.follower, rewritten(scene.follower, []), *scene.next_turn())
 
 
 def small_chunks(scene: Scene) -> Recording | None:
@@ -124,7 +124,11 @@ FAULTS = {
         Fault(finish_reason, "It runs the calls all the same.", "Look for calls in the message, not in the reason."),
         Fault(endless_calls, "It stops by itself.", f"End the loop after some rounds, and at most {MOST_ROUNDS - 1}."),
         Fault(text_with_calls, "It runs the calls all the same.", "Look for calls first, and only then for text."),
-        Fault(empty_reply, "It ends or asks again without a crash.", "Allow for a reply whose content is empty."),
+        Fault(
+            empty_reply,
+            "It ends or asks again without a crash.",
+            "Allow for an empty reply, and keep it out of the history.",
+        ),
         Fault(small_chunks, "It joins the pieces.", "Join each call's arguments, and parse them when the stream ends."),
     )
 }

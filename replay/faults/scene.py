@@ -49,11 +49,13 @@ class Scene:
     ) -> Recording:
         """The tape with another reply. It ends at the next request, which shows how results are usually sent."""
         reply = rewritten(self.round, calls, text, says_stop=says_stop, chunk=chunk)
-        asked = self.follower.exchange
-        unanswered = Exchange(
-            asked.id, asked.api, asked.request, asked.url, started_at=asked.started_at, finished=False
-        )
-        return self.ending_with(self.round, reply, unanswered)
+        return self.ending_with(self.round, reply, _unanswered(self.follower.exchange))
+
+    def next_turn(self) -> list[Exchange]:
+        """The request, if there is one, in which the user goes on after the answer to the results."""
+        later = self.conversation.rounds[self.follower.number : self.follower.number + 1]
+        goes_on = (each for each in later if each.follows == self.follower.number and not self.follower.calls)
+        return [_unanswered(each.exchange) for each in goes_on]
 
     def ending_with(self, first: Round, *exchanges: Exchange) -> Recording:
         """The tape up to a round, and these exchanges from there on. It no longer says how the program ended."""
@@ -107,6 +109,10 @@ def scenes_of(conversation: Conversation) -> list[Scene]:
         if call.kind == "function" and round_.results[index] and (round_.number, index) not in faulty
         if (run := round_.run_of(index)) and run.capture in ("wrapped", "discovered") and not run.error
     ]
+
+
+def _unanswered(asked: Exchange) -> Exchange:
+    return Exchange(asked.id, asked.api, asked.request, asked.url, started_at=asked.started_at, finished=False)
 
 
 def rewritten(

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Literal
 
 from calltape.replay import runner
-from calltape.replay.faults.catalogue import FAULTS, MOST_ROUNDS, Fault, endless_calls
+from calltape.replay.faults.catalogue import FAULTS, MOST_ROUNDS, Fault, empty_reply, endless_calls
 from calltape.replay.faults.scene import scenes_of
 from calltape.replay.plan import inputs
 from calltape.replay.plan.inputs import Loaded, Source
@@ -19,8 +19,9 @@ from calltape.replay.process.job import Target
 from calltape.replay.runner import Names, Options, listed
 from calltape.replay.verdict.result import Result
 from calltape.tracer.errors import InputError
-from calltape.tracer.hints import PYTHON, worded
+from calltape.tracer.hints import PYTHON, Hinted, parts_of, worded
 from calltape.tracer.model import Conversation, Finding, Json, Recording
+from calltape.tracer.symptoms.analysis.facts import tool_choice
 from calltape.tracer.symptoms.engine import Rules
 
 Outcome = Literal["survived", "failed", "undecided"]
@@ -123,7 +124,7 @@ class StressTest:
                     yield _trial(FAULTS[name], play(_with_open_calls(self._diagnosed(tape))))
                 else:
                     yield Trial(
-                        name, "undecided", "Your code does not pass the unchanged tape. " + self.baseline.reason
+                        name, "undecided", "Your code does not pass the unchanged tape. " + _reason_of(self.baseline)
                     )
 
     def _diagnosed(self, tape: Recording) -> Loaded:
@@ -146,16 +147,33 @@ def _outcome_of(result: Result) -> Outcome:
     return "failed" if "failed" in states else "undecided" if "unproven" in states else "survived"
 
 
+def _reason_of(result: Result) -> str:
+    """Leaves out the advice to let a tool really run, which a stress test cannot do."""
+    parts = [part for part in parts_of(result.reason) if isinstance(part, str) or part[0] != "allow"]
+    return Hinted(*parts[:-1], *(part.rstrip() if isinstance(part, str) else part for part in parts[-1:]))
+
+
+def _forbids_calls(result: Result) -> bool:
+    """Whether the tape went on calling after the program had taken the tools away, which a model cannot do."""
+    calling = [each for each in result.replayed.rounds if each.calls] if result.replayed else []
+    return any(tool_choice(each)[0] == "none" or (calling[0].tools and not each.tools) for each in calling)
+
+
 def _trial(fault: Fault, result: Result) -> Trial:
-    outcome, reason = _outcome_of(result), result.reason
+    outcome, reason = _outcome_of(result), _reason_of(result)
+    if fault.inject is empty_reply and not result.error:  # the code is free to end, ask again or make a reply up
+        doubts = {(check.name, check.state) for check in result.checks if check.state in ("failed", "unproven")}
+        outcome = "survived" if doubts <= {("answer", "failed"), ("changes", "unproven")} else outcome
     if fault.inject is endless_calls:  # what the code sends on the way may differ, as when it warns the model
         if any(finding.symptom == "loop" for finding in result.gone):
             return Trial(fault.name, "survived", f"It stops by itself after {result.rounds_played} rounds.")
+        if _forbids_calls(result):
+            return Trial(fault.name, "survived", "It takes the tools away, so that the model must answer.")
         if result.rounds_played == result.rounds_recorded:
             outcome, reason = "failed", f"Your code is still going after {MOST_ROUNDS} rounds of the same call."
     if outcome == "survived":
         return Trial(fault.name, outcome, fault.survival)
     own = next((finding for finding in result.came if finding.side == "host"), None)
-    if outcome == "failed" and own and reason == result.reason:  # its line has a place of its own
+    if outcome == "failed" and own and reason == _reason_of(result):  # its line has a place of its own
         reason = own.message[0].upper() + own.message[1:]
     return Trial(fault.name, outcome, reason, result.file, result.line, fault.remedy if outcome == "failed" else None)

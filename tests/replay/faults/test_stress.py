@@ -12,8 +12,10 @@ from calltape.replay.faults.catalogue import FAULTS
 from tests.replay.child import test_sdks as sdks
 from tests.replay.hosts import (
     ANSWER_ERRORS,
+    CLIENT,
     DONE,
     FIRST_ONLY,
+    FUNCTIONS,
     ONE,
     RUN,
     TWO,
@@ -87,6 +89,63 @@ def test_a_loop_that_sends_its_results_as_prose_survives(tmp_path):
     source = edited(RIGHT, IN_PROSE)
     found, trials = unsurvived(record(tmp_path, source, {"two": TWO})["two"], source)
     assert found == {}, trials
+
+
+@pytest.mark.parametrize("last_word", ['"tool_choice": "none"', '"tools": []'])
+def test_a_loop_that_takes_the_tools_away_needs_no_cap(healthy, last_word):
+    forbids = ("= ask(history)", f"= ask(history, **({{{last_word}}} if len(history) > 9 else {{}}))")
+    found, trials = unsurvived(healthy, RIGHT, ("for _ in range(8)", "while True"), forbids, faults="endless_calls")
+    assert found == {}, trials
+
+
+def test_no_reason_advises_to_let_a_tool_run(healthy):
+    guesses = (RUN, RUN.replace("REGISTRY[name]", 'REGISTRY.get(name, REGISTRY["get_weather"])'))
+    _, (trial,) = unsurvived(healthy, RIGHT, guesses, faults="unknown_tool")
+    assert (trial.outcome, "allow" in trial.reason, trial.reason[-1]) == ("undecided", False, "."), trial
+
+
+CHAT = f"""{CLIENT}{FUNCTIONS}
+history = []
+while question := input():
+    history.append({{"role": "user", "content": question}})
+    for _ in range(4):
+        reply = ask(history)
+        history.append(reply)
+        if not reply.get("tool_calls"):
+            break
+        for call in reply["tool_calls"]:
+            result = get_weather(**json.loads(call["function"]["arguments"]))
+            history.append({{"role": "tool", "tool_call_id": call["id"], "content": json.dumps(result)}})
+    else:
+        raise RuntimeError("No answer.")
+"""
+
+
+@pytest.fixture(scope="module")
+def chat(tmp_path_factory):
+    scenes = {"Oslo?": [asks(weather("Oslo")), says("4 degrees."), DONE]}
+    folder = tmp_path_factory.mktemp("chat")
+    return record(folder, CHAT, scenes, discover=True, arguments=[], typed="Oslo?\nThanks.\n\n")["Oslo?"]
+
+
+def stressed_script(chat, source, *faults):
+    Path("app.py").write_text(source, "utf-8")
+    return replay.stress(chat, command=["app.py"], cwd=".", confirmed=True, faults=faults)
+
+
+@pytest.mark.parametrize(
+    ("deed", "outcome"),
+    [("pass", "failed"), ("break", "survived"), ("sys.exit()", "survived"), ('reply["content"] = "?"', "survived")],
+)
+def test_a_chat_must_not_send_an_empty_reply_back_in_its_next_turn(chat, deed, outcome):
+    handled = f'= ask(history)\n        if not (reply["content"] or reply.get("tool_calls")): {deed}'
+    (trial,) = stressed_script(chat, edited(CHAT, ("= ask(history)", handled)), "empty_reply")
+    assert trial.outcome == outcome, trial
+
+
+def test_what_a_script_raises_at_its_top_level_has_its_line_and_may_end_a_loop(chat):
+    crash, cap = stressed_script(chat, CHAT, "bad_json", "endless_calls")
+    assert (crash.line, cap.outcome) == (CHAT[: CHAT.index("result = get")].count("\n") + 1, "survived")
 
 
 def test_the_ready_made_loop_survives_every_fault(tmp_path):
