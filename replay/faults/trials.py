@@ -177,7 +177,14 @@ def _trial(fault: Fault, result: Result) -> Trial:
             outcome, reason = "failed", f"Your code is still going after {MOST_ROUNDS} rounds of the same call."
     if outcome == "survived":
         return Trial(fault.name, outcome, fault.survival)
-    own = next((finding for finding in result.came if finding.side == "host"), None)
+    own = next(
+        (
+            finding
+            for finding in result.came + result.stayed
+            if finding.side == "host" and finding.symptom != "tool_error" and finding.message
+        ),
+        None,
+    )
     if outcome == "failed" and own and reason == _reason_of(result):  # its line has a place of its own
         reason = own.message[0].upper() + own.message[1:]
     return Trial(fault.name, outcome, reason, result.file, result.line, fault.remedy if outcome == "failed" else None)

@@ -18,7 +18,8 @@ def objections(case: Evidence, *, ends_a_loop: bool) -> Iterator[Objection]:
             yield from filter(None, [_to_answered(case, call, call.now.result)])
         elif (call.next_request or not is_interrupted) and not (call.is_asked_again or _may_stay_open(case, call)):
             deed = f"runs {call}, and never sends its result" if call.now.runs else f"does not answer {call}"
-            yield Objection("results", f"Your code {deed}.", case.blame(call), call)
+            verdict = "undecided" if _may_be_told_in_prose(call) else case.blame(call)
+            yield Objection("results", f"Your code {deed}.", verdict, call)
     claimed = {run.id for call in case.calls for run in call.now.runs}
     for run in case.played.replayed.recording.runs:
         if case.origin(run) == "placeholder" and run.id not in claimed:
@@ -90,3 +91,9 @@ def _may_stay_open(case: Evidence, call: Call) -> bool:
     )
     then, now = ([run for run in each.runs if run.role not in OWN_ROLES] for each in (call.then, call.now))
     return not (was_at_fault or call.then.result) and len(now) == len(then)
+
+
+def _may_be_told_in_prose(call: Call) -> bool:
+    """Some programs send no call back, and tell the model of its outcome in a message of the user's."""
+    new = call.next_request.new_messages if call.next_request else ()
+    return any(message.role == "user" and message.text for message in new) and not any(each.calls for each in new)
