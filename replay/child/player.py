@@ -185,7 +185,7 @@ class Player(Interceptor):
         if turn := next((track for track in self.earlier if track in others and track.has_turns_of(asked)), None):
             return turn
         exact = next((track for track in others if track.starts_with(asked)), None)
-        if exact and (self.started or _are_kin(exact, main)):
+        if exact and (self.started or _belongs_with(exact, main)):
             return exact
         # An earlier or later run may have had today's prompt, and is no reason to pass this conversation by.
         about, steps = main.is_about(asked), main.conversation.steps
@@ -254,7 +254,7 @@ class Player(Interceptor):
 
     def stand_in(self, run: ToolInvocation) -> Callable[..., Any] | None:
         run.recorded = self._outcome_of(run)
-        return stand_in_for(run.recorded, run.kind, self.main) if run.recorded else None
+        return stand_in_for(run.recorded, run.kind, self.main, run.as_returned) if run.recorded else None
 
     def _outcome_of(self, invocation: ToolInvocation) -> ToolRun | None:
         """Gives the run whose output or exception the program gets. None lets the real function run."""
@@ -270,6 +270,9 @@ class Player(Interceptor):
             if real and asked.name not in self._allowed:
                 self._stop_on(track, "blocked", f"An allowed tool runs {asked.name}. " + hint("allow", asked.name))
             run = track.run_for(asked, any_input=real)
+            while run and run.role == "pause" and invocation.skips_pauses and not real:
+                if not (run := track.run_for(asked)):
+                    self._stop_on(track, "blocked", f"{asked.name} waits for an event. " + hint("allow", asked.name))
             if run and not real:
                 run = self._as_it_binds_today(run, track, conversation, asked)
             is_made_up = not (run or real) and track is self.track and not self.stopped and self._is_asked_for(asked)
@@ -451,10 +454,15 @@ def _spans(run: ToolRun, moment: int) -> bool:
     return (run.started_at or 0) <= moment <= (run.ended_at or moment)
 
 
-def _are_kin(one: TapeMatcher, other: TapeMatcher) -> bool:
-    """Whether one is a sub-agent's conversation inside the other. They may well have the same question."""
-    first, second = one.conversation, other.conversation
-    return first.scope.parent_id == second.id or second.scope.parent_id == first.id
+def _belongs_with(track: TapeMatcher, main: TapeMatcher) -> bool:
+    """Whether one is a sub-agent's conversation inside the other, or the first hands off to the main one.
+
+    They may well have the same question, since a handoff that filters the history starts a conversation anew.
+    """
+    other, own = track.conversation, main.conversation
+    hands_off = any(run.role == "handoff" for round_ in other.rounds[-1:] for run in round_.tool_runs)
+    is_another_agent = hands_off and other.steps[0].tools != own.steps[0].tools
+    return is_another_agent or other.scope.parent_id == own.id or own.scope.parent_id == other.id
 
 
 def _comes_after(track: TapeMatcher, other: TapeMatcher) -> bool:

@@ -41,6 +41,8 @@ def _unchecked(case: Evidence) -> Iterator[tuple[str, str]]:
         yield "tools", f"The code of {', '.join(tools)} did not run."
     if tools := case.tools_with("placeholder"):
         yield "values", f"Real results of {', '.join(tools)} may have other shapes than the placeholders."
+    if agents := dict.fromkeys(run.name for run in case.played.replayed.recording.runs if run.role == "agent"):
+        yield "sub_agents", f"The conversations inside {', '.join(agents)} are not judged. Replay each by its own id."
     if stop and stop.ending in ("past_end", "changed_request"):
         yield "reply", f"The tape has no reply to request {len(case.requests)}, so the replay ends there."
     elif stop and stop.ending == "after_answer":

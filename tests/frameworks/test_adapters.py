@@ -19,6 +19,7 @@ WEATHER = ("get_weather", "")
 # For each conversation, oldest first, its runs with their roles. Then what is injected into get_weather.
 EXPECTED = {
     "langchain": ([[("ask_forecaster", ""), WEATHER, WEATHER, ("Report", "result")], []], "runtime settings state"),
+    "langgraph": ([[("transfer_to_forecaster", ""), ("get_weather", "pause"), WEATHER]], ""),
     "openai_agents": ([[("transfer_to_desk", "handoff"), ("ask_forecaster", "agent")], [WEATHER, WEATHER]], "ctx"),
     "pydantic_ai": ([[WEATHER, WEATHER, ("final_result", "result")]], "ctx"),
     "llama_index": ([[("handoff", "handoff"), WEATHER, WEATHER]], "ctx home"),
@@ -105,10 +106,13 @@ def test_tools_that_were_made_before_init_are_recorded(project):
     assert [run.capture for run in conversations()[0].recording.runs] == ["adapted"] * 3
 
 
-def test_an_unknown_version_falls_back_to_discovery(project):
+def test_an_unknown_version_falls_back_to_discovery_and_its_tape_replays_with_the_adapter(project):
     Path("smolagents-9.0.dist-info").mkdir()
     Path("smolagents-9.0.dist-info/METADATA").write_text("Name: smolagents\nVersion: 9.0\n")
+    edit("on_smolagents.py", "ToolCallingAgent([], managed_agents=[forecaster], **common).run", "forecaster.run")
     done = calltape("run", "on_smolagents.py")
     assert done.stderr.count("this version of smolagents is not known") == 1
     runs = [run for each in conversations() for run in each.recording.runs if run.name == "get_weather"]
     assert [run.capture for run in runs] == ["discovered"] * 2
+    shutil.rmtree("smolagents-9.0.dist-info")
+    assert calltape_json("replay", conversations()[0].id, "--yes")["verdict"] == "passed"

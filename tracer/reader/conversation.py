@@ -18,6 +18,7 @@ def read(recording: Recording) -> Conversation:
     text_calls.reread(steps, recording.runs)
     link(steps)
     pair_results(steps)
+    text_calls.pair_errors(steps, recording.runs)
     place(rounds, recording.runs, recording.actions)
     return Displayed(recording, rounds, steps[-1] if tail else None)
 

@@ -6,6 +6,14 @@ from calltape.tracer.jsontext import as_text
 from calltape.tracer.model import Conversation, Message, Round, ToolRun
 from calltape.tracer.unicode_escapes import readable
 
+_ROLES = {
+    "direct": "its output is the answer",
+    "pause": "it waits for a person",
+    "handoff": "the framework's handoff",
+    "result": "the framework's final result",
+    "agent": "a sub-agent",
+}
+
 
 def lines(conversation: Conversation, step: Round) -> Iterator[tuple[str, str]]:
     """Yields what was new in the request, the reply, and what the program did about it."""
@@ -40,7 +48,7 @@ def _run_text(run: ToolRun) -> str:
         outcome = "→ not recorded"
     else:
         outcome = f"→ {as_text(run.output) or repr(run.output)}"
-    return f"{run.name}({as_text(run.input)}) {outcome}"
+    return f"{run.name}({as_text(run.input)}) {outcome}" + f" ({_ROLES.get(run.role)})" * bool(run.role)
 
 
 def repeats_reply(message: Message, reply: Message | None) -> bool:

@@ -72,11 +72,11 @@ def _described(tool: Any) -> FrameworkTool:
     if not _is_function(tool):
         return FrameworkTool(name, role=role, pauses=pauses)
     injected = frozenset(filter(None, [tool.ctx_param_name, *tool.partial_params]))
-    return FrameworkTool(name, tool._real_fn, injected, role, pauses)
+    return FrameworkTool(name, tool._real_fn, injected, role, pauses, skips_pauses=True)
 
 
 def _role(tool: Any) -> Role:
-    if getattr(vars(tool).get("_real_fn"), "__module__", None) == _WORKFLOW:
+    if getattr(getattr(tool, "_real_fn", None), "__module__", None) == _WORKFLOW:
         return "handoff"
     return "direct" if tool.metadata.return_direct else ""
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from calltape.tracer.capture.session.spans import Span
 
 Kind = Literal["function", "coroutine", "generator", "async_generator"]
+Conversion = Callable[[Any], Any]
 
 
 class ToolInvocation:
@@ -23,6 +24,9 @@ class ToolInvocation:
 
     function: Callable[..., Any]  # the tool's own, from `start` on
     pauses: tuple[type[BaseException], ...] = ()  # the exceptions by which it waits for a person
+    skips_pauses = False  # its pause cannot be raised again, so a replay gives the outcome that came after it
+    as_kept: Conversion = staticmethod(lambda output: output)  # what is recorded of an output
+    as_returned: Conversion = staticmethod(lambda output: output)  # and what a stand-in makes of that
 
     def __init__(
         self,
@@ -108,5 +112,5 @@ class ToolInvocation:
         """Gives the run's output as JSON, not yet masked, and whether some of it was lost in encoding."""
         if self.recorded and self.kind == self.recorded.kind == "function":
             return self.recorded.output, self.recorded.lossy
-        output = self._items if self.kind.endswith("generator") else self._encoder.encode(result)
+        output = self._items if self.kind.endswith("generator") else self._encoder.encode(self.as_kept(result))
         return output, self._encoder.lossy

@@ -8,7 +8,7 @@ from typing import Any
 from calltape.tracer.capture.session import tool_registry
 from calltape.tracer.capture.session.live_conversation import place
 from calltape.tracer.capture.session.runtime import runtime
-from calltape.tracer.capture.session.tool_invocation import ToolInvocation
+from calltape.tracer.capture.session.tool_invocation import Conversion, ToolInvocation
 from calltape.tracer.capture.tools import code_patch
 from calltape.tracer.capture.tools.call_lifetime import follow
 from calltape.tracer.capture.tools.tool_hashes import hashes_of
@@ -33,6 +33,9 @@ class FrameworkTool:
     injected: frozenset[str] = frozenset()  # the parameters that the framework fills in, and the model never sees
     role: Role = ""
     pauses: tuple[type[BaseException], ...] = ()  # the exceptions by which a tool waits for a person
+    skips_pauses: bool = False  # see `ToolInvocation`
+    # From the injected values, it gives `as_kept` and `as_returned` of the `ToolInvocation`.
+    conversions: Callable[[Mapping[str, Any]], tuple[Conversion, Conversion]] | None = None
     parameters: Parameters = field(init=False)
 
     def __post_init__(self) -> None:
@@ -76,7 +79,9 @@ class FrameworkTool:
     def _invocation(self, passed: Mapping[str, Any], call: Function, call_id: str | None) -> ToolInvocation:
         given = {name: Injected(value) if name in self.injected else value for name, value in passed.items()}
         run = ToolInvocation(self.name, given, kind_of(call), "adapted", call_id)
-        run.part.role, run.pauses = self.role, self.pauses
+        run.part.role, run.pauses, run.skips_pauses = self.role, self.pauses, self.skips_pauses
+        if self.conversions:
+            run.as_kept, run.as_returned = self.conversions({k: v for k, v in passed.items() if k in self.injected})
         if run.conversation and run.conversation.recorded:
             run.conversation.describe({self.name: tool_registry.adapted.get(self.name) or self._signature()})
             if self.role not in OWN_ROLES:
