@@ -42,7 +42,7 @@ def _run(command, expected, model):
         [conversation] = calltape_json("list")
         assert "calltape: this version" not in done.stderr
         found = {finding["symptom"] for finding in conversation["findings"]}
-        assert found - {"api_error"} == set(expected.split(", "))
+        assert found == set(expected.split(", "))
     else:
         [conversation] = calltape_json("list")
         result = calltape_json(*(conversation["id"] if each == "ID" else each for each in arguments), code=None)

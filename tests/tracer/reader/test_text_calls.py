@@ -6,20 +6,19 @@ from calltape.tracer.model import Exchange, Failure, Recording, ToolRun
 from calltape.tracer.reader.conversation import read
 from tests.support import WEATHER, asks, call, completion, says, tool, user
 
+TOOLS = WEATHER, tool("final_answer")
 TASK = user("New task:\nHow is the weather?")
 CALLS = asks(call("b", "get_weather", {"city": "Rome"}), call("a", "get_weather", {"city": "Paris"}))
 ERROR = "Error:\nError executing tool 'get_weather': KeyError\nNow let's retry: take care not to repeat errors!"
 
 
-def first_results(history, runs, tools=(WEATHER, tool("final_answer"))):
+def first_results(history, runs, tools=TOOLS):
     exchanges = [
         Exchange(str(n), request={"messages": messages, "tools": list(tools)}, status=200, body=json.dumps(reply))
         for n, (messages, reply) in enumerate([([TASK], completion(CALLS)["json"]), (history, {})])
     ]
-    return [
-        each and (each.text, each.is_error)
-        for each in read(Recording("0", exchanges=exchanges, runs=runs)).rounds[0].results
-    ]
+    first, _ = read(Recording("0", exchanges=exchanges, runs=runs)).rounds
+    return [each and (each.text, each.is_error) for each in first.results]
 
 
 def ran(call_id, **outcome):

@@ -17,6 +17,7 @@ ENTRY = Entry(
     traits=("after_the_reply",),
 )
 _CLIENTS = ("openai", "anthropic", "httpx", "httpx2", "httpcore", "httpcore2", "litellm")
+_FRAMEWORKS = ("langchain_openai", "langchain_anthropic", "pydantic_ai", "smolagents")  # they wrap a client's error
 # Not the program's own code. The traceback may be from another machine, so this goes by the path's form.
 _LIBRARY = re.compile(
     r'[/\\](?:(?:site|dist)-packages|lib[/\\]python3[.\d]{0,4}t?|Lib|calltape[/\\]tracer)[/\\]|"<frozen '
@@ -48,7 +49,7 @@ def _uncaught(facts: Facts) -> Iterator[Finding]:
     if not error or not _is_crash(error):
         return
     last = facts.rounds[-1] if facts.rounds else None
-    if last and last.reply.error and (error.module or error.type).partition(".")[0] in _CLIENTS:
+    if last and last.reply.error and (error.module or error.type).partition(".")[0] in (*_CLIENTS, *_FRAMEWORKS):
         return
     likely_cause = f"Your code does not handle this exception.{_origin(error)}"
     yield _finding(error, last, f"the loop ended with {_said(error)}", likely_cause)

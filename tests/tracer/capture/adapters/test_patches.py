@@ -59,6 +59,9 @@ def test_no_patch_is_applied_if_one_does_not_fit():
 
 def test_a_plan_that_fails_leaves_the_call_and_the_signature_alone(monkeypatch):
     monkeypatch.setattr("calltape.tracer.capture.adapters.patches.is_intercepting", lambda: True)
+    lost = []
+    monkeypatch.setattr("calltape.tracer.failsafe._handler", lambda subject, error: lost.append(type(error)))
     kit = SimpleNamespace(run=lambda city, units="metric": city)
     apply(Patch(kit, "run", lambda original, city: city.missing))
     assert (kit.run("Rome"), str(inspect.signature(kit.run))) == ("Rome", "(city, units='metric')")
+    assert lost == [AttributeError]
