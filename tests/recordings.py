@@ -35,6 +35,7 @@ def everything():
     second.error, second.attempts, second.cut, second.first_chunk_at = failure, 3, True, MIDNIGHT + 2
     run = ToolRun("3" * 16, "get_weather", "discovered", "call_1", first.id, 0, {"city": AWKWARD}, [1.0], **times)
     run.error, run.kind, run.lossy, run.finished = failure, "coroutine", True, False
+    run.role = "direct"
     run.via, run.envelope = "mcp", {"content": [], "_meta": {"note": AWKWARD}}
     action = Action("4" * 16, "max_rounds", AWKWARD, first.id, "call_1", "get_weather", MIDNIGHT + 3)
     tail = Exchange("0" * 16, request={"messages": [user(AWKWARD), asked, result("call_1", "晴")]})

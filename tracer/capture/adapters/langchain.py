@@ -28,7 +28,7 @@ def install(module: ModuleType) -> None:
         for member in ("_filter_injected_args", "_run", "_arun"):
             getattr(module.BaseTool, member)
         apply(
-            Patch(module.BaseTool, "__init__", afterwards(lambda tool, _: _described(tool).register(dispatched=False))),
+            Patch(module.BaseTool, "__init__", afterwards(lambda tool, _: _register(tool, dispatched=False))),
             Patch(module.BaseTool, "run", functools.partial(_run, "_run"), ("_run", "_get_runnable_config_param")),
             Patch(module.BaseTool, "arun", functools.partial(_run, "_arun"), ("_arun", "tool_call_id")),
         )
@@ -42,7 +42,17 @@ def install(module: ModuleType) -> None:
 
 def _note_node(node: Any, _: None) -> None:
     for tool in node.tools_by_name.values():
-        _described(tool).register(dispatched=True)
+        _register(tool, dispatched=True)
+
+
+def _register(tool: Any, *, dispatched: bool) -> None:
+    if not _is_on_a_server(tool):
+        _described(tool).register(dispatched=dispatched)
+
+
+def _is_on_a_server(tool: Any) -> bool:
+    """An MCP server's tool is recorded where it is sent to the server."""
+    return getattr(vars(tool).get("coroutine"), "__module__", None) == "langchain_mcp_adapters.tools"
 
 
 def _described(tool: Any, method: str = "_run") -> FrameworkTool:
@@ -117,6 +127,8 @@ def _with_update(change: Callable[[str, Any], Any], output: Any) -> Any:
 
 
 def _run(method: str, original: Function, tool: Any, /, *args: Any, **kwargs: Any) -> Call:
+    if _is_on_a_server(tool):
+        return functools.partial(original, tool, *args, **kwargs)
     described, inner = _described(tool, method), getattr(tool, method)
     config = sys.modules[_TOOLS]._get_runnable_config_param
 
