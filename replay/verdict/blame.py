@@ -7,9 +7,11 @@ from calltape.replay.plan.standalone_check import has_lost_argument
 from calltape.replay.verdict.evidence import SLIP, Evidence, Objection
 from calltape.tracer.hints import hint
 from calltape.tracer.model import OWN_ROLES
+from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.redaction import masks
 from calltape.tracer.serialize.values import Opaque
 
+_SDKS = {provider.VENDOR.name for provider in PROVIDERS.values()}
 _PASSING = ("rate_limit", "server_error", "connection")
 
 
@@ -59,6 +61,6 @@ def _excuses(case: Evidence, objection: Objection) -> Iterator[str]:
 def _of_a_recurrence(case: Evidence) -> Iterator[str]:
     last = len(case.recorded.steps)
     would_be_retried = any(each.cause in _PASSING and each.round == last for each in case.faults)
-    is_from_an_sdk = case.error and case.error.module.partition(".")[0] in ("openai", "anthropic")
+    is_from_an_sdk = case.error and case.error.module.partition(".")[0] in _SDKS
     if would_be_retried and is_from_an_sdk and case.changes.program == "changed":
         yield "But a replay does not play an SDK's own retries, so it cannot show whether more of them would help."
