@@ -9,7 +9,9 @@ from calltape.tracer.redaction import masks
 from calltape.tracer.redaction.redactor import Redactor
 from calltape.tracer.redaction.secret_names import names_a_secret
 
-_PART = re.compile(r'(?P<head>; name="(?P<name>[^"]*)"[^\r]*(?:\r\n[^\r]+)*\r\n\r\n)(?P<value>.*?)(?=\r\n--)', re.S)
+# The last part is cut off where the app has not read it all.
+_PART = re.compile(r"(?P<head>(?:\A|\r\n)--[^\r]*+(?:\r\n[^\r]++){0,8}+\r\n\r\n)(?P<value>.*?)(?=\r\n--|\Z)", re.S)
+_PART_NAME = re.compile(r';\s*+name="?([^";\r]*)|\Z', re.I)
 # In a query these hold a credential, although elsewhere they are ordinary names.
 _SIGNS_A_URL = re.compile(r"key|app_?id|auth|jwt|sig|.*(?:signature|token)", re.I)
 _SHORTEST_KEY = 8
@@ -59,8 +61,12 @@ def masked_body(body: str, content_type: str, redactor: Redactor) -> str:
     if "x-www-form-urlencoded" in content_type and not body.startswith(("{", "[")):  # curl calls JSON a form
         return _masked_fields(body, redactor)
     if "multipart/" in content_type:
-        return _PART.sub(lambda part: part["head"] + _masked_field(part["name"], part["value"], redactor), body)
+        return _PART.sub(lambda part: _masked_part(part["head"], part["value"], redactor), body)
     return redactor.text(body)
+
+
+def _masked_part(head: str, value: str, redactor: Redactor) -> str:
+    return head + _masked_field(_PART_NAME.findall(head)[0], value, redactor)
 
 
 def _masked_fields(fields: str, redactor: Redactor) -> str:
@@ -76,6 +82,7 @@ def _masked_fields(fields: str, redactor: Redactor) -> str:
 
 
 def _masked_field(name: str, value: str, redactor: Redactor) -> str:
+    name = name.rstrip("[]").rpartition("[")[2]  # as in user[password]
     is_key = _SIGNS_A_URL.fullmatch(name) and len(value) >= _SHORTEST_KEY
     is_secret = (is_key or names_a_secret(name)) and value and not masks.PATTERN.fullmatch(value)
     return redactor.whole(value) if is_secret else redactor.text(value)

@@ -105,6 +105,10 @@ def test_a_rule_for_digits_masks_the_text_and_spares_the_vectors():
     [
         ("application/x-www-form-urlencoded", "q=a+b&password=hunter2"),
         ("multipart/form-data", '--b\r\nContent-Disposition: form-data; name="password"\r\n\r\nhunter2\r\n--b--'),
+        ("application/x-www-form-urlencoded", "user%5Bpassword%5D=hunter2"),
+        ("multipart/form-data", "--b\r\nContent-Disposition: form-data;name=password\r\n\r\nhunter2\r\n--b--"),
+        ("multipart/form-data", '--b\r\nContent-Disposition: form-data; name="password"\r\n\r\nhunter2 cut o'),
+        ("multipart/mixed", '--b\r\n\r\nHi\r\n--b\r\nContent-Type: text/json\r\n\r\n{"password": "hunter2"}\r\n--b--'),
         ("application/json", '{"password": "hunter2"}'),
     ],
 )

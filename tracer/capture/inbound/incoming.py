@@ -15,6 +15,7 @@ from calltape.tracer.capture.session.visit import Visit
 from calltape.tracer.failsafe import suppress_internal_errors
 from calltape.tracer.model import WebRequest
 from calltape.tracer.redaction import http_messages, user_key
+from calltape.tracer.redaction.secret_names import holds_a_secret
 
 BODY_LIMIT = 2**20
 PATH_CHARACTERS = "/:@!$&'()*+,;="  # those that need no escape
@@ -64,7 +65,8 @@ class Incoming:
         self._body, self._size = bytearray(), 0
         self._response, self._is_answered = sessions.ResponseEnds(), False
         self._described: tuple[object, list[WebRequest]] = None, []
-        self._visit = Visit(self._describe, functools.partial(app_name.in_entry, app, from_server))
+        with_app = functools.partial(app_name.in_entry, app, from_server)
+        self._visit = Visit(self._describe, with_app, self._credentials, self._may_follow)
         self._place = CallContext(visit=self._visit)
         self._latest: live_round.LiveRound | None = None  # a server's thread may still have another user's
         threads.install()
@@ -139,11 +141,21 @@ class Incoming:
             self._visit.session = next((key for name, key in keys.items() if name not in request.withheld), "")
         return self._described[1]
 
+    def _may_follow(self, earlier: WebRequest) -> bool:
+        return all(sessions.agreement(earlier, request) is not None for request in self._describe()[-1:])
+
+    def _credentials(self) -> list[str]:
+        senders = _senders(self._head()) if self._read_head else {}
+        given = [
+            (name, value.rpartition(" ")[2])  # without a scheme such as Bearer
+            for name, value in senders.items()
+            if sessions.cookie_name(name) or not sessions.names_a_sender(name)
+        ]
+        return [value for name, value in given if holds_a_secret(name, value) or holds_a_secret("cookie", value)]
+
     def _masked(self) -> WebRequest:
         head = self._head()
-        headers = dict(head.headers)
-        cookies = sessions.cookies_in("; ".join(value for name, value in head.headers if name == "cookie"))
-        senders = {name: value for name, value in headers.items() if _NAMES_THE_SENDER.search(name)} | cookies
+        headers, senders = dict(head.headers), _senders(head)
         request = replace(
             self._request,
             method=head.method,
@@ -169,6 +181,11 @@ class Incoming:
         hidden = credentials | set(in_headers.values())
         tags = {sessions.tag_name(name): _tag(value) for name, value in (ids | in_headers).items()}
         return tags | {name: value for name, value in ids.items() if value not in hidden}
+
+
+def _senders(head: Head) -> dict[str, str]:
+    cookies = sessions.cookies_in("; ".join(value for name, value in head.headers if name == "cookie"))
+    return {name: value for name, value in head.headers if _NAMES_THE_SENDER.search(name)} | cookies
 
 
 def _tag(value: str) -> str:

@@ -70,6 +70,16 @@ class _Input:
     def __iter__(self) -> Iterator[bytes]:
         return iter(self.readline, b"")
 
+    def __next__(self) -> Any:
+        return self._read(functools.partial(next, self._stream))
+
+    def __enter__(self) -> "_Input":
+        self._stream.__enter__()
+        return self
+
+    def __exit__(self, *raised: object) -> Any:
+        return self._stream.__exit__(*raised)
+
 
 class _Body:
     """The response's body. A streamed one runs the program's code at each step, and so inside the request."""

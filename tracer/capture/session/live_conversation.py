@@ -161,9 +161,18 @@ class LiveConversation:
             self.scope.mcp = self.scope.mcp + answers
             self._span.update()
 
+    def masked_failure(self, error: Exception) -> Failure:
+        """Also masks the web request's credentials. They are learned only here, as few secrets are remembered."""
+        failure = failure_of(error)
+        if visit := place.get().open_visit or self.visit:
+            told = failure.traceback + repr(failure.state)
+            for credential in filter(told.__contains__, visit.credentials()):
+                runtime.redactor.learn(credential)
+        return runtime.redactor.failure(failure)
+
     def fail(self, error: Exception) -> None:
         if self._span:
-            self.scope.error = runtime.redactor.failure(failure_of(error))
+            self.scope.error = self.masked_failure(error)
             self._note_sources()
             self._span.update()
 

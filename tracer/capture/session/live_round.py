@@ -103,10 +103,12 @@ def _in_visit(visit: Visit, history: History, body: bytes) -> LiveConversation:
     It joins an earlier request's conversation only to answer its calls, as when the user has approved one.
     """
     found = _continued(history, body) if visit.latest or history.ends_with_result() else None
+    if found and not (visit.latest or visit.may_continue(found)):
+        found = _stitched(history, next(filter(visit.may_continue, open_calls.waiting()), None))
     if found and found not in visit.conversations:
         if visit.latest:
             found = visit.latest if history.ends_with_result() else None
-        elif found.visit and found.visit.is_over:
+        elif found.visit and found.visit.is_over and visit.may_continue(found):
             found.note_visit(visit)
         else:
             found = None

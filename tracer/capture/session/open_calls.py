@@ -7,7 +7,7 @@ run goes to the open call with its name whose arguments agree best; of equal one
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from calltape.tracer.capture.session.live_conversation import LiveConversation
+from calltape.tracer.capture.session.live_conversation import LiveConversation, place
 from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.jsontext import as_dict, loads
 from calltape.tracer.model import Json, ToolCall
@@ -66,6 +66,12 @@ def any_open() -> bool:
     return bool(_waiting)
 
 
+def waiting() -> list[LiveConversation]:
+    """Gives the conversations with open calls, the latest first."""
+    with runtime.lock:
+        return list(reversed(_waiting.values()))
+
+
 def awaits(name: str, passed: dict[str, Json]) -> bool:
     """Whether some conversation has exactly this call open."""
     with runtime.lock:
@@ -93,12 +99,17 @@ def by_arguments(
     A `trial` leaves the call open, but is given another of equal ones the next time. Where open calls have the given
     id, it is one of those: some servers give the same id in every conversation.
     """
+    visit = None if own else place.get().open_visit  # a request that approves a call has no conversation yet
+    strangers = {one for one in waiting() if not visit.may_continue(one)} if visit else set()
     with runtime.lock:
-        if call_id and (same := _with_id(call_id, name, [own] if only_own else [own, *reversed(_waiting.values())])):
+        candidates = (one for one in reversed(_waiting.values()) if one not in strangers)
+        if call_id and (same := _with_id(call_id, name, [own] if only_own else [own, *candidates])):
             return _take(max(same, key=lambda call: _rank(call, passed, own)))
         ranked = [(_rank(c, passed, own), c) for c in (own.calls if own else ()) if c.call.name == name]
         if not only_own and not any(rank[:2] == (_EQUAL, True) for rank, _ in ranked):
-            others = [c for one in reversed(_waiting.values()) if one is not own for c in one.calls]
+            others = [
+                c for one in reversed(_waiting.values()) if one is not own and one not in strangers for c in one.calls
+            ]
             ranked += [(_rank(c, passed, own), c) for c in others if c.call.name == name]
         free = [call for _, call in ranked if not (call.taken or call.passed)]
         likely = [

@@ -7,7 +7,6 @@ from calltape.tracer.capture.session.interceptor import Interceptor, Response
 from calltape.tracer.capture.session.live_conversation import LiveConversation, place
 from calltape.tracer.capture.session.live_round import LiveRound
 from calltape.tracer.capture.session.runtime import runtime
-from calltape.tracer.serialize.exceptions import failure_of
 
 if TYPE_CHECKING:
     from calltape.tracer.capture.session.model_call import ModelCall
@@ -48,8 +47,8 @@ def note_outcome(run: "ToolInvocation", result: object, error: BaseException | N
     part.output = mask.value(output)
     # A run that was cancelled, interrupted or dropped has no outcome of its own.
     part.finished = error is None or isinstance(error, Exception)
-    if isinstance(error, Exception):
-        part.error = mask.failure(failure_of(error))
+    if isinstance(error, Exception) and run.conversation:
+        part.error = run.conversation.masked_failure(error)
 
 
 _RECORDER = Recorder()
