@@ -6,11 +6,14 @@ A value stays if it has the name of one of the tool's arguments, or was made fro
 
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from calltape.tracer.jsontext import as_dict, as_list, loads_or
-from calltape.tracer.model import Json, ToolDefinition
+from calltape.tracer.model import Failure, Json, ToolDefinition
+from calltape.tracer.redaction.masks import MASK
 from calltape.tracer.serialize.values import INJECTED, TAG
 
+_SHORTEST = 3  # characters; a text that is no longer says nothing of anyone
 _WORD = re.compile(r"[0-9]+|[a-z]+|[^\W_]")
 _RECORDS = ("dataclass", "pydantic", "namedtuple")
 _OBJECTS = (*_RECORDS, "opaque", "cut", "bytes", "dict", "ordered_dict")
@@ -94,6 +97,30 @@ def _marker(value: Json) -> Json:
     tagged = as_dict(value)
     kind = tagged.get("class") or tagged.get(TAG) or type(value).__name__
     return {TAG: INJECTED, "class": kind}
+
+
+def failure_without(failure: Failure, injected: Collection[Json]) -> Failure:
+    """Takes injected values out of an exception: an object by its type, and a text wherever it is quoted."""
+    texts = {each for value in injected for each in scalars_in(value) if isinstance(each, str) and each[_SHORTEST:]}
+    if not texts:
+        return failure
+    quoted = re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))))
+
+    def cleaned(value: Json) -> Json:
+        if isinstance(value, str):
+            return quoted.sub(MASK, value)
+        if isinstance(value, list):
+            return [*map(cleaned, value)]
+        if not isinstance(value, dict):
+            return value
+        if value in injected or (TAG in value and isinstance(value.get("value"), str) and value["value"] in texts):
+            return _marker(value)
+        return {name: inner if name in (TAG, "class") else cleaned(inner) for name, inner in value.items()}
+
+    lines = (
+        line if line.startswith("  ") else cleaned(line) for line in failure.traceback.split("\n")
+    )  # not its frames
+    return replace(failure, message=cleaned(failure.message), traceback="\n".join(lines), state=cleaned(failure.state))
 
 
 def scalars_in(value: Json) -> Iterator[Json]:

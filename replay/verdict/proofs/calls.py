@@ -6,6 +6,7 @@ from calltape.replay.verdict.evidence import FAILED_CALL, Call, Evidence, Handli
 from calltape.replay.verdict.failure_reports import claims_success, reports_failure
 from calltape.replay.verdict.proofs import results, runs
 from calltape.tracer.model import OWN_ROLES, ToolResult
+from calltape.tracer.redaction import masks
 from calltape.tracer.symptoms.analysis.json_arguments import parse
 from calltape.tracer.symptoms.text import phrases
 
@@ -34,7 +35,7 @@ def copes(case: Evidence, call: Call, handling: Handling) -> bool:
     if run and not run.error:
         return call.is_sound or runs.is_repaired(call, run, case.exact.masked)
     errors = [error for error in (run and run.error, case.recorded.scope.error) if error]
-    quotes = [part for error in errors for part in (error.type, error.message)]
+    quotes = [part for error in errors for part in (error.type, max(masks.PATTERN.split(error.message), key=len))]
     complaint = parse(call.asked.arguments).detail.partition(" at ")[0]
     return reports_failure(result, [*quotes, complaint]) and not _is_a_slip(call, result)
 

@@ -18,6 +18,7 @@ from calltape.tracer.model import Action, Exchange, Failure, HttpCall, Json, Sco
 from calltape.tracer.providers.raw_request import Request
 from calltape.tracer.redaction import signed_entry
 from calltape.tracer.serialize.exceptions import failure_of
+from calltape.tracer.serialize.injected import failure_without
 from calltape.tracer.store.encode import Part
 from calltape.tracer.user_code import user_frames
 
@@ -62,6 +63,7 @@ class LiveConversation:
         self.held: list[Any] = []  # runs of functions that may be dispatchers, until the next request tells
         self.before_end: Callable[[], object] = lambda: None
         self.raised = 0  # the id of the latest exception that one of its tools raised
+        self.injected: list[Json] = []  # into the tools that have raised, whose exceptions may repeat it
         self.ended = False
         self.stopped = False  # by a guard, so what its function gives is a fallback
         self._span: Span | None = None
@@ -163,7 +165,7 @@ class LiveConversation:
 
     def masked_failure(self, error: Exception) -> Failure:
         """Also masks the web request's credentials. They are learned only here, as few secrets are remembered."""
-        failure = failure_of(error)
+        failure = failure_without(failure_of(error), self.injected)
         if visit := place.get().open_visit or self.visit:
             told = failure.traceback + repr(failure.state)
             for credential in filter(told.__contains__, visit.credentials()):
@@ -179,7 +181,8 @@ class LiveConversation:
     def note_caught(self, failure: Failure) -> None:
         if self._span:
             latest = list(self.scope.caught.items())[1 - _MOST_CAUGHT :]
-            kept = {key: text for key, text in asdict(runtime.redactor.failure(failure)).items() if text}
+            masked = runtime.redactor.failure(failure_without(failure, self.injected))
+            kept = {key: text for key, text in asdict(masked).items() if text}
             self.scope.caught = dict(latest) | {self.round_id: kept}
             self._note_sources()
             self._span.update()

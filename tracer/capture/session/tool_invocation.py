@@ -1,6 +1,6 @@
 """One run of a tool, as a wrapper or a framework's adapter reports it to the interceptors."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from calltape.tracer.capture.session import caught_exceptions, live_round, open_calls
@@ -9,13 +9,14 @@ from calltape.tracer.capture.session.recorder import interceptors_for
 from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.failsafe import suppress_internal_errors
 from calltape.tracer.model import Capture, Json, ToolRun
-from calltape.tracer.serialize.injected import without_injected
+from calltape.tracer.serialize.injected import is_injected, without_injected
 from calltape.tracer.serialize.values import Encoder
 
 if TYPE_CHECKING:
     from calltape.tracer.capture.session.spans import Span
 
 Kind = Literal["function", "coroutine", "generator", "async_generator"]
+_MOST_INJECTED = 32
 Conversion = Callable[[Any], Any]
 
 
@@ -24,6 +25,7 @@ class ToolInvocation:
 
     function: Callable[..., Any]  # the tool's own, from `start` on
     pauses: tuple[type[BaseException], ...] = ()  # the exceptions by which it waits for a person
+    _injected: Sequence[Json] = ()
     skips_pauses = False  # its pause cannot be raised again, so a replay gives the outcome that came after it
     as_kept: Conversion = staticmethod(lambda output: output)  # what is recorded of an output
     as_returned: Conversion = staticmethod(lambda output: output)  # and what a stand-in makes of that
@@ -71,6 +73,7 @@ class ToolInvocation:
         asked = call.call.arguments if call else None
         if capture != "adapted" and (kept := without_injected(given, asked, declared)) is not given:
             self.part.input = mask.value(kept)
+            self._injected = [given[name] for name, value in kept.items() if is_injected(value)]
         if call:
             self.part.call_id = call.call.id and mask.text(call.call.id)
             self.part.round_id, self.part.call_index = call.round_id, call.index
@@ -100,6 +103,7 @@ class ToolInvocation:
             self.part.role = "pause"
         elif error is not None and self.conversation:
             self.conversation.raised = id(error)
+            self.conversation.injected = [*self.conversation.injected, *self._injected][-_MOST_INJECTED:]
         elif self.call and self.part.role in ("result", "direct"):
             self.call.passed = True  # the model is owed nothing for it
         with suppress_internal_errors("a tool's output"):

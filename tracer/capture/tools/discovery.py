@@ -27,7 +27,7 @@ class _Diversion:
     """Takes the calls of one function. It may serve several tools, as a method of their common class does."""
 
     def __init__(self, function: FunctionType) -> None:
-        self.original = code_patch.copy_of(function)
+        self._function, self.original = function, code_patch.copy_of(function)
         self.tools: dict[str, Tool] = {}
         self.owners: dict[int, str] = {}  # by the id of a tool object or class, its name
         self.shared: set[str] = set()  # the names that it serves for any object
@@ -36,6 +36,8 @@ class _Diversion:
         code_patch.divert(function, self)
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        original, function = self.original, self._function  # the program may have given it other defaults since
+        original.__defaults__, original.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
         owned = self.owners.get(id(args[0])) or self.owners.get(id(type(args[0]))) if args else None
         names = [owned] if owned else sorted(self.shared)
         if not names or place.get().tool in names:

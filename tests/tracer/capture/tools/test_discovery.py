@@ -250,3 +250,12 @@ def test_a_login_that_the_program_adds_is_stored_by_name_and_type():
     talk(lambda name, arguments: forecast(arguments["city"], "hunter2", None))
     marker = {"$type": "injected", "class": "str"}
     assert only().recording.runs[0].input == {"town": "成都", "login": marker, "units": None}
+
+
+def test_defaults_that_are_assigned_after_discovery_count():
+    def forecast(city, degrees=21):
+        return degrees
+
+    talk(lambda name, arguments: forecast(**arguments))
+    forecast.__defaults__ = (30,)
+    assert (only().recording.runs[0].output, forecast("成都")) == (21, 30)
