@@ -96,5 +96,6 @@ def _may_stay_open(case: Evidence, call: Call) -> bool:
 
 def _may_be_told_in_prose(call: Call) -> bool:
     """Some programs send no call back, and tell the model of its outcome in a message of the user's."""
-    new = call.next_request.new_messages if call.next_request else ()
+    later = call.next_request
+    new = later.new_messages if later and later.follows and not later.resends else ()
     return any(message.role == "user" and message.text for message in new) and not any(each.calls for each in new)
