@@ -33,7 +33,9 @@ INTERNAL = {
         "http",
         "startup_http",
         "web_requests",
+        "mcp",
     },
+    "ToolRun": {"via", "envelope"},
 }
 
 

@@ -11,6 +11,7 @@ from calltape.tracer.errors import InputError
 from calltape.tracer.files import tape
 from calltape.tracer.model import Conversation, Json, Recording
 from calltape.tracer.reader.conversation import read
+from calltape.tracer.reader.notebook import Displayed
 from calltape.tracer.store.location import Database
 from calltape.tracer.symptoms.engine import Rules
 
@@ -22,7 +23,7 @@ _LARGEST_TAPE = 512 * 2**20
 
 
 @dataclass(repr=False)
-class Loaded(Conversation):
+class Loaded(Displayed):
     """A conversation with what a replay needs besides."""
 
     # It shows the masks of rules that are newer than its recording. A replay runs on the recording as it is stored.
