@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from calltape.tracer.jsontext import as_dict, as_list, loads_or
 from calltape.tracer.model import Failure, Json, ToolDefinition
-from calltape.tracer.redaction.masks import MASK
 from calltape.tracer.serialize.values import INJECTED, TAG
 
 _SHORTEST = 3  # characters; a text that is no longer says nothing of anyone
@@ -99,7 +98,7 @@ def _marker(value: Json) -> Json:
     return {TAG: INJECTED, "class": kind}
 
 
-def failure_without(failure: Failure, injected: Collection[Json]) -> Failure:
+def failure_without(failure: Failure, injected: Collection[Json], mask: str) -> Failure:
     """Takes injected values out of an exception: an object by its type, and a text wherever it is quoted."""
     texts = {each for value in injected for each in scalars_in(value) if isinstance(each, str) and each[_SHORTEST:]}
     if not texts:
@@ -108,7 +107,7 @@ def failure_without(failure: Failure, injected: Collection[Json]) -> Failure:
 
     def cleaned(value: Json) -> Json:
         if isinstance(value, str):
-            return quoted.sub(MASK, value)
+            return quoted.sub(mask, value)
         if isinstance(value, list):
             return [*map(cleaned, value)]
         if not isinstance(value, dict):

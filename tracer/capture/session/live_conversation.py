@@ -16,7 +16,7 @@ from calltape.tracer.capture.session.visit import Visit
 from calltape.tracer.failsafe import suppress_internal_errors
 from calltape.tracer.model import Action, Exchange, Failure, HttpCall, Json, Scope, ToolRun
 from calltape.tracer.providers.raw_request import Request
-from calltape.tracer.redaction import signed_entry
+from calltape.tracer.redaction import masks, signed_entry
 from calltape.tracer.serialize.exceptions import failure_of
 from calltape.tracer.serialize.injected import failure_without
 from calltape.tracer.store.encode import Part
@@ -165,7 +165,7 @@ class LiveConversation:
 
     def masked_failure(self, error: Exception) -> Failure:
         """Also masks the web request's credentials. They are learned only here, as few secrets are remembered."""
-        failure = failure_without(failure_of(error), self.injected)
+        failure = failure_without(failure_of(error), self.injected, masks.MASK)
         if visit := place.get().open_visit or self.visit:
             told = failure.traceback + repr(failure.state)
             for credential in filter(told.__contains__, visit.credentials()):
@@ -181,7 +181,7 @@ class LiveConversation:
     def note_caught(self, failure: Failure) -> None:
         if self._span:
             latest = list(self.scope.caught.items())[1 - _MOST_CAUGHT :]
-            masked = runtime.redactor.failure(failure_without(failure, self.injected))
+            masked = runtime.redactor.failure(failure_without(failure, self.injected, masks.MASK))
             kept = {key: text for key, text in asdict(masked).items() if text}
             self.scope.caught = dict(latest) | {self.round_id: kept}
             self._note_sources()
