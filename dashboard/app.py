@@ -24,7 +24,7 @@ PAGES: dict[str, tuple[str, Callable[[Workspace], None]]] = {
     "cost": ("Cost", cost.draw),
 }
 _FILES = resources.files("calltape.dashboard")
-_STYLE = "".join(_FILES.joinpath(name).read_text("utf-8") for name in ("frame.css", "parts.css", "transcript.css"))
+_STYLE = "".join(file.read_text("utf-8") for file in sorted(_FILES.iterdir(), key=str) if file.name.endswith(".css"))
 _LOGO = _FILES.joinpath("logo.svg").read_text("utf-8")
 _LOGO_URL = f"data:image/svg+xml,{quote(_LOGO)}"
 
