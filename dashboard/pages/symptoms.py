@@ -23,7 +23,7 @@ _COLUMNS = [
     ("Certain", "number"),
     ("Suspected", "number"),
     ("Rate", "number"),
-    ("Trend", "tight"),
+    ("Trend", "tight lesser"),
     ("Likely cause", "prose"),
     ("What to check", "prose"),
 ]

@@ -17,9 +17,9 @@ _COLUMNS = {
     "": ("Question", "wide"),
     "finding_count": ("Findings", "findings"),
     "round_count": ("Rounds", "number"),
-    "tokens": ("Tokens", "number"),
+    "tokens": ("Tokens", "number lesser"),
     "cost": ("Cost", "number"),
-    "duration": ("Duration", "number"),
+    "duration": ("Duration", "number lesser"),
     "started_at": ("Started", "number"),
 }
 SORTS = tuple(filter(None, _COLUMNS))

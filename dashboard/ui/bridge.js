@@ -1,5 +1,5 @@
-// What the pages' HTML cannot do by itself: follow links without a reload, report presses, choose where to scroll, and
-// keep the reader's place when a page is drawn again.
+// What the pages' HTML cannot do by itself: follow links without a reload, report presses, choose where to scroll, fit
+// tables to their room, and keep the reader's place when a page is drawn again.
 
 const scrolls = new Map(); // by address, so that Back returns to the same place
 let drawn = null; // the view on the screen
@@ -8,6 +8,9 @@ let waiting = null; // a press for the view that is on its way
 const folds = new Map(); // by `place`: whether the reader left it open
 const restored = new WeakSet(); // folds on the screen
 let focused = null; // the box or link that the keyboard was last in
+const widths = new WeakMap(); // by table: the room that it was fitted to
+// Each step of a table, and the columns that no longer stand beside the first.
+const FITS = [["under", ".prose, .half"], ["under lean", ".prose, .half, .lesser"], ["under lean stacked", "th"]];
 
 const scroller = () => document.querySelector('[data-testid="stMain"]');
 const address = () => location.pathname + location.search;
@@ -31,6 +34,23 @@ function restore() {
   document.querySelector(twin)?.focus({ preventScroll: true });
 }
 
+// Takes the steps that markup.table describes. A style sheet cannot tell whether a table's content fits.
+function fit(sheet) {
+  widths.set(sheet, sheet.clientWidth);
+  delete sheet.dataset.fit;
+  for (const [steps, gone] of FITS) {
+    if (sheet.scrollWidth <= sheet.clientWidth && sheet.firstChild.scrollWidth <= sheet.clientWidth) return;
+    sheet.dataset.fit = steps;
+    sheet.style.setProperty("--others", sheet.querySelectorAll(`th:not(:first-child, ${gone})`).length || 1);
+  }
+}
+
+function fitTables(all) {
+  for (const sheet of document.querySelectorAll(".ct .sheet")) {
+    if (all || widths.get(sheet) !== sheet.clientWidth) fit(sheet);
+  }
+}
+
 function reveal(element, always) {
   for (let fold = element.closest("details"); fold; fold = fold.parentElement.closest("details")) {
     folds.set(place(fold), (fold.open = true));
@@ -47,6 +67,7 @@ function tint() {
 function settle(press) {
   tint();
   restore();
+  fitTables(false);
   const view = document.querySelector("[data-view]")?.dataset.view;
   if (view === undefined || view === drawn) return;
   const [how, back] = [arrival, scrolls.get(address())];
@@ -116,6 +137,9 @@ export default function ({ setTriggerValue }) {
   document.addEventListener("focusin", ({ target }) => (focused = target), { signal: listening.signal });
   document.addEventListener("pointerdown", ({ target }) => (focused = target.closest("input")), { signal: listening.signal });
   addEventListener("popstate", () => (arrival = "history"), { signal: listening.signal });
+  addEventListener("resize", () => fitTables(false), { signal: listening.signal });
+  document.addEventListener("toggle", () => fitTables(false), { capture: true, signal: listening.signal });
+  document.fonts.addEventListener("loadingdone", () => fitTables(true), { signal: listening.signal });
   const observer = new MutationObserver(() => settle(press));
   observer.observe(document.body, { childList: true, subtree: true });
   settle(press);

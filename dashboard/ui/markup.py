@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import htpy as h
 import streamlit as st
 from htpy import Element, Node
+from markupsafe import Markup
 
 from calltape.dashboard.ui.hints import DASHBOARD
 from calltape.replay.tones import Tone, tone_of
@@ -131,10 +132,24 @@ def facts(*pairs: tuple[str, Node]) -> Element:
 
 
 def table(columns: Sequence[tuple[Node, str]], rows: Iterable[Sequence[Node]]) -> Element:
-    """Makes a table. A column is a header and its cells' class. A click on a row follows the row's first link."""
+    """Makes a table. A column is a header and its cells' classes. A click on a row follows the row's first link.
+
+    It never scrolls sideways. Where it lacks room, bridge.js takes these steps, until it fits:
+
+    1. `prose` and `half` columns move under their row, each with its header as a label.
+    2. `lesser` columns go.
+    3. The first cell takes a line of its own, and the others wrap under it with their labels.
+
+    So every column but a `lesser` one stays in view, and a `number` is never broken or cut.
+    """
+    labels = [Markup(h.span[name]).striptags() for name, _ in columns]
+
+    def row_of(cells: Sequence[Node]) -> Element:
+        named = zip(cells, columns, labels, strict=True)
+        return h.tr[(h.td(class_=kind, data_label=label or None)[cell] for cell, (_, kind), label in named)]
+
     head = h.tr[(h.th(class_=kind, scope="col")[name] for name, kind in columns)]
-    body = (h.tr[(h.td(class_=kind)[cell] for cell, (_, kind) in zip(row, columns, strict=True))] for row in rows)
-    return h.div(".sheet")[h.table[h.thead[head], h.tbody[body]]]
+    return h.div(".sheet")[h.table[h.thead[head], h.tbody[map(row_of, rows)]]]
 
 
 def action(label: str, *words: str, primary: bool = False, to: str | None = None) -> Element:

@@ -2,7 +2,17 @@ import shutil
 
 import pytest
 
-from tests.dashboard.serving import PATIENCE
+from tests.dashboard.serving import PATIENCE, environment, serving
+from tests.support import calltape
+
+
+@pytest.fixture(scope="session")
+def demo_site(tmp_path_factory):
+    """The dashboard on the demo's store. All tests share it, so each leaves the store and the folder as they were."""
+    folder = tmp_path_factory.mktemp("demo-site")
+    calltape("demo", "--no-ui", "--dir", folder, env=environment(folder))
+    with serving(folder) as site:
+        yield site
 
 
 @pytest.fixture(scope="module")  # no wider: Playwright's event loop would be in the way of other tests' asyncio.run

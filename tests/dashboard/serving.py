@@ -4,13 +4,16 @@ import os
 import re
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from playwright.sync_api import TimeoutError
 
 from tests.support import COMMAND
 
 PATIENCE = 120  # seconds
+WIDTHS = (320, 390, 720, 960, 1280)  # of a window, in pixels
 
 
 def environment(folder, **variables):
@@ -77,6 +80,34 @@ def settle(page):
             && document.querySelector('[data-test-script-state="notRunning"]');
         }"""
     )
+
+
+# What sticks out of the window, or of a box that cuts it off. A line that is no figure may end in an ellipsis.
+_MISFITS = """() => {
+  const all = (selector) => [...document.querySelectorAll(selector)].filter((each) => each.checkVisibility());
+  const scrolling = all('html, [data-testid="stMain"], .ct, .ct *').filter((box) => {
+    const { overflowX, textOverflow } = getComputedStyle(box);
+    return overflowX != "visible" && textOverflow != "ellipsis" && box.scrollWidth > box.clientWidth + 1;
+  });
+  const figures = all('.ct :is(.number, .stats dd, nav a, .button, .chip, .badge), [data-testid="stMain"] button');
+  const outside = figures.filter((each) => {
+    const { left, right, width } = each.getBoundingClientRect();
+    return width && (left < 0 || right > innerWidth || each.scrollWidth > Math.ceil(width) + 1);
+  });
+  return [...scrolling, ...outside].map((each) => `${each.tagName}.${each.className} ${each.textContent.slice(0, 60)}`);
+}"""
+
+
+def assert_fits(page, widths=WIDTHS):
+    """At each width of the window, nothing on the page scrolls sideways, and no figure, tab or button is cut off."""
+    before = page.viewport_size
+    page.wait_for_selector(":root[data-listeners]", state="attached")
+    for width in widths:
+        page.set_viewport_size({"width": width, "height": before["height"]})
+        with suppress(TimeoutError):  # Streamlit lays its boxes out a moment after the window has changed
+            page.wait_for_function(f"() => innerWidth == {width} && !({_MISFITS})().length", timeout=10_000)
+        assert not (misfits := page.evaluate(_MISFITS)), f"{page.url} at {width} px: {misfits}"
+    page.set_viewport_size(before)
 
 
 def go(page, path):
