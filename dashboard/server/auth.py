@@ -13,15 +13,15 @@ import ipaddress
 import os
 import re
 import secrets
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 from starlette.datastructures import MutableHeaders
 from starlette.middleware import Middleware
 from starlette.requests import HTTPConnection
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from calltape.dashboard.server import otlp_route, socket_owner
+from calltape.dashboard.server import otlp_route, socket_owner, token_page
 from calltape.tracer.errors import InputError
 
 TOKEN_VARIABLE = "CALLTAPE_TOKEN"
@@ -33,6 +33,8 @@ HEADERS = {
 }
 _HOST = re.compile(r"(?:\[(?P<address>[0-9a-f:.]+)\]|(?P<name>[^:\[\]]+))(?::\d+)?")
 _NEEDS_TOKEN = "This needs the token. Open the link that calltape printed, or send `Authorization: Bearer TOKEN`."
+_EXPORTER_NEEDS_TOKEN = "The token is missing or wrong. Set OTEL_EXPORTER_OTLP_HEADERS=Authorization=Bearer%20TOKEN."
+_CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
 
 def is_loopback(host: str) -> bool:
@@ -65,6 +67,7 @@ def middleware(token: str, *, local: bool = False) -> list[Middleware]:
 class _Access:
     def __init__(self, app: ASGIApp, token: str, local: bool) -> None:
         self._app, self._token, self._local = app, token, local
+        self._refusals = otlp_route.Refusals()
         # Cookies ignore ports, so each token has a name of its own.
         self._cookie = "calltape_" + hmac.digest(token.encode(), b"name", hashlib.sha256).hex()[:8]
 
@@ -83,23 +86,43 @@ class _Access:
     def _own_answer(self, request: HTTPConnection) -> Response | None:
         """A refusal or a redirect; None lets the request through."""
         host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
-        reads = request.scope.get("method") in ("GET", "HEAD")
         if self._local and not _names_loopback(host):
-            return PlainTextResponse(f"Only this machine is served. For another name, set {TOKEN_VARIABLE}.", 403)
-        if origin is not None and not reads and origin.lower().partition("://")[2] != host:
-            return PlainTextResponse("A page of another origin may not do this.", 403)
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        if not self._token or (scheme.lower() == "bearer" and _same(bearer.strip(), self._token)):
-            return None
-        if self._local and _brings_spans(request):
-            return None
+            return self._refusal(request, 403, f"Only this machine is served. For another name, set {TOKEN_VARIABLE}.")
+        if origin is not None and not _reads(request) and origin.lower().partition("://")[2] != host:
+            return self._refusal(request, 403, "A page of another origin may not do this.")
+        if otlp_route.is_export(request):
+            return self._answer_to_exporter(request)
+        return None if not self._token or self._bears_token(request) else self._answer_to_visitor(request)
+
+    def _answer_to_exporter(self, request: HTTPConnection) -> Response | None:
+        if not (self._local or self._bears_token(request)):
+            return self._refusal(request, 401, _EXPORTER_NEEDS_TOKEN)
+        if not otlp_route.is_for_us(request):
+            return self._refusal(request, 404, f"{otlp_route.WHERE_TO_SEND} This went to {request.scope['path']}.")
+        return None
+
+    def _answer_to_visitor(self, request: HTTPConnection) -> Response | None:
         user = socket_owner.user_of(request.scope.get("client"), request.scope.get("server"))
         is_owner = self._local and socket_owner.is_us(user)
-        if reads and _same(request.query_params.get("token", ""), self._token):
-            return self._welcome(request, None if is_owner else self._pass_for(user))
+        query = request.scope["query_string"].decode("latin-1")
+        for token, rest in token_page.readings(query) if _reads(request) else ():
+            if _same(token, self._token):
+                return self._welcome(request, rest, None if is_owner else self._pass_for(user))
         if is_owner or _same(request.cookies.get(self._cookie, ""), self._pass_for(user)):
             return None
-        return PlainTextResponse(_NEEDS_TOKEN, 401, {"WWW-Authenticate": "Bearer"})
+        if _reads(request) and "text/html" in request.headers.get("accept", ""):
+            return HTMLResponse(token_page.html_of(query), 401, _CHALLENGE)
+        return self._refusal(request, 401, _NEEDS_TOKEN)
+
+    def _bears_token(self, request: HTTPConnection) -> bool:
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        return scheme.lower() == "bearer" and _same(bearer.strip(), self._token)
+
+    def _refusal(self, request: HTTPConnection, status: int, reason: str) -> Response:
+        is_export = otlp_route.is_export(request)
+        response = self._refusals.answer(request, status, reason) if is_export else PlainTextResponse(reason, status)
+        response.headers.update(_CHALLENGE if status == 401 else {})
+        return response
 
     def _pass_for(self, user: int | None) -> str:
         """A cookie's value. It does not give the token away, and serves only the user of this machine who got it.
@@ -108,9 +131,8 @@ class _Access:
         """
         return hmac.digest(self._token.encode(), f"cookie for {user}".encode(), hashlib.sha256).hex()
 
-    def _welcome(self, request: HTTPConnection, cookie: str | None) -> Response:
+    def _welcome(self, request: HTTPConnection, query: str, cookie: str | None) -> Response:
         """Takes the token out of the address, where it would stay in the history and in shared links."""
-        query = urlencode([(key, value) for key, value in request.query_params.multi_items() if key != "token"])
         path = "/" + quote(request.scope["path"].lstrip("/"))  # two slashes would lead to another host
         response = RedirectResponse(f"{path}?{query}" if query else path, 303)
         if cookie:
@@ -118,8 +140,8 @@ class _Access:
         return response
 
 
-def _brings_spans(request: HTTPConnection) -> bool:
-    return (request.scope.get("method"), request.scope["path"]) == ("POST", otlp_route.PATH)
+def _reads(request: HTTPConnection) -> bool:
+    return request.scope.get("method") in ("GET", "HEAD")
 
 
 def _names_loopback(host_header: str) -> bool:

@@ -17,7 +17,7 @@ from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
@@ -32,7 +32,9 @@ from calltape.tracer.store.location import Database, locate
 from calltape.tracer.transfer.ingest import Intake, Refusal
 
 PATH = "/v1/traces"
+WHERE_TO_SEND = f"calltape takes only spans, by OTLP/HTTP: POST them to {PATH}."
 LARGEST_BODY = 128 * 2**20  # bytes, before and after decompression
+_PATHS = (PATH, f"{PATH}/")
 _QUIET_SECONDS = 60
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 
@@ -59,7 +61,39 @@ class _TooLargeError(InputError):
 
 def routes(db: Database = None) -> list[Route]:
     """The store is opened, and made, when the first spans come."""
-    return [Route(PATH, _Receiver(locate(db).target).post, methods=["POST"])]
+    receiver = _Receiver(locate(db).target)
+    return [Route(path, receiver.post, methods=["POST"]) for path in _PATHS]
+
+
+def is_export(request: HTTPConnection) -> bool:
+    """Whether an exporter seems to have sent it, to whatever path. The dashboard's pages post nothing."""
+    return request.scope.get("method") == "POST" and (is_for_us(request) or _type_of(request) in (_PROTOBUF, _JSON))
+
+
+def is_for_us(request: HTTPConnection) -> bool:
+    return request.scope["path"] in _PATHS
+
+
+def _type_of(request: HTTPConnection) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+class Refusals:
+    """Answers an exporter in its own encoding. As exporters seldom show the answer, it is logged too."""
+
+    def __init__(self) -> None:
+        self._warned: dict[int, float] = {}  # by status
+
+    def answer(self, request: HTTPConnection, status: int, reason: str) -> Response:
+        self.warn(status, f"answered {status} to spans", reason)
+        kind = _PROTOBUF if _type_of(request) == _PROTOBUF else _JSON
+        return _response(kind, status, Status(message=_encodable(reason)))
+
+    def warn(self, status: int, what: str, reason: str) -> None:
+        """The reason may quote the sender, so it is cut and escaped."""
+        if status not in self._warned or time.monotonic() - self._warned[status] >= _QUIET_SECONDS:
+            self._warned[status] = time.monotonic()
+            logging.getLogger("calltape").warning("calltape %s: %r", what, reason[:500])
 
 
 class _Receiver:
@@ -68,39 +102,29 @@ class _Receiver:
         self._intake: Intake | None = None
         self._failed = False  # the store may since have been restored, from an older format too
         self._lock = threading.Lock()  # one batch at a time: each is set beside what is stored, and may be large
-        self._warned: dict[int, float] = {}  # by status
+        self._refusals = Refusals()
 
     async def post(self, request: Request) -> Response:
         # A form or a simple fetch cannot send these types, so a foreign page would need a preflight, and gets none.
-        kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        kind = _type_of(request)
         encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
         if kind not in (_PROTOBUF, _JSON):
-            return self._refusal(_JSON, 415, f"Send {_PROTOBUF} or {_JSON}.")
+            return self._refusals.answer(request, 415, f"Send {_PROTOBUF} or {_JSON}.")
         if encoding not in _DECOMPRESSORS:
-            return self._refusal(kind, 415, "Send the body as it is, or with gzip.")
+            return self._refusals.answer(request, 415, "Send the body as it is, or with gzip.")
         try:
             rejected, reason = await run_in_threadpool(self._store, await _body(request), kind, encoding)
         except ClientDisconnect:
-            return self._refusal(kind, 400, "The body broke off.")
+            return self._refusals.answer(request, 400, "The body broke off.")
         except InputError as error:
-            return self._refusal(kind, 413 if isinstance(error, _TooLargeError) else 400, str(error))
+            return self._refusals.answer(request, 413 if isinstance(error, _TooLargeError) else 400, str(error))
         except _UnavailableError as error:
-            return self._refusal(kind, 503, worded(str(error), DASHBOARD))
+            return self._refusals.answer(request, 503, worded(str(error), DASHBOARD))
         answer = ExportTraceServiceResponse()
         if rejected:
             answer.partial_success.rejected_spans, answer.partial_success.error_message = rejected, _encodable(reason)
-            self._warn(200, f"refused {rejected:,} of a request's spans", reason)
+            self._refusals.warn(200, f"refused {rejected:,} of a request's spans", reason)
         return _response(kind, 200, answer)
-
-    def _refusal(self, kind: str, status: int, reason: str) -> Response:
-        self._warn(status, f"answered {status} to spans", reason)
-        return _response(kind, status, Status(message=_encodable(reason)))
-
-    def _warn(self, status: int, what: str, reason: str) -> None:
-        """Exporters seldom show the answer. The reason may quote the sender, so it is cut and escaped."""
-        if status not in self._warned or time.monotonic() - self._warned[status] >= _QUIET_SECONDS:
-            self._warned[status] = time.monotonic()
-            logging.getLogger("calltape").warning("calltape %s: %r", what, reason[:500])
 
     def _store(self, body: bytes, kind: str, encoding: str) -> tuple[int, str]:
         """How many spans were refused, and why the first was."""

@@ -28,12 +28,13 @@ def command(
     with sockets.listen(host, [port]) as listener:
         with open_store(db, create=True) as store:
             Intake(store)  # a wrong store or setting is told now, and not to the first exporter
-        url = sockets.url_of(host, listener) + otlp_route.PATH
-        console.say(f"Receiving spans at {url}, into {store.location}")
+        url, loopback = sockets.url_of(host, listener), sockets.loopback_url_of(listener)
+        nearby = f" (on this machine, {loopback}{otlp_route.PATH})" if loopback else ""
+        console.say(f"Receiving spans at {url}{otlp_route.PATH}{nearby}, into {store.location}")
         if token:
             shown = f"${auth.TOKEN_VARIABLE}" if os.environ.get(auth.TOKEN_VARIABLE, "").strip() else token
             console.say(f'Exporters need OTEL_EXPORTER_OTLP_HEADERS="Authorization=Bearer%20{shown}"')
-        astray = PlainTextResponse(f"calltape takes only spans, by OTLP/HTTP: POST them to {otlp_route.PATH}.\n", 404)
+        astray = PlainTextResponse(f"{otlp_route.WHERE_TO_SEND}\n", 404)
         app = Starlette(
             routes=otlp_route.routes(db), middleware=auth.middleware(token), exception_handlers={404: lambda *_: astray}
         )

@@ -35,12 +35,14 @@ def command(
     ):
         from calltape.dashboard.server import main
 
-        url = sockets.url_of(host, listener)
-        link = f"{url}/?token={quote(token, safe='')}"
+        url, loopback = sockets.url_of(host, listener), sockets.loopback_url_of(listener)
+        entry = f"/?token={quote(token, safe='')}"
         knows_owner = local and socket_owner.can_tell(listener)
         chosen = bool(os.environ.get(auth.TOKEN_VARIABLE, "").strip())  # the user's own secret stays out of logs
-        shown = f"{url}/?token=${auth.TOKEN_VARIABLE}" if chosen else link
+        shown_entry = f"/?token=${auth.TOKEN_VARIABLE}" if chosen else entry
+        shown = url + shown_entry
         lines = [f"Dashboard: {url}", f"If it asks for the token: {shown}"] if knows_owner else [f"Dashboard: {shown}"]
+        lines += [f"On this machine: {loopback}{shown_entry}"] if loopback else []
         lines += [f"Store: {workspace.store.location}"]
         lines += [] if workspace.may_run else ["Replays and calls to a model are off. --allow-run turns them on."]
 
@@ -51,7 +53,7 @@ def command(
             if knows_owner:
                 webbrowser.open(url)
             else:
-                browser.open_privately(link)
+                browser.open_privately((loopback or url) + entry)
 
         main.serve(workspace, listener, token, announce, local=local)
 
