@@ -100,13 +100,15 @@ def _history(step: Round) -> list[Json]:
     return [{"role": "user", "content": history}] if isinstance(history, str) else as_list(history)
 
 
-def origin_in(fields: dict[str, Json], log: Recording) -> Origin | None:
-    """Reads where a log came from. Gives None for one that calltape did not write, or that has been changed."""
-    try:
-        origin = msgspec.convert(fields.get(_ORIGIN), Origin | None)
-    except MISSHAPEN:
+def exported_in(fields: dict[str, Json]) -> tuple[Recording, Origin] | None:
+    """Reads a log with where it came from. Gives None for one that calltape did not write, or that has been changed."""
+    if _ORIGIN not in fields:
         return None
-    return origin if origin and origin.hash == log.id else None
+    try:
+        origin, log = msgspec.convert(fields[_ORIGIN], Origin), chat_log.recording_in(fields)
+    except (InputError, *MISSHAPEN):
+        return None
+    return (log, origin) if origin.hash == log.id else None
 
 
 def rejoined(conversation_id: str, logs: Sequence[Recording]) -> Recording:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from calltape.tracer.errors import InputError
 from calltape.tracer.files import chat_log
+from calltape.tracer.files.forms import translate
 from calltape.tracer.jsontext import as_dict, as_list, as_text, dumps, parsed
 from calltape.tracer.model import INSTRUCTIONS, Exchange, Json, Recording, Scope
 from calltape.tracer.providers import (
@@ -55,13 +56,15 @@ def exchange_in(pair: dict[str, Json]) -> Exchange:
     """Reads one request with its reply. Raises InputError if there is no request."""
     outer = as_dict(parsed(pair["request"])) if _has_request(pair) else chat_log.request_members(pair)
     request = dict(as_dict(parsed(outer.get("body"))) or outer)
-    if not (isinstance(request.get("messages"), list) or request.keys() & _RESPONSES_MEMBERS):
-        raise InputError('The request has neither "messages" nor "input".')
-    exchange = Exchange("", request=request)
     response = parsed(pair.get("response", pair.get("reply")))
     status, envelope = pair.get("status", pair.get("status_code")), as_dict(response)
     if wrapped := next((key for key in ("json", "sse", "body") if key in envelope), None):
         status, response = envelope.get("status", envelope.get("status_code", status)), parsed(envelope[wrapped])
+    refused = (type(status) is int and status >= 400) or bool(as_dict(response).get("error"))
+    request, response = translate.pair(request, response, refused=refused)
+    if not (isinstance(request.get("messages"), list) or request.keys() & _RESPONSES_MEMBERS):
+        raise InputError('The request has neither "messages" nor "input".')
+    exchange = Exchange("", request=request)
     path = as_text(pair.get("path") or pair.get("url") or outer.get("url")).partition("?")[0]
     provider = _provider_of(path, request, response)
     exchange.api = provider.NAME
@@ -69,7 +72,7 @@ def exchange_in(pair: dict[str, Json]) -> Exchange:
         response = provider.body_of([response])
     if response is not None:
         exchange.body = response if isinstance(response, str) else dumps(response).decode()
-        exchange.streamed = wrapped == "sse" or sse.is_stream(exchange.body)
+        exchange.streamed = (wrapped == "sse" and not isinstance(response, dict)) or sse.is_stream(exchange.body)
     exchange.status = status if type(status) is int else 200 if exchange.body else None
     return exchange
 

@@ -8,6 +8,8 @@ import msgspec
 
 from calltape.tracer.errors import InputError
 from calltape.tracer.files import chat_log, chat_log_export, request_log, tape
+from calltape.tracer.files.forms import CONTAINERS, generations, translate
+from calltape.tracer.files.forms.base import Generation
 from calltape.tracer.files.json_values import Located
 from calltape.tracer.files.log_prefixes import labels_in
 from calltape.tracer.files.validate import MISSHAPEN, TOO_DEEP
@@ -71,11 +73,11 @@ def _same_conversation(origin: chat_log_export.Origin, other: Whole) -> bool:
 
 
 def _records(values: Iterable[Located]) -> Iterator[tuple[int, Record]]:
-    joiner, loose, loose_line = request_log.Joiner(), list[Json](), 0
+    reader, loose, loose_line = _Reader(), list[Json](), 0
     for line, value in values:
         if isinstance(value, InputError):
             yield line, value
-        elif chat_log.is_message(value) and "messages" not in value:
+        elif translate.is_message(value):
             loose_line = loose_line or line
             loose.append(value)
             if len(loose) > chat_log.MOST_MESSAGES:
@@ -83,33 +85,77 @@ def _records(values: Iterable[Located]) -> Iterator[tuple[int, Record]]:
                 yield line, InputError(f"{limit}, so it and the rest of the file are skipped. Split it.")
                 loose = []
                 break
-        elif _is_log(value) or not as_list(value):
-            yield from _read(line, value, joiner)
+        elif any(map(translate.is_message, as_list(value))) or not as_list(value):
+            yield from reader.read(line, value)
         else:
             for number, item in enumerate(value, 1):
-                yield from _read(line, item, joiner, f"Item {number}: ")
+                yield from reader.read(line, item, f"Item {number}: ")
     if loose:
-        yield from _read(loose_line, loose, joiner)
-    yield from ((line, Whole(recording, named_by_content=True)) for line, recording in joiner.close())
+        yield from reader.read(loose_line, loose)
+    yield from reader.close()
 
 
-def _is_log(value: Json) -> bool:
-    return any(chat_log.is_message(item) and "messages" not in item for item in as_list(value))
-
-
-def _read(line: int, value: Json, joiner: request_log.Joiner, place: str = "") -> Iterator[tuple[int, Record]]:
-    fields = {"messages": value} if isinstance(value, list) else as_dict(value)
+def _or_refusal(line: int, place: str, read: Iterable[tuple[int, Record]]) -> Iterator[tuple[int, Record]]:
+    """Yields the records, and then the error that ended them, if one did. An error says where in its value it is."""
     try:
-        if request_log.is_pair(fields):
-            yield from (
-                (start, Whole(recording, named_by_content=True)) for start, recording in joiner.add(line, fields)
-            )
-        else:
-            yield line, _record(fields)
+        yield from read
     except (InputError, *MISSHAPEN) as error:
         yield line, InputError(f"{place}{error}")
     except RecursionError:
         yield line, InputError(f"{place}{TOO_DEEP}")
+
+
+class _Reader:
+    """Reads the values of one file. It holds back pairs and generations, whose conversations may go on."""
+
+    def __init__(self) -> None:
+        self._joiner, self._traces = request_log.Joiner(), generations.Traces()
+
+    def read(self, line: int, value: Json, place: str = "") -> Iterator[tuple[int, Record]]:
+        fields = {"messages": value} if isinstance(value, list) else as_dict(value)
+        return _or_refusal(line, place, self._unpacked(line, fields, place))
+
+    def close(self) -> Iterator[tuple[int, Record]]:
+        yield from self._closed(self._traces.close())
+        yield from ((line, Whole(recording, named_by_content=True)) for line, recording in self._joiner.close())
+
+    def _unpacked(self, line: int, fields: dict[str, Json], place: str) -> Iterator[tuple[int, Record]]:
+        container = None if "messages" in fields else next((each for each in CONTAINERS if each.owns(fields)), None)
+        if not container:
+            yield from self._one(line, fields)
+            return
+        for number, item in enumerate(container.unpack(fields), 1):
+            if isinstance(item, Generation):
+                yield from self._closed(self._traces.add(line, item))
+            else:
+                yield from _or_refusal(line, f"{place}Conversation {number}: ", self._one(line, item))
+
+    def _one(self, line: int, fields: dict[str, Json]) -> Iterator[tuple[int, Record]]:
+        fields = translate.as_pair(fields)
+        if not request_log.is_pair(fields):
+            yield line, _record(fields)
+            return
+        for start, recording in self._joiner.add(line, fields):
+            yield start, Whole(recording, named_by_content=True)
+
+    def _closed(self, traces: list[generations.Trace]) -> Iterator[tuple[int, Record]]:
+        for trace in traces:
+            place = f"Trace {trace.id[:64]!r}: " if trace.id else ""
+            yield from _or_refusal(trace.line, place, self._trace(trace, place))
+
+    def _trace(self, trace: generations.Trace, place: str) -> Iterator[tuple[int, Record]]:
+        """A trace is a conversation. Some programs start one for each model call, so a lone call may join others."""
+        calls, pairs = trace.generations(), []
+        if calls[0].is_summary:
+            yield from self._one(trace.line, generations.log_of(calls[0]))
+            return
+        for number, call in enumerate(calls, 1):
+            try:
+                pairs.append(generations.pair_of(call))
+            except InputError as error:
+                yield trace.line, InputError(f"{place}Generation {number}: {error}")
+        if pairs:
+            yield from self._one(trace.line, {"id": trace.id} | ({"exchanges": pairs} if pairs[1:] else pairs[0]))
 
 
 def _record(fields: dict[str, Json]) -> Record:
@@ -119,11 +165,11 @@ def _record(fields: dict[str, Json]) -> Record:
         return msgspec.convert(fields, StoreNotes)
     if "exchanges" in fields:
         return Whole(request_log.recording_in(fields), named_by_content=True, labels=labels_in(fields))
+    fields = translate.with_messages(fields)
     if "messages" in fields or isinstance(fields.get("input"), list):
-        log = chat_log.recording_in(fields)
-        return Whole(
-            log, origin=chat_log_export.origin_in(fields, log), named_by_content=True, labels=labels_in(fields)
-        )
+        # What calltape has exported stays as it was recorded, with whatever faults its messages have.
+        log, origin = chat_log_export.exported_in(fields) or (chat_log.recording_in(translate.log(fields)), None)
+        return Whole(log, origin=origin, named_by_content=True, labels=labels_in(fields))
     if (spans := spans_in(fields)) is not None:
         return spans
     keys = ", ".join(repr(key[:30]) for key in list(fields)[:6])

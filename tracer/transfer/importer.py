@@ -22,7 +22,7 @@ from calltape.tracer.transfer import ingest
 from calltape.tracer.transfer.detect_format import Record, StoreNotes, Whole, records
 
 MOST_BAD_IN_A_ROW = 1000
-_IMPORTABLE = re.compile(r"[^.].*\.(json|jsonl|ndjson)(\.gz)?", re.IGNORECASE | re.DOTALL)
+_IMPORTABLE = re.compile(r"[^.].*\.(json|jsonl|ndjson|traj)(\.gz)?", re.IGNORECASE | re.DOTALL)
 _BATCH_CHARACTERS, _BATCH_PARTS = 4 * 2**20, 2000
 _SPANS_FACTOR = 4  # each span repeats its history, so a batch of them needs more text to be worth a commit
 _REMEMBERED = 50_000  # traces, so that one whose spans fill several batches is counted once
@@ -75,7 +75,7 @@ def _files(path: Path) -> list[Path]:
         folders[:] = [name for name in folders if not name.startswith(".")]
         files += filter(Path.is_file, (Path(folder, name) for name in names if _IMPORTABLE.fullmatch(name)))
     if not files:
-        raise InputError(f"{path} holds no .json, .jsonl or .ndjson file, gzipped or not.")
+        raise InputError(f"{path} holds no .json, .jsonl, .ndjson or .traj file, gzipped or not.")
     return sorted(files)
 
 
