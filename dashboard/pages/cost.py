@@ -1,5 +1,6 @@
 """Where tokens go, and what would save them."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 
 import htpy as h
@@ -7,6 +8,7 @@ import pandas as pd
 import streamlit as st
 from htpy import Node
 
+from calltape.dashboard.panels import tool_links
 from calltape.dashboard.ui import auto_refresh, charts, downloads, figures, filters, markup, query_params
 from calltape.dashboard.ui.workspace import Workspace
 from calltape.tracer.cost.ledger import LAST_ROUND
@@ -23,7 +25,7 @@ def draw(workspace: Workspace) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         markup.show(h.h1["Cost"])
         where = filters.draw(workspace)
-        report = report_of(cost_sums.total(workspace.store, where))
+        report = report_of(cost_sums.total(workspace.store, where), cost_sums.ever_called(workspace.store))
         downloads.button("CSV", "cost.csv", lambda: downloads.csv_of(map(asdict, report.models)))
     if not report.total.rounds:
         markup.show(markup.notice("None of the chosen conversations has a request that got a reply."))
@@ -44,7 +46,7 @@ def _totals(report: CostReport) -> Node:
     looped = figures.tokens(loops.tokens) if loops.tokens else "0"
     return markup.stats(
         ("Conversations", f"{report.conversations:,}", "all that match"),
-        ("Cost", figures.dollars(total.dollars), priced),
+        ("Cost", _dollars(total), priced),
         ("Input tokens", _tokens(total, total.input_tokens), cached),
         ("Output tokens", _tokens(total, total.output_tokens), None),
         ("Burnt in loops", looped, f"tokens, in {counted(loops.rounds, 'round')}"),
@@ -62,7 +64,7 @@ def _split(report: CostReport) -> Node:
         ]
         for kind, name in PART_TITLES.items()
     )
-    columns = [("Part", "tight"), ("", "meter"), ("Tokens", "number"), ("Share", "number")]
+    columns = [("Part", ""), ("", "meter lesser"), ("Tokens", "number"), ("Share", "number")]
     return markup.card("Where input tokens go", "estimated", markup.table(columns, rows))
 
 
@@ -73,54 +75,72 @@ def _growth(report: CostReport) -> Node:
 
 
 def _savings(report: CostReport) -> Node:
-    whole = report.total.input_tokens + report.total.output_tokens
-    rows = [
+    if not report.savings:
+        return None
+    shares, is_priced = [*map(report.share_of, report.savings)], bool(report.total.dollars)
+    rows = (
         [
             row.title,
-            charts.bar("request", row.tokens, report.savings[0].tokens),
-            figures.tokens(row.tokens),
-            h.b[figures.rate(row.tokens, whole)],
+            charts.bar("request", share or 0, shares[0] or 0),
+            figures.UNKNOWN if share is None else h.b[figures.rate(share)],
             figures.dollars(row.dollars),
+            figures.tokens(row.tokens),
         ]
-        for row in report.savings
+        for row, share in zip(report.savings, shares, strict=True)
+    )
+    columns = [
+        ("Change", "sentence"),
+        ("", "meter lesser"),
+        ("Share of cost" if is_priced else "Share of tokens", "number"),
+        ("Cost", "number" if is_priced else "number lesser"),
+        ("Tokens", "number lesser" if is_priced else "number"),
     ]
-    columns = [("Change", ""), ("", "meter"), ("Tokens", "number"), ("Share of all", "number"), ("Cost", "number")]
-    card = markup.card("What would save them", "estimated; savings overlap", markup.table(columns, rows))
-    return card if rows else None
+    partly = is_priced and report.total.unpriced_rounds
+    aside = "estimated; savings overlap" + "; ranked by the rounds that have a price" * bool(partly)
+    return markup.card("What would save them", aside, markup.table(columns, rows))
 
 
 def _models(report: CostReport) -> Node:
-    rows = (
+    def name(model: str) -> Node:
+        return h.a(".whole-name", href=query_params.here(model=model))[tool_links.whole(model)]
+
+    rows = [
         [
-            h.a(href=query_params.here(model=row.model))[markup.line(row.model, 40)] if row.model else "not named",
+            name(row.model) if row.model else "not named",
             f"{row.rounds:,}",
             _tokens(row, row.input_tokens),
             _tokens(row, row.output_tokens),
-            figures.dollars(row.dollars) + "+" * bool(row.dollars is not None and row.unpriced_rounds),
+            _dollars(row),
         ]
-        for row in report.models[:_ROWS]
-    )
-    columns = [("Model", ""), *((name, "number") for name in ("Rounds", "Input", "Output", "Cost"))]
-    return markup.card("By model", _first_of(len(report.models)), markup.table(columns, rows))
+        for row in report.models
+    ]
+    columns = [("Model", ""), ("Rounds", "number lesser"), *((name, "number") for name in ("Input", "Output", "Cost"))]
+    return _ranking("By model", "models", columns, rows)
 
 
 def _unused(report: CostReport) -> Node:
-    rows: list[list[Node]] = [
-        [
-            h.a(href=query_params.to("tools", name=row.tool))[h.code[markup.line(row.tool, 40)]],
-            f"{row.conversations:,}",
-            figures.tokens(row.tokens),
-            figures.dollars(row.dollars),
-        ]
-        for row in report.unused_tools[:_ROWS]
+    title = "Paid for, never called"
+    rows = [
+        [tool_links.name(row.tool), f"{row.conversations:,}", figures.tokens(row.tokens), figures.dollars(row.dollars)]
+        for row in report.unused_tools
     ]
-    columns = [("Tool", "name"), *((name, "number") for name in ("Offered in", "Tokens", "Cost"))]
-    body = markup.table(columns, rows) if rows else markup.note("Every tool that was offered was called.")
-    return markup.card("Paid for, never called", _first_of(len(report.unused_tools)), body)
+    if not rows:
+        return markup.card(title, None, markup.note("Every tool that was offered was called."))
+    columns = [("Tool", "name"), ("Offered in", "number lesser"), ("Tokens", "number"), ("Cost", "number")]
+    return _ranking(title, "tools", columns, rows, "in the whole store")
 
 
-def _first_of(amount: int) -> str:
-    return f"the largest {_ROWS} of {amount:,}" * (amount > _ROWS)
+def _ranking(
+    title: str, subject: str, columns: Sequence[tuple[str, str]], rows: Sequence[Sequence[Node]], aside: str = ""
+) -> Node:
+    """A card with the first rows of a table, and a link to all of them."""
+    shown = rows if query_params.value("all") == subject else rows[:_ROWS]
+    everything = h.a(href=query_params.here(all=subject), data_stay=True)[f"show all {len(rows):,}"]
+    return markup.card(title, markup.dotted(aside, len(shown) < len(rows) and everything), markup.table(columns, shown))
+
+
+def _dollars(row: ModelCost) -> str:
+    return figures.dollars(row.dollars) + "+" * bool(row.dollars is not None and row.unpriced_rounds)
 
 
 def _tokens(row: ModelCost, amount: int) -> str:

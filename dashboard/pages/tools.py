@@ -8,25 +8,29 @@ import htpy as h
 import streamlit as st
 from htpy import Node
 
-from calltape.dashboard.panels import diffs, findings, problems
+from calltape.dashboard.panels import problems, tool_links, tool_versions
 from calltape.dashboard.ui import auto_refresh, charts, downloads, figures, filters, markup, query_params
 from calltape.dashboard.ui.workspace import Workspace
 from calltape.replay.tones import Tone
 from calltape.tracer.lint.engine import Advice, LintSettings, lint_conversations
-from calltape.tracer.model import Json, ToolDefinition
-from calltape.tracer.reports import symptom_table
+from calltape.tracer.reports import cross_conversation, symptom_table, tool_table
 from calltape.tracer.reports.presentation import counted
-from calltape.tracer.reports.symptom_table import ToolRow, ToolVersion
+from calltape.tracer.reports.tool_table import ToolRow
 from calltape.tracer.store import queries
 from calltape.tracer.store.queries import Filter
 
 PAGE = 25
-_VERSIONS = 12  # the newest
+_PROBLEMS = 24  # at first; a link shows more
 _TONES: dict[str, Tone] = {"error": "bad", "warning": "warn", "note": "plain"}
 _COLUMNS = [
     ("Tool", "name"),
-    *((name, "number") for name in ("Offered in", "Calls", "Error rate", "Mean time", "Versions", "With a finding")),
-    ("", "meter"),
+    ("With a finding", "number"),
+    ("", "meter lesser"),
+    ("Offered in", "number lesser"),
+    ("Calls", "number"),
+    ("Error rate", "number"),
+    ("Mean time", "number lesser"),
+    ("Versions", "number lesser"),
     ("Lint", "findings"),
 ]
 
@@ -36,16 +40,16 @@ def draw(workspace: Workspace) -> None:
     name = query_params.value("name")
     with st.container(horizontal=True, vertical_alignment="center"):
         back = h.a(href=query_params.to("tools", **filters.carried()))["Tools"]
-        markup.show(h.h1[[back, " / ", markup.line(name)] if name else "Tools"])
+        markup.show(h.h1[[back, " / ", tool_links.whole(name)] if name else "Tools"])
         if not name:
             query_params.search("q", "Find a tool", width=220)
         where = replace(filters.draw(workspace, tool=False), tool=name)
-        rows = symptom_table.tools(workspace.store, where)
-        downloads.button("CSV", "tools.csv", lambda: downloads.csv_of(map(_csv_row, rows)))
-    found = [
-        row for row in rows if (row.name == name if name else query_params.value("q").casefold() in row.name.casefold())
-    ]
-    if not found:
+        rows = tool_table.tools(workspace.store, where)
+        found = [row for row in rows if name or query_params.value("q").strip().casefold() in row.name.casefold()]
+        downloads.button("CSV", "tools.csv", lambda: downloads.csv_of(map(_csv_row, found)))
+    if rows and not found:
+        markup.show(markup.notice("No tool's name holds that text. ", h.a(href=query_params.here(q=None))["Show all."]))
+    elif not found:
         markup.show(markup.notice("No tool was offered or called in the conversations that match the filters."))
     elif name:
         markup.show(_one(workspace, where, found[0]))
@@ -67,14 +71,14 @@ def _all(workspace: Workspace, where: Filter, rows: Sequence[ToolRow]) -> Node:
             if kind in severities
         ]
         return [
-            h.a(href=query_params.to("tools", **filters.carried(), name=row.name))[h.code[markup.line(row.name, 48)]],
+            tool_links.name(row.name),
+            tool_links.count(row.name, row.faulty, symptom="any"),
+            charts.bar("faulty", row.faulty, rows[0].faulty),
             f"{row.offered:,}" if row.offered else _not_offered(row),
             f"{row.use.calls:,}",
             figures.rate(row.use.errors, row.use.calls),
             _mean_time(row),
             str(sum(bool(version.version) for version in row.versions)),
-            f"{row.faulty:,}",
-            charts.bar("faulty", row.faulty, rows[0].faulty),
             h.span(".chips")[lint] if lint else h.span(".note")["clean" if row.offered else figures.UNKNOWN],
         ]
 
@@ -96,20 +100,18 @@ def _not_offered(row: ToolRow) -> Node:
 
 
 def _one(workspace: Workspace, where: Filter, row: ToolRow) -> Node:
-    def link(amount: int, **values: query_params.Value) -> Node:
-        href = query_params.to("conversations", **filters.carried() | {"tool": row.name}, **values)
-        return h.a(href=href)[f"{amount:,}"]
-
-    versions = [version for version in row.versions if version.version]
+    use = row.use
+    offering = "offer it" if row.offered == use.conversations else f"{row.offered:,} of them offer it"
     totals = markup.stats(
-        ("Offered in", link(row.offered, offers=1), "conversations"),
-        ("Calls", link(row.use.calls), None),
-        ("Error rate", figures.rate(row.use.errors, row.use.calls), counted(row.use.errors, "failed call")),
-        ("Mean time", _mean_time(row), counted(row.use.timed_runs, "timed run")),
-        ("With a finding", link(row.faulty, symptom="any"), figures.rate(row.faulty, row.use.conversations)),
+        ("Conversations", tool_links.count(row.name, use.conversations, offers=1), offering),
+        ("Used in", tool_links.count(row.name, use.involved), "a call, or a finding"),
+        ("With a finding", tool_links.count(row.name, row.faulty, symptom="any"), _share_of_use(row)),
+        ("Calls", f"{use.calls:,}", None),
+        ("Error rate", figures.rate(use.errors, use.calls), counted(use.errors, "failed call")),
+        ("Mean time", _mean_time(row), counted(use.timed_runs, "timed run")),
     )
     advice = _advice(workspace, where, [row])[row.name]
-    if versions:
+    if row.offered:
         no_advice = markup.notice("Lint finds no flaw in the latest definition.", tone="good")
     elif _is_unknown(row):
         no_advice = markup.notice("The model calls this tool, but no request offers it.", tone="warn")
@@ -118,49 +120,25 @@ def _one(workspace: Workspace, where: Filter, row: ToolRow) -> Node:
     return [
         h.section(".card")[totals],
         _advice_card("Lint advice on the latest definition", advice) or no_advice,
-        problems.section("Problems", None, symptom_table.problems(workspace.store, replace(where, offers=True), 6)),
-        _versions(workspace, row, versions),
+        _problems(workspace, where),
+        tool_versions.section(workspace.store, where, row),
     ]
 
 
-def _versions(workspace: Workspace, row: ToolRow, versions: Sequence[ToolVersion]) -> Node:
-    """Shows a definition's versions, newest first, each with its difference from the one before."""
-    name, recent = row.name, versions[-_VERSIONS - 1 :]
-    documents = [_document(symptom_table.definition(workspace.store, name, version.version)) for version in recent]
-    cards = []
-    for index in reversed(range(len(recent))[-_VERSIONS:]):
-        version, whole = recent[index], markup.passage(markup.pretty(documents[index]), code=True, shown=2400)
-        seen = " to ".join(dict.fromkeys(map(figures.moment, (version.use.first_at, version.use.last_at))))
-        use = version.use
-        about = markup.dotted(counted(use.conversations, "conversation"), counted(use.calls, "call"), seen)
-        change = index > 0 and [
-            diffs.of_documents(documents[index - 1], documents[index]),
-            h.details[h.summary["Whole definition"], whole],
-        ]
-        head = h.header[
-            h.h3[h.code[version.version]],
-            version.version == row.latest and markup.badge("latest"),
-            h.span(".note")[about],
-        ]
-        cards.append(h.section(".card")[head, _rates(name, version), change or whole])
-    aside = f"the newest {_VERSIONS} of {len(versions):,}" if len(versions) > _VERSIONS else "newest first"
-    return [markup.heading("Versions of the definition", aside), cards] if cards else None
+def _share_of_use(row: ToolRow) -> str | None:
+    return f"{figures.rate(row.faulty, row.use.involved)} of those that use it" if row.use.involved else None
 
 
-def _rates(name: str, version: ToolVersion) -> Node:
-    def rate(symptom: str, amount: int) -> Node:
-        href = query_params.to(
-            "conversations", **filters.carried() | {"tool": name}, symptom=symptom, version=version.version
-        )
-        chip = findings.chip(symptom, symptom in version.certain)
-        return h.a(href=href)[chip, f" {figures.rate(amount, version.use.conversations)}"]
-
-    ranked = sorted(version.symptoms.items(), key=lambda item: -item[1])
-    return h.div(".row")[[rate(*item) for item in ranked] or markup.badge("no finding", "good")]
-
-
-def _document(tool: ToolDefinition | None) -> Json:
-    return tool and {"description": tool.description, "parameters": tool.parameters, "strict": tool.strict}
+def _problems(workspace: Workspace, where: Filter) -> Node:
+    most = query_params.number("problems", _PROBLEMS, 10**4)
+    found = symptom_table.problems(workspace.store, replace(where, offers=True), most + 1)
+    more = h.a(".button", href=query_params.here(problems=2 * most), data_stay=True)["Show more problems"]
+    patterns = cross_conversation.patterns(workspace.store, where, None)
+    return [
+        problems.section("Problems", f"the first {most:,}" if found[most:] else None, found[:most]),
+        bool(found[most:]) and h.div(".pager")[more],
+        problems.section("Across conversations", "patterns over many runs", patterns),
+    ]
 
 
 def _advice(workspace: Workspace, where: Filter, rows: Sequence[ToolRow]) -> defaultdict[str, list[Advice]]:

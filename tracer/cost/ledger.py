@@ -60,6 +60,10 @@ def add(ledger: Ledger, more: Ledger, sign: int = 1) -> Ledger:
     return ledger
 
 
+def called_tools(ledger: Ledger) -> set[str]:
+    return {key.removeprefix("tool ") for key, row in ledger.items() if key.startswith("tool ") and Share(*row).called}
+
+
 def whole_cost(ledger: Ledger) -> float | None:
     """Gives the dollars in all, or None if any round has no price, since a part would mislead."""
     models = [Model(*amounts) for key, amounts in ledger.items() if key.startswith("model ")]

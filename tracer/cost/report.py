@@ -3,7 +3,7 @@
 Dollars are None where nothing that they cover had a price, and otherwise cover the priced rounds.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import astuple, dataclass
 from typing import Any, TypeVar
 
@@ -73,26 +73,35 @@ class Loops:
 class CostReport:
     conversations: int
     total: ModelCost  # its model is empty
-    models: list[ModelCost]  # most tokens first, as are the tools and the savings
+    models: list[ModelCost]  # dearest first, as are the tools and the savings; those with no price go by their tokens
     split: Split
     growth: list[RoundCost]
     loops: Loops
     unused_tools: list[UnusedTool]
     savings: list[Saving]
 
+    def share_of(self, saving: Saving) -> float | None:
+        """Gives the saving's share of what it is ranked by: the cost, or the tokens where nothing had a cost."""
+        if not self.total.dollars:
+            return saving.tokens / max(saving.tokens, self.total.input_tokens + self.total.output_tokens)
+        return None if saving.dollars is None else saving.dollars / self.total.dollars
 
-def cost_report(conversations: Iterable[Conversation], prices: Prices, model: str = "") -> CostReport:
+
+def cost_report(
+    conversations: Iterable[Conversation], prices: Prices, model: str = "", called: Collection[str] = ()
+) -> CostReport:
     """Reads each conversation once, and holds on to none. With a `model`, only its rounds count."""
     total: Ledger = {}
     for conversation in conversations:
         add(total, ledgers(conversation, prices).get(model or None, {}))
-    return report_of(total)
+    return report_of(total, called)
 
 
-def report_of(ledger: Ledger) -> CostReport:
+def report_of(ledger: Ledger, called: Collection[str] = ()) -> CostReport:
+    """`called` names the tools that were called outside the ledger's conversations, and so are not unused."""
     whole, models = Whole(*ledger.get("whole", ())), _rows(ledger, "model", Model)
     steps = {int(number): step for number, step in _rows(ledger, "round", Step).items()}
-    unused = {name: tool for name, tool in _rows(ledger, "tool", Share).items() if not tool.called}
+    unused = {name: tool for name, tool in _rows(ledger, "tool", Share).items() if not (tool.called or name in called)}
     saved = _rows(ledger, "saving", Share) | {"drop_unused_tools": Share(*_sum(unused.values()))}
     by_model = [_model_cost(name, counts) for name, counts in models.items()]
     tools = [UnusedTool(name, tool.offered, *_worth(tool)) for name, tool in unused.items()]
@@ -100,16 +109,20 @@ def report_of(ledger: Ledger) -> CostReport:
     return CostReport(
         whole.conversations,
         _model_cost("", Model(*_sum(models.values()))),
-        sorted(by_model, key=lambda model: (-model.input_tokens - model.output_tokens, model.model)),
+        sorted(by_model, key=lambda row: _rank(row.dollars, row.input_tokens + row.output_tokens, row.model)),
         _whole(_split(Step(*_sum(steps.values())))),
         [
             RoundCost(number, step.conversations, _whole(_split(step) * (1 / step.rounds)))
             for number, step in sorted(steps.items())
         ],
         Loops(whole.looping, whole.looped_rounds, *_worth(saved.get("stop_loops", Share()))),
-        sorted(tools, key=lambda tool: (-tool.tokens, tool.tool)),
-        sorted((saving for saving in savings if saving.tokens), key=lambda saving: -saving.tokens),
+        sorted(tools, key=lambda row: _rank(row.dollars, row.tokens, row.tool)),
+        sorted((row for row in savings if row.tokens), key=lambda row: _rank(row.dollars, row.tokens)),
     )
+
+
+def _rank(dollars: float | None, tokens: int, name: str = "") -> tuple[float, int, str]:
+    return -(dollars or 0), -tokens, name
 
 
 def _rows(ledger: Ledger, kind: str, row: Callable[..., Row]) -> dict[str, Row]:

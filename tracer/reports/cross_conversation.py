@@ -9,14 +9,16 @@ from typing import Annotated
 import msgspec
 
 from calltape.tracer import config
-from calltape.tracer.reports import symptom_table
+from calltape.tracer.reports import tool_table
+from calltape.tracer.reports.definition_periods import replaced
 from calltape.tracer.reports.proportions import z_score
-from calltape.tracer.reports.symptom_table import Problem, ToolRow
-from calltape.tracer.store import mute_list, queries
+from calltape.tracer.reports.symptom_table import Problem
+from calltape.tracer.reports.tool_table import Rate, ToolVersion
+from calltape.tracer.store import cost_sums, mute_list, queries
 from calltape.tracer.store.database import Store
 from calltape.tracer.store.queries import Filter
 from calltape.tracer.store.rollup_queries import Sum, sums
-from calltape.tracer.store.tables import ANY, FAULTY
+from calltape.tracer.store.tables import ANY, FAULTY, storable_name
 
 # One-sided p of about 0.0005: a store makes hundreds of comparisons, and a false alarm costs more than a miss.
 _LEAST_Z = 3.3
@@ -31,12 +33,11 @@ class Settings(msgspec.Struct, forbid_unknown_fields=True):
 def patterns(store: Store, where: Filter, limit: int | None = 10) -> list[Problem]:
     """Finds the problems that span conversations: jumps first, and the largest of each kind first."""
     settings, mutes = config.table("problems", Settings), mute_list.read(store, [])
-    tools = symptom_table.tools(store, where)
     timed = replace(where, timed=True)  # the order in which logs were imported is no change over time
     jumps = [*_definition_jumps(store, timed, settings), *_model_jumps(store, timed, settings)]
     found = [
         problem
-        for kind in (jumps, _never_called(where, tools, settings))
+        for kind in (jumps, _never_called(store, where, settings))
         for problem in sorted(kind, key=lambda problem: (-problem.conversations, problem.tool))
         if where.symptom in (ANY, problem.symptom)
         and not mutes.covers_problem(problem.symptom, problem.tool, problem.cause)
@@ -46,9 +47,12 @@ def patterns(store: Store, where: Filter, limit: int | None = 10) -> list[Proble
     return found
 
 
-def _never_called(where: Filter, tools: list[ToolRow], settings: Settings) -> Iterator[Problem]:
-    for tool in tools:
-        if tool.offered >= settings.never_called_after and not tool.use.calls:
+def _never_called(store: Store, where: Filter, settings: Settings) -> Iterator[Problem]:
+    tools = tool_table.tools(store, where)
+    idle = [tool for tool in tools if tool.offered >= settings.never_called_after and not tool.use.calls]
+    called_elsewhere = set(map(storable_name, cost_sums.ever_called(store) if idle else ()))
+    for tool in idle:
+        if tool.name not in called_elsewhere:
             yield _problem(
                 replace(where, tool=tool.name, symptom=ANY, offers=True),
                 "no_trigger",
@@ -62,23 +66,32 @@ def _never_called(where: Filter, tools: list[ToolRow], settings: Settings) -> It
 
 
 def _definition_jumps(store: Store, where: Filter, settings: Settings) -> Iterator[Problem]:
-    for tool in symptom_table.tools(store, where):
+    for tool in tool_table.tools(store, where):
         for old, new in pairwise(entry for entry in tool.versions if entry.version):
-            if not _replaced(old.use, new.use):
+            if not replaced(old.use, new.use):
                 continue
             for symptom, affected in new.symptoms.items():
-                if change := _jump(old.symptoms.get(symptom, 0), old.use, affected, new.use, settings):
-                    selecting = replace(where, tool=tool.name, symptom=symptom, version=new.version)
+                if change := _version_jump(old, new, symptom, settings):
                     yield _problem(
-                        selecting,
+                        replace(where, tool=tool.name, symptom=symptom, version=new.version),
                         symptom,
                         "definition_changed",
-                        sums(store, selecting, "symptoms", ["symptom", "version"]).get((symptom, new.version), Sum()),
-                        new.use.conversations,
+                        affected,
+                        new.conversation_rate(symptom).among,
                         f"{symptom} on {tool.name} went {change} when its definition changed to {new.version}.",
                         "The new definition is harder for the model to follow.",
                         f"Compare versions {old.version} and {new.version} on the dashboard's Tools page.",
                     )
+
+
+def _version_jump(old: ToolVersion, new: ToolVersion, symptom: str, settings: Settings) -> str:
+    """Chance is judged by conversations, since the calls within one are not independent."""
+    rates = old.conversation_rate(symptom), new.conversation_rate(symptom)
+    if not _is_beyond_chance(*rates):
+        return ""
+    before, after = old.rate(symptom), new.rate(symptom)
+    before, after = (before, after) if before.unit == after.unit else rates
+    return (rise := _rise(before, after, settings)) and f"{rise} of {after.unit}s"
 
 
 def _model_jumps(store: Store, where: Filter, settings: Settings) -> Iterator[Problem]:
@@ -93,7 +106,8 @@ def _model_jumps(store: Store, where: Filter, settings: Settings) -> Iterator[Pr
                 predecessors, key=lambda m: by_model[m][symptom].conversations / by_model[m][ANY].conversations
             )
             old = by_model[before]
-            if change := _jump(old[symptom].conversations, old[ANY], new[symptom].conversations, new[ANY], settings):
+            was, now = (Rate(n[symptom].conversations, n[ANY].conversations, "conversation") for n in (old, new))
+            if _is_beyond_chance(was, now) and (change := _rise(was, now, settings)):
                 yield _problem(
                     replace(where, model=after, symptom=symptom),
                     symptom,
@@ -108,23 +122,19 @@ def _model_jumps(store: Store, where: Filter, settings: Settings) -> Iterator[Pr
 
 def _predecessors(new: Sum, models: dict[str, Sum]) -> list[str]:
     """Of the models that a new one replaced, gives those that were last in use."""
-    replaced = {model: old.last_at for model, old in models.items() if _replaced(old, new)}
-    return sorted(model for model, last_at in replaced.items() if last_at == max(replaced.values()))
+    ends = {model: old.last_at for model, old in models.items() if replaced(old, new)}
+    return sorted(model for model, last_at in ends.items() if last_at == max(ends.values()))
 
 
-def _replaced(old: Sum, new: Sum) -> bool:
-    """Whether the old one stopped in the first half of the new one's life. Two that run side by side are no change."""
-    return old.first_at < new.first_at and 2 * (old.last_at - new.first_at) <= new.last_at - new.first_at
+def _is_beyond_chance(before: Rate, after: Rate) -> bool:
+    z = z_score(before.affected, before.among, after.affected, after.among)
+    return after.affected >= _FEWEST_AFFECTED and z >= _LEAST_Z
 
 
-def _jump(was: int, old: Sum, now: int, new: Sum, settings: Settings) -> str:
-    """Describes a rise in a rate, if it is large and too clear to be chance. Otherwise it gives nothing."""
-    if now < _FEWEST_AFFECTED or not (old.conversations and new.conversations):
-        return ""
-    before, after = was / old.conversations, now / new.conversations
-    if after < settings.jump_factor * before or z_score(was, old.conversations, now, new.conversations) < _LEAST_Z:
-        return ""
-    return f"from {before:.1%} to {after:.1%}"
+def _rise(before: Rate, after: Rate, settings: Settings) -> str:
+    """Describes a rise in a rate, if it is large. Otherwise it gives nothing."""
+    is_large = after.share >= settings.jump_factor * before.share
+    return f"from {before.share:.1%} to {after.share:.1%}" if is_large else ""
 
 
 def _problem(where: Filter, symptom: str, cause: str, n: Sum, of: int, message: str, why: str, remedy: str) -> Problem:

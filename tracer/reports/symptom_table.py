@@ -1,13 +1,9 @@
-"""Reports across conversations: the symptom table, problems and tools. Their cost does not grow with the store."""
+"""Reports across conversations: the symptom table and problems. Their cost does not grow with the store."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 
-from calltape.tracer.model import Finding, Recording, ToolDefinition
-from calltape.tracer.reader.conversation import read
-from calltape.tracer.redaction.masking import project_redactor
-from calltape.tracer.reports.retrieval import masked_recordings
+from calltape.tracer.model import Finding
 from calltape.tracer.store import mute_list, queries, rollup_rows
 from calltape.tracer.store.database import Store
 from calltape.tracer.store.queries import Filter
@@ -70,34 +66,6 @@ class Problem:
     def among(self) -> int:
         """The conversations that `rate` is a share of."""
         return round(self.conversations / self.rate) if self.rate else self.conversations
-
-
-@dataclass
-class ToolVersion:
-    version: str  # empty where the tool was called without being offered
-    use: Sum = field(default_factory=Sum)  # its `conversations` offer or call the tool
-    faulty: int = 0
-    symptoms: dict[str, int] = field(default_factory=dict)  # conversations affected
-    certain: set[str] = field(default_factory=set)  # the symptoms of which a finding is certain
-
-
-@dataclass
-class ToolRow:
-    name: str
-    versions: list[ToolVersion]  # oldest first
-    offered: int
-    use: Sum
-    faulty: int
-
-    @property
-    def latest(self) -> str:
-        """The version that was offered last, which after a rollback is not the newest."""
-        offered = (entry for entry in self.versions if entry.version)
-        return max(offered, key=lambda entry: entry.use.last_at, default=ToolVersion("")).version
-
-    @property
-    def mean_seconds(self) -> float | None:
-        return self.use.run_microseconds / self.use.timed_runs / 1e6 if self.use.timed_runs else None
 
 
 def symptom_table(store: Store, where: Filter) -> SymptomTable:
@@ -164,35 +132,3 @@ def problems(store: Store, where: Filter, limit: int | None = 10) -> list[Proble
 def _latest_finding(store: Store, ids: list[str], problem: rollup_rows.ProblemKey) -> Finding | None:
     findings = (finding for summary in queries.summaries(store, ids) for finding in summary.findings)
     return next((finding for finding in findings if rollup_rows.problem_of(finding) == problem), None)
-
-
-def tools(store: Store, where: Filter) -> list[ToolRow]:
-    """Gives a row for each tool: those with the most faulty conversations first, then the most called."""
-    found: defaultdict[str, dict[str, ToolVersion]] = defaultdict(dict)
-    for (name, version, symptom), n in sums(store, where, "tools", ["tool", "version", "symptom"]).items():
-        entry = found[name].setdefault(version, ToolVersion(version))
-        if symptom == ANY:
-            entry.use = n
-        elif symptom == FAULTY:
-            entry.faulty = n.conversations
-        else:
-            entry.symptoms[symptom] = n.conversations
-            entry.certain.update([symptom] if n.certain else [])
-    rows = []
-    for name, by_version in found.items():
-        row = ToolRow(name, sorted(by_version.values(), key=lambda entry: entry.use.first_at), 0, Sum(), 0)
-        for entry in row.versions:
-            row.use.add(entry.use)
-            row.offered += entry.use.conversations if entry.version else 0
-            row.faulty += entry.faulty
-        rows.append(row)
-    return sorted(rows, key=lambda row: (-row.faulty, -row.use.calls, row.name))
-
-
-def definition(store: Store, tool: str, version: str) -> ToolDefinition | None:
-    """Reads a version of a tool's definition from the latest conversation that offered it."""
-    latest = queries.ids(store, Filter(tool=tool, version=version), limit=1)
-    for _, found in masked_recordings(store, latest, project_redactor()):
-        if isinstance(found, Recording):
-            return rollup_rows.offered(read(found).steps).get(tool)
-    return None

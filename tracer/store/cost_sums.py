@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Select, delete, select, update
 
-from calltape.tracer.cost.ledger import Ledger, add
+from calltape.tracer.cost.ledger import Ledger, add, called_tools
 from calltape.tracer.jsontext import dumps, loads
 from calltape.tracer.store import profiles, queries, rollup_queries
 from calltape.tracer.store.compression import compress, decompress
@@ -63,6 +63,11 @@ class Changes:
             total = add(_unpacked(connection.execute(select(c.data).filter_by(**key)).scalar_one()), change)
             write = update(ledger_sums).values(data=_packed(total)) if total else delete(ledger_sums)
             connection.execute(write.filter_by(**key))
+
+
+def ever_called(store: Store) -> set[str]:
+    """Names the tools that any conversation of the store calls, if only in the history that it starts with."""
+    return called_tools(total(store, Filter()))
 
 
 def total(store: Store, where: Filter) -> Ledger:

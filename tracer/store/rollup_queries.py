@@ -33,7 +33,7 @@ class Sum:
     certain: int = 0  # conversations where a finding is certain
     findings: int = 0
     roots: int = 0  # conversations where a finding is not the effect of another
-    calls: int = 0
+    calls: int = 0  # of a symptom: the calls that have it
     errors: int = 0
     timed_runs: int = 0
     run_microseconds: int = 0
@@ -63,16 +63,9 @@ def latest(store: Store, where: Filter, limit: int) -> list[tuple[int, set[str]]
     """The start and the symptoms of each of the newest conversations that `sums` counts, oldest first."""
     own, other = marks.c, marks.alias("other").c
     tool = storable_name(where.tool)
-    newest = select(own.conversation_id, own.started_at, own.model).where(
-        own.tool == tool, own.symptom == ANY, own.cause == ANY, own.involved >= int(not where.offers)
-    )
-    newest = newest.where(own.started_at >= (where.since or 0), own.started_at < (where.until or _END))
-    newest = newest.where(own.profile == store.profile, *counted_rounds(marks, where))
-    if where.tag:
-        newest = newest.where(_tagged(marks, where.tag))
     found: dict[tuple[int, str], set[str]] = {}
     with profiles.reading(store) as connection:
-        newest = newest.where(*_owned(connection, store.profile, where, marks))
+        newest = select(own.conversation_id, own.started_at, own.model).where(*_each(connection, store.profile, where))
         chosen = newest.order_by(own.started_at.desc(), own.conversation_id.desc()).limit(limit).subquery().c
         query = select(chosen.started_at, chosen.conversation_id, other.symptom).where(
             other.conversation_id == chosen.conversation_id, other.tool == tool, other.cause.concat("") == ANY
@@ -81,6 +74,26 @@ def latest(store: Store, where: Filter, limit: int) -> list[tuple[int, set[str]]
         for started_at, name, symptom in connection.execute(query):
             found.setdefault((started_at, name), set()).add(symptom)
     return [(key[0], found[key]) for key in sorted(found)]
+
+
+def offers(store: Store, where: Filter) -> list[tuple[int, str]]:
+    """The start of each conversation that offers the filter's tool, with the version offered, oldest first."""
+    with profiles.reading(store) as connection:
+        chosen = _each(connection, store.profile, replace(where, offers=True))
+        query = select(marks.c.started_at, marks.c.version).where(*chosen, marks.c.version != ANY)
+        return [(at, version) for at, version in connection.execute(query.order_by(marks.c.started_at))]
+
+
+def _each(connection: Connection, profile: int, where: Filter) -> Iterator[ColumnElement[bool]]:
+    """Chooses one mark of each conversation that the filter leaves."""
+    c = marks.c
+    yield from (c.profile == profile, c.tool == storable_name(where.tool), c.symptom == ANY, c.cause == ANY)
+    yield from (c.started_at >= (where.since or 0), c.started_at < (where.until or _END))
+    yield c.involved >= int(not where.offers)
+    yield from counted_rounds(marks, where)
+    yield from _owned(connection, profile, where, marks)
+    if where.tag:
+        yield _tagged(marks, where.tag)
 
 
 def _tagged(table: Table, tag: str) -> ColumnElement[bool]:

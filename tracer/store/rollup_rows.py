@@ -3,7 +3,7 @@
 A mark is keyed by tool, symptom and cause, where ANY leaves one open. So a conversation marks: itself; each tool that
 it offers or calls; each symptom, and FAULTY, alone and by tool; and each problem, which has all three. A problem that
 is about no tool has ANY there. Every mark counts the conversation once. Forks and muted findings leave no mark.
-It counts as `involved` too, unless its tool was only offered.
+It counts as `involved` too, unless its tool was only offered. The `calls` of a symptom's mark are those that have it.
 
 The `overall` marks count all its rounds. Where these share one model, they are that model's marks too. Otherwise each
 model has marks of its own beside them, for its rounds alone.
@@ -76,6 +76,7 @@ def _marks(steps: list[Round], findings: list[Finding], model: str, *, overall: 
     marks: _Counts = defaultdict(lambda: Counter(conversations=1))
     marks.update(((name, ANY, ANY), Counter(conversations=1)) for name in (ANY, *versions))
     _count_calls(steps, findings, marks)
+    faulty_calls = defaultdict[tuple[str, str], set[object]](set)  # a call may have several findings
     for finding in findings:
         if not finding.muted:
             symptom, tool, cause = problem_of(finding)
@@ -84,6 +85,10 @@ def _marks(steps: list[Round], findings: list[Finding], model: str, *, overall: 
                 marks[key]["findings"] += 1
                 marks[key]["certain"] |= finding.confidence == "certain"
                 marks[key]["roots"] |= finding.caused_by is None
+            if finding.call_index is not None or finding.call_id:
+                faulty_calls[tool, symptom].add((finding.round, finding.call_index, finding.call_id))
+    for (tool, symptom), calls in faulty_calls.items():
+        marks[tool, symptom, ANY]["calls"] = len(calls)
     for (tool, _, _), counts in marks.items():
         counts["involved"] = int(tool == ANY or bool(counts["calls"] or counts["findings"]))
     return {Facets(*key, versions.get(key[0], ANY), model, overall): counts for key, counts in marks.items()}

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Annotated
 
 import typer
-from rich.table import Table
+from rich.table import Column, Table
 
 from calltape.cli import console, filters
 from calltape.cli.chosen_conversations import chosen_conversations
@@ -16,10 +16,10 @@ from calltape.tracer.cost.report import CostReport, cost_report, report_of
 from calltape.tracer.cost.token_estimate import PART_TITLES
 from calltape.tracer.reports.presentation import cost_notes, counted, dollars
 from calltape.tracer.store import cost_sums
-from calltape.tracer.store.connect import open_store
 
 _SHOWN_ROUNDS = (1, 2, 3, 4, 5, 10, 15, 20)
 _SHOWN_TOOLS = 8
+_LONGEST_NAME = 200  # a name is folded, not cut: long ones often differ only at their end
 _IDS = "Only these conversations. Default: all that match the filters."
 
 
@@ -37,12 +37,13 @@ def command(
 ) -> None:
     """Show where tokens go, and what would save them."""
     where = filters.filter_of(since, until, model, tool, tag, user=user, session=session)
-    with (open_store if ids else filters.diagnosed_store)(db, missing_ok=True) as store:
+    with filters.diagnosed_store(db, missing_ok=True) as store:
+        called = cost_sums.ever_called(store)
         if ids:
             with chosen_conversations(store, where, ids) as conversations:
-                report = cost_report(conversations, Prices.load(), model)
+                report = cost_report(conversations, Prices.load(), model, called)
         else:
-            report = report_of(cost_sums.total(store, where))
+            report = report_of(cost_sums.total(store, where), called)
         empty = filters.say_if_empty(store, as_json)
     if as_json:
         console.print_json(asdict(report))
@@ -64,13 +65,15 @@ def _share(tokens: float, whole: float) -> str:
 
 
 def _models(report: CostReport) -> Table:
-    table = console.table("Model", *map(number_column, ("Rounds", "Input", "Cached", "Output", "Cost")))
+    table = console.table(
+        Column("Model", overflow="fold"), *map(number_column, ("Rounds", "Input", "Cached", "Output", "Cost"))
+    )
     for row in [*report.models, *[report.total] * (len(report.models) > 1)]:
         name = "All" if row is report.total else row.model or "(not named)"
         about = "~" * bool(row.estimated_rounds)
         partly = "+" * bool(row.dollars is not None and row.unpriced_rounds)
         counts = (f"{about}{row.input_tokens:,}", f"{row.cached_tokens:,}", f"{about}{row.output_tokens:,}")
-        table.add_row(plain(name, limit=40), f"{row.rounds:,}", *counts, dollars(row.dollars) + partly)
+        table.add_row(plain(name, limit=_LONGEST_NAME), f"{row.rounds:,}", *counts, dollars(row.dollars) + partly)
     return table
 
 
@@ -91,19 +94,24 @@ def _growth(report: CostReport) -> Table:
 
 
 def _unused(report: CostReport) -> Table:
-    table = console.table("Paid for, never called", *map(number_column, ("Offered in", "Tokens", "Cost")))
+    table = console.table(
+        Column("Paid for, never called", overflow="fold"), *map(number_column, ("Offered in", "Tokens", "Cost"))
+    )
     for row in report.unused_tools[:_SHOWN_TOOLS]:
-        table.add_row(plain(row.tool, limit=50), f"{row.conversations:,}", f"{row.tokens:,}", dollars(row.dollars))
+        table.add_row(
+            plain(row.tool, limit=_LONGEST_NAME), f"{row.conversations:,}", f"{row.tokens:,}", dollars(row.dollars)
+        )
     if more := report.unused_tools[_SHOWN_TOOLS:]:
         table.add_row(f"and {len(more):,} more", "", f"{sum(row.tokens for row in more):,}")
     return table
 
 
 def _savings(report: CostReport) -> Table:
-    table = console.table("Savings (estimates; they overlap)", *map(number_column, ("Tokens", "Share", "Cost")))
-    whole = report.total.input_tokens + report.total.output_tokens
+    by = "Of cost" if report.total.dollars else "Of tokens"
+    table = console.table("Savings (estimates; they overlap)", *map(number_column, ("Tokens", "Cost", by)))
     for row in report.savings:
-        table.add_row(row.title, f"{row.tokens:,}", _share(row.tokens, whole), dollars(row.dollars))
+        share = report.share_of(row)
+        table.add_row(row.title, f"{row.tokens:,}", dollars(row.dollars), "" if share is None else f"{share:.0%}")
     return table
 
 

@@ -74,20 +74,19 @@ def test_a_tool_shows_its_use_its_lint_and_how_each_version_fared(workspace):
     later = weather("new", at=MIDNIGHT + DAY, tools=(better, EMAIL))
     fill(workspace.store, weather("old", "bad_args"), weather("sound"), later)
     listed = Drawn(workspace, "/tools")
-    assert [row[:7] for row in listed.rows] == [
-        ["get_weather", "3", "3", "0.0%", "20 ms", "2", "1"],
-        ["send_email", "3", "0", "–", "–", "1", "0"],
+    assert [row[:8] for row in listed.rows] == [
+        ["get_weather", "1", "", "3", "3", "0.0%", "20 ms", "2"],
+        ["send_email", "0", "", "3", "0", "–", "–", "1"],
     ]
     one = Drawn(workspace, listed.link("get_weather"))
     assert "parameter-description" in one.text
-    assert re.search(r'no finding.*- "description": "Current.*\+ "description": "Use it.*bad_args 50.0%', one.text)
-    assert len(Drawn(workspace, one.link("50.0%")).rows) == 1
+    assert re.search(r"no finding in 1 call.*description - Current.*\+ Use it.*bad_args 50.0% 1 of 2 calls", one.text)
 
 
 def test_a_tool_whose_definition_was_not_recorded_is_not_blamed(local):
     bare = chat_log(user("Go."), asks(call("a", "look_up", {})), result("a", "ok"), says("Fine."), tools=())
     fill(local.store, bare, chat_log(user("Go."), asks(call("a", "invented", {})), name="offering"))
-    offered = {row[0]: row[1] for row in Drawn(local, "/tools").rows}
+    offered = {row[0]: row[3] for row in Drawn(local, "/tools").rows}
     assert (offered["look_up"], offered["invented"]) == ("not recorded", "! never offered")
     assert "No definition of this tool was recorded" in Drawn(local, "/tools?name=look_up").text
     assert "no request offers it" in Drawn(local, "/tools?name=invented").text

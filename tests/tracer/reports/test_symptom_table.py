@@ -3,15 +3,14 @@ from collections import Counter
 from dataclasses import replace
 from datetime import date
 
-from calltape.tracer.reports import symptom_table
+from calltape.tracer.reports import symptom_table, tool_table
 from calltape.tracer.reports.cross_conversation import patterns
 from calltape.tracer.reports.symptom_table import Day
 from calltape.tracer.store import mute_list, queries, retention
 from calltape.tracer.store.queries import Filter
 from tests.samples import DAY, HOUR, MIDNIGHT, fill, routed, untimed, weather
-from tests.support import WEATHER, tool
-
-VAGUE = tool("get_weather", "Weather.", required=["city"], **WEATHER["function"]["parameters"]["properties"])
+from tests.support import WEATHER
+from tests.tool_history import VAGUE
 
 
 def batch(label, healthy, faulty, start, **options):
@@ -77,14 +76,6 @@ def test_findings_group_into_problems_with_examples(store):
     assert queries.ids(store, second.where) == ids[9:]
 
 
-def test_a_tool_has_figures_for_each_version_of_its_definition(store):
-    fill(store, *batch("a", 3, 0, MIDNIGHT), *batch("b", 1, 1, MIDNIGHT + DAY, tools=[VAGUE]))
-    [row] = symptom_table.tools(store, Filter())
-    assert (row.offered, row.use.calls, row.faulty, row.use.errors, row.mean_seconds) == (5, 5, 1, 0, 0.02)
-    assert [(entry.use.conversations, entry.symptoms) for entry in row.versions] == [(3, {}), (2, {"bad_args": 1})]
-    assert [symptom_table.definition(store, row.name, entry.version).raw for entry in row.versions] == [WEATHER, VAGUE]
-
-
 def test_a_tool_that_is_often_offered_and_never_called_is_a_problem(store):
     fill(store, *(weather(f"{n}") for n in range(29)))
     assert patterns(store, Filter()) == []
@@ -134,7 +125,7 @@ def test_a_model_is_counted_by_its_own_rounds(store):
         where = Filter(model=model, **more)
         table = symptom_table.symptom_table(store, where)
         faulty = queries.ids(store, replace(where, symptom="bad_args"))
-        calls = sum(row.use.calls for row in symptom_table.tools(store, where))
+        calls = sum(row.use.calls for row in tool_table.tools(store, where))
         return table.conversations, table.faulty, calls, queries.ids(store, where), faulty
 
     for period in ({}, {"until": MIDNIGHT + 2 * HOUR}):

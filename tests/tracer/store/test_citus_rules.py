@@ -7,7 +7,7 @@ from sqlalchemy import Engine, event
 
 from calltape.tracer.reports import cross_conversation, symptom_table
 from calltape.tracer.reports.diagnosis import Diagnoser
-from calltape.tracer.store import cost_sums, health, mute_list, profiles, queries, retention, text_index
+from calltape.tracer.store import cost_sums, health, mute_list, profiles, queries, retention, rollup_queries, text_index
 from calltape.tracer.store.connect import open_store
 from calltape.tracer.store.queries import Filter
 from calltape.tracer.store.tables import metadata
@@ -58,6 +58,7 @@ def test_every_statement_keeps_to_the_rules(postgres, sent, monkeypatch):
             symptom_table.problems(store, where)
             cross_conversation.patterns(store, where)
             cost_sums.total(store, where)
+            rollup_queries.offers(store, where)
         for few in (500, 0):
             monkeypatch.setattr(text_index, "_FEW", few)
             assert queries.best_first(store, Filter(search="weather porto"))
