@@ -31,6 +31,7 @@ from calltape.tracer.redaction.redactor import Redactor
 from calltape.tracer.serialize.injected import declared_by, without_injected
 from calltape.tracer.symptoms.analysis.json_arguments import parse
 from calltape.tracer.symptoms.engine import Rules
+from calltape.tracer.symptoms.rules.no_answer import CURED_BY_ASKING_AGAIN
 from calltape.tracer.user_code import is_installed
 
 _LISTED = 5  # findings in the docstring
@@ -163,6 +164,10 @@ def _can_be_fixed(finding: Finding, recorded: Conversation, allowed: list[str]) 
         if finding.side == "host":  # a changed request is judged only where the refusal's cause is known
             return bool(causes_of(finding, recorded))
         return round_ is recorded.steps[-1]
+    if finding.symptom == "no_answer":
+        return finding.cause in CURED_BY_ASKING_AGAIN and round_ is recorded.steps[-1]
+    if finding.cause == "fills_context":
+        return False
     if finding.symptom == "tool_error" and finding.tool in allowed:
         return True
     if finding.call_index is not None and finding.symptom in FAILED_CALL:

@@ -325,11 +325,15 @@ class Finding:
     expected: str = ""
     caused_by: str | None = None  # the key of the finding that led to this one
     muted: bool = False
+    # Where a finding narrows down a more general one, that one's names. Its key and its mutes go by them, and so last.
+    general_symptom: str = ""
+    general_cause: str = ""
 
     @property
     def key(self) -> str:
         """Names the finding within its conversation, the same in every diagnosis."""
-        place = (self.symptom, self.cause, self.tool, self.round, self.call_index, self.message_index, self.path)
+        general = (self.general_symptom or self.symptom, self.general_cause or self.cause)
+        place = (*general, self.tool, self.round, self.call_index, self.message_index, self.path)
         return hashlib.sha256(ascii(place).encode()).hexdigest()[:12]
 
 

@@ -12,9 +12,12 @@ from calltape import tracer
 MODEL = "scripted"
 SYSTEM = "You are a shop's help desk. Use the tools for facts and actions. Answer in the customer's language."
 STOCK = {"COAT-1": 3, "BOOT-7": 0, "HAT-2": 41}
+WITHOUT_STATION = {"Svalbard"}
 
 
-def get_weather(city: str, units: str = "metric") -> dict[str, Any]:
+def get_weather(city: str, units: str = "metric") -> dict[str, Any] | None:
+    if city in WITHOUT_STATION:
+        return None
     return {"city": city, "degrees": 70 if units == "imperial" else 21, "sky": "clear"}
 
 

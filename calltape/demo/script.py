@@ -77,6 +77,8 @@ _FAULTY = [
         [[_call("get_stock", sku="COAT-1")], [_stock("COAT-1")]],
         "Three are left.",
     ),
+    Scene("bad_result", "How cold is Svalbard now?", [[_weather("Svalbard")]], "Svalbard is probably very cold."),
+    Scene("no_answer", "拉萨今天冷不冷？", [[_weather("拉萨")]], ""),
     Scene("ignored_call", "Is it raining in Bergen?", [[_weather("Bergen")]], "No, it is clear.", "stop"),
     Scene("loop", "BOOT-7 有货了就告诉我。", [[_stock("BOOT-7")]] * 6, "BOOT-7 还是没有库存。"),
     Scene(

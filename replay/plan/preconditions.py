@@ -14,6 +14,7 @@ from calltape.tracer.model import Conversation, Finding, Round
 from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.reader.sent_outputs import is_acknowledgement, news_in, share_sent
 from calltape.tracer.symptoms.analysis.failed_results import failure
+from calltape.tracer.symptoms.rules.bad_result import NEVER_RAN
 
 # How programs turn down a call that is known to be broken, where the words would prove no failure by themselves.
 _NO_SUCH_TOOL = re.compile(
@@ -62,14 +63,15 @@ def _impostors(conversation: Conversation) -> set[str]:
 def _precondition(round_: Round, findings: list[Finding], proven: set[str]) -> Precondition:
     needs = dict(sorted(_needs(round_, findings, proven), key=lambda pair: _STRICTNESS.index(pair[1])))
     provoked = any(each.symptom == "api_error" and (each.side == "host" or each.caused_by) for each in findings)
-    return Precondition(needs, refusal=provoked and (round_.exchange.status or 0) >= 400)
+    never_ran = [each.call_index for each in findings if each.cause in NEVER_RAN and each.call_index is not None]
+    return Precondition(needs, refusal=provoked and (round_.exchange.status or 0) >= 400, never_ran=never_ran)
 
 
 def _needs(round_: Round, findings: list[Finding], proven: set[str]) -> Iterator[tuple[str, Requirement]]:
     for index, call in enumerate(round_.calls):
         is_the_answer = (run := round_.run_of(index)) is not None and run.role == "result" and not run.error
         if call.kind != "provider" and not is_the_answer:
-            faults = {each.symptom for each in findings if each.call_index == index and each.side == "model"}
+            faults = {each.symptom for each in findings if each.call_index == index and each.side != "host"}
             yield call.name, "found" if call.name in proven else _unproven(round_, index, faults)
     # A program may also act on a call that is written as text, stands in a later choice, or is quoted in a refusal.
     yield from ((finding.tool, "found") for finding in findings if finding.symptom == "leaked_call" and finding.tool)

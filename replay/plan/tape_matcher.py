@@ -122,7 +122,8 @@ class TapeMatcher:
         self._ready = sorted([*(r for r in self._ready if r is not round_), *later], key=lambda step: step.number)
         self.last = self.played[asked.id] = round_
         runs = [run for run in round_.tool_runs if run.capture != "inferred" and run.call_index is not None]
-        self._runs += runs
+        never_ran = self.preconditions[round_.number - 1].never_ran  # these have no outcome, and get a placeholder
+        self._runs += [run for run in runs if run.finished or run.call_index not in never_ran]
         self.due.update(run.name for run in runs if not run.error and round_.results[run.call_index or 0])
 
     def run_for(self, asked: ToolRun, *, any_input: bool = False) -> ToolRun | None:

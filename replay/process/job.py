@@ -79,6 +79,7 @@ class Precondition:
     needs: dict[str, Requirement] = field(default_factory=dict)  # by the name of each tool that the reply calls
     next_turn: bool = False  # the user spoke again after your code had dropped a result, which a fix would send first
     refusal: bool = False  # the reply is about this very request, so another must not get it
+    never_ran: list[int] = field(default_factory=list)  # calls whose coroutine or generator was sent, and never run
 
 
 @dataclass

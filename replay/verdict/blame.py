@@ -10,6 +10,7 @@ from calltape.tracer.model import OWN_ROLES
 from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.redaction import masks
 from calltape.tracer.serialize.values import Opaque
+from calltape.tracer.symptoms.rules.bad_result import IN_THE_TOOL
 
 _SDKS = {provider.VENDOR.name for provider in PROVIDERS.values()}
 _PASSING = ("rate_limit", "server_error", "connection")
@@ -59,6 +60,8 @@ def _excuses(case: Evidence, objection: Objection) -> Iterator[str]:
 
 
 def _of_a_recurrence(case: Evidence) -> Iterator[str]:
+    if any(each.cause in IN_THE_TOOL and case.changes.tool(each.tool) == "changed" for each in case.faults):
+        yield from (each.message for each in changed_tools(case))
     last = len(case.recorded.steps)
     would_be_retried = any(each.cause in _PASSING and each.round == last for each in case.faults)
     is_from_an_sdk = case.error and case.error.module.partition(".")[0] in _SDKS

@@ -10,6 +10,8 @@ from calltape.replay.verdict.proofs import calls, changes, ending, requests
 from calltape.replay.verdict.result import Result, Verdict
 from calltape.tracer.hints import hint
 from calltape.tracer.model import Finding
+from calltape.tracer.symptoms.rules.bad_result import IN_THE_TOOL
+from calltape.tracer.symptoms.rules.no_answer import CURED_BY_ASKING_AGAIN
 
 
 def judge(case: Evidence, *, strict: bool) -> Result:
@@ -60,7 +62,7 @@ def _of_findings(case: Evidence, status: FindingStatus) -> Iterator[Objection]:
         yield Objection("answer", stop.reason)
     for finding, is_new in [*((each, True) for each in status.came), *((each, False) for each in status.stayed)]:
         verdict: Blame = "regressed" if is_new else "reproduced"
-        proof: Proof = "results" if finding.symptom in ("id_mismatch", "ignored_call") else "cause"
+        proof: Proof = "results" if finding.symptom in ("id_mismatch", "ignored_call", "bad_result") else "cause"
         if finding.symptom == "rule_error":
             yield Objection("cause", f"The replay could not be diagnosed: {finding.message}")
         elif finding.symptom == "host_crash" and case.exception:
@@ -68,10 +70,15 @@ def _of_findings(case: Evidence, status: FindingStatus) -> Iterator[Objection]:
             yield Objection("answer", f"Your code {deed} {ending.described(case.exception)}.", verdict)
         elif finding.side == "host" and is_new:
             yield Objection(proof, f"Your code has a new fault, {finding.symptom}, in {finding.message}", verdict)
-        elif finding.side == "host" and finding.symptom != "tool_error":  # the tape serves a tool's failure
+        elif finding.side == "host" and not _is_from_the_tape(finding):
             yield Objection(proof, _recurrence(case, finding), verdict)
         elif not case.faults:
             yield Objection("cause", f"The replay shows {finding.symptom}, which the recording did not.")
+
+
+def _is_from_the_tape(finding: Finding) -> bool:
+    """Whether a fault is only the tool's recorded outcome: a failure, or nothing."""
+    return finding.symptom == "tool_error" or (finding.symptom, finding.cause) == ("bad_result", "empty")
 
 
 def _of_unsettled(case: Evidence, status: FindingStatus) -> Iterator[Objection]:
@@ -103,6 +110,10 @@ def _recurrence(case: Evidence, finding: Finding) -> str:
     advice = finding.remedy
     if finding.symptom in ("no_trigger", "false_claim"):
         advice = "Only the model can fix it. " + hint("live_model")
+    elif finding.symptom == "no_answer" and finding.cause not in CURED_BY_ASKING_AGAIN:
+        advice += " " + hint("live_model")
+    elif finding.symptom == "bad_result" and finding.tool not in case.allowed and finding.cause in IN_THE_TOOL:
+        advice += " The tool's value comes from the tape. " + hint("allow", finding.tool)
     elif finding.symptom == "tool_error" and finding.tool not in case.allowed:
         advice = "The tool's failure comes from the tape. " + hint("allow", finding.tool)
     return f"The {finding.symptom} of round {finding.round} happens again. " + advice

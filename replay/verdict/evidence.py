@@ -74,7 +74,7 @@ class Call:
 
     @property
     def is_sound(self) -> bool:
-        return not any(each.symptom in INVALID_CALL and each.side == "model" for each in self.findings)
+        return not any(each.symptom in INVALID_CALL and each.side != "host" for each in self.findings)
 
     @property
     def is_asked_again(self) -> bool:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from calltape.replay.verdict.evidence import FAILED_CALL, INVALID_CALL, SLIP, Call, Evidence, Objection
 from calltape.replay.verdict.proofs import calls, requests
 from calltape.tracer.model import Finding
+from calltape.tracer.symptoms.rules.no_answer import CURED_BY_ASKING_AGAIN
 
 _ENDINGS = ("host_crash", "ignored_call")  # how a program that stops at a call is diagnosed
 
@@ -36,7 +37,7 @@ class FindingStatus:
                 continue
             if finding is self._loop or (not is_back and self._is_gone(finding)):
                 self.gone.append(finding)
-            elif is_back or (finding.symptom in FAILED_CALL and self._call_of(finding, finding.round)):
+            elif is_back or self._is_served_again(finding):
                 self.stayed.append(finding)
             else:
                 self.unsettled.append(finding)
@@ -49,6 +50,11 @@ class FindingStatus:
 
     def _call_of(self, finding: Finding, number: int) -> Call | None:
         return None if finding.call_index is None else self._calls.get((number, finding.call_index))
+
+    def _is_served_again(self, finding: Finding) -> bool:
+        """Whether the tape has brought a fault back, even if the program's handling keeps the rules from naming it."""
+        is_failed_call = finding.symptom in FAILED_CALL and self._call_of(finding, finding.round)
+        return bool(is_failed_call) or (finding.symptom == "no_answer" and self._is_handled(finding))
 
     def _is_gone(self, finding: Finding) -> bool:
         """Whether a finding that the replay does not show again is proved to be gone."""
@@ -71,6 +77,8 @@ class FindingStatus:
                 return is_proved and not is_served and bool(call and (call.now.run or call.then.run))
             case "loop":  # a lower cap hides the program's own loop, and leaves its cause
                 return finding.side == "host" and not (case.unplayed or self._doubted)
+            case "bad_result" if finding.cause == "fills_context":  # only the model can tell what fits, and is enough
+                return False
             case "api_error" | "rule_error":
                 return False
         return finding.side == "host" and (is_proved if finding.call_index is not None else now is not None)
@@ -92,6 +100,10 @@ class FindingStatus:
                 again = case.requests[-1][1]
                 return finding.cause != "auth" and again.messages == case.played.replayed.rounds[-2].messages
             return bool(case.recorded.scope.error and not case.error)
+        if finding.symptom == "no_answer" and is_last and case.played.numbers[-2:] == [finding.round, 0]:
+            *_, empty, again = case.played.replayed.rounds
+            goes_on = empty.number == again.follows or empty.messages == again.messages
+            return finding.cause in CURED_BY_ASKING_AGAIN and goes_on
         if not call or finding.symptom not in FAILED_CALL or call in self._doubted:
             return False
         is_newly_run = call.now.successes and not call.then.successes

@@ -7,6 +7,8 @@ import os
 from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
+import pytest
+
 from calltape import replay
 from calltape.replay import runner
 from calltape.replay.plan import inputs
@@ -135,6 +137,20 @@ def record(folder, files, scenes, *, discover=False, arguments=None, typed=None,
     with open_store(home_of(folder)["CALLTAPE_DB"]) as store:
         found = Diagnoser(store).conversations(queries.ids(store, queries.Filter()))
         return {conversation.question: conversation for conversation in found}
+
+
+def record_each(folder, scenes):
+    """Records the wrapped host in one process. `scenes` has, by question, the host's edits and the model's answers."""
+    files = {f"app{n}.py": edited(WRAPPED, *edits) for n, (edits, _) in enumerate(scenes.values())}
+    files["app.py"] = (
+        "import runpy, sys\n"
+        "for n, text in enumerate(sys.argv[1:]):\n"
+        "    sys.argv[1:] = [text]\n"
+        "    runpy.run_path(f'app{n}.py', run_name='__main__')\n"
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(forkserver, "enabled", False)  # a fork is older than these files, and so keeps no hash of them
+        return record(folder, files, {question: answers for question, (_, answers) in scenes.items()})
 
 
 def home_of(folder):

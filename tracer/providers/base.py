@@ -62,6 +62,15 @@ class Answer:
     is_error: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class CallPiece:
+    """What one chunk of a stream says about the call that it belongs to. None stands for a member that it lacks."""
+
+    index: Json
+    id: Json
+    name: Json
+
+
 class Provider(Protocol):
     """Recognises, reads and writes the requests and replies of one API."""
 
@@ -137,6 +146,10 @@ class Provider(Protocol):
 
     def assemble(self, events: Iterable[Object]) -> Object:
         """Puts a stream's events together into the plain response, as far as they go."""
+
+    def call_pieces(self, events: Iterable[Object]) -> list[CallPiece]:
+        """Lists the chunks of a stream's calls, where servers differ in how they label them."""
+        return []
 
     # Checking.
 

@@ -7,7 +7,7 @@ from calltape.tracer.errors import InputError
 from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_id, as_text
 from calltape.tracer.model import Json, Message, Reply, ToolCall, ToolDefinition, ToolResult, Usage
 from calltape.tracer.providers import openai_chat_check, openai_chat_stream
-from calltape.tracer.providers.base import Answer, HistoryRules, Object, Provider
+from calltape.tracer.providers.base import Answer, CallPiece, HistoryRules, Object, Provider
 from calltape.tracer.providers.content import failure_of, function_fields, text_of
 from calltape.tracer.providers.openai_common import OPENAI, OPENAI_TOOL_RULES, key_headers
 from calltape.tracer.providers.problems import Item, RequestProblem
@@ -113,6 +113,13 @@ class OpenAIChat(Provider):
 
     def assemble(self, events: Iterable[Object]) -> Object:
         return openai_chat_stream.assemble(events)
+
+    def call_pieces(self, events: Iterable[Object]) -> list[CallPiece]:
+        deltas = (as_dict(choice.get("delta")) for event in events for choice in as_dicts(event.get("choices")))
+        parts = (part for delta in deltas for part in as_dicts(delta.get("tool_calls")))
+        return [
+            CallPiece(part.get("index"), part.get("id"), as_dict(part.get("function")).get("name")) for part in parts
+        ]
 
     def result_contents(self, raw: Object) -> list[Json]:
         return [raw.get("content")]

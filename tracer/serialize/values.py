@@ -57,7 +57,7 @@ class Opaque:
     """Stands for a value that could not be kept. It prints as the value did, which is all that many programs ask."""
 
     def __init__(self, name: str, shown: str, text: str) -> None:
-        self._shown, self._text = shown or f"<{name}>", text
+        self._shown, self._text = shown or f"<{name.replace(':', '.')} object at {id(self):#x}>", text
 
     def __repr__(self) -> str:
         return self._shown

@@ -18,9 +18,11 @@ SYMPTOMS = (
     "leaked_call",
     "no_trigger",
     "ignored_call",
+    "bad_result",
     "tool_error",
     "loop",
     "false_claim",
+    "no_answer",
     "api_error",
     "host_crash",
 )

@@ -58,6 +58,7 @@ class Rules:
         rules = map(catalogue.rule, catalogue.SYMPTOMS)
         by_rule = (_guarded(rule.__name__, partial(rule.find, facts)) for rule in rules)
         findings = root_causes.distinct([finding for each in by_rule for finding in each])
+        root_causes.blame_trimming(findings, facts)
         root_causes.tie(findings, facts)
         return findings
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from calltape.tracer.model import Finding, Round
 from calltape.tracer.reader.lineage import is_held
 from calltape.tracer.symptoms import catalogue
+from calltape.tracer.symptoms.analysis import context_window
 from calltape.tracer.symptoms.analysis.facts import Facts
 from calltape.tracer.symptoms.text import phrases
 
@@ -18,13 +19,32 @@ _OF_A_HISTORY = ("id_mismatch", "ignored_call", "bad_json")  # what may explain 
 _ARGUMENT_ERRORS = ("Decode", "Type", "Key", "Value", "Validation", "Attribute", "Syntax")
 # Some servers answer a bad history with 500.
 _MAY_BE_PROVOKED = ("refused", "server_error", "reasoning_dropped", "call_rejected")
+_MEND_THE_ECHO = "Where a call's arguments are not JSON, send {} back in their place. "
 _RECENT = 16  # how far back a cause is looked for, which keeps tying linear
 
 
 def distinct(findings: list[Finding]) -> list[Finding]:
-    """Drops a suspected no_trigger where another finding says more exactly why the round has no call."""
+    """Drops a suspected no_trigger or announcement where another finding says more exactly why a round has no call."""
     sharper = {finding.round for finding in findings if finding.symptom in _MORE_EXACT}
-    return [f for f in findings if f.symptom != "no_trigger" or f.round not in sharper or f.confidence == "certain"]
+    missed = sharper | {finding.round for finding in findings if finding.symptom == "no_trigger"}
+
+    def is_said_better(finding: Finding) -> bool:
+        if finding.symptom == "no_trigger":
+            return finding.round in sharper and finding.confidence != "certain"
+        return (finding.symptom, finding.cause) == ("no_answer", "announced") and finding.round in missed
+
+    return [finding for finding in findings if not is_said_better(finding)]
+
+
+def blame_trimming(findings: list[Finding], facts: Facts) -> None:
+    """Explains the model's faults in a round of which the server showed it only a part."""
+    for finding in (each for each in findings if each.side == "model" and each.round in facts.trimmed):
+        sent, counted = facts.trimmed[finding.round].sent, context_window.counted(facts.rounds[finding.round - 1])
+        finding.likely_cause = (
+            f"The request holds {context_window.about(sent)}, and the server counts {counted:,}, so it has probably "
+            f"trimmed the history to fit its context. Otherwise: {finding.likely_cause}"
+        )
+        finding.remedy = f"{context_window.LARGER_CONTEXT} Otherwise: {finding.remedy}"
 
 
 def tie(findings: list[Finding], facts: Facts) -> None:
@@ -38,7 +58,8 @@ def tie(findings: list[Finding], facts: Facts) -> None:
             # A refusal for a broken call is for the user's code to fix, since it sent the call back.
             finding.side = cause.side if finding.symptom == "tool_error" else "host"
             finding.likely_cause = f"It follows from the {cause.symptom} in round {cause.round}."
-            finding.remedy = cause.remedy
+            is_echoed = (finding.symptom, cause.symptom) == ("api_error", "bad_json") and cause.side != "host"
+            finding.remedy = _MEND_THE_ECHO + cause.remedy if is_echoed else cause.remedy
 
 
 class _Ties:
@@ -48,6 +69,7 @@ class _Ties:
         self._by_call: defaultdict[tuple[int, int | None], list[Finding]] = defaultdict(list)
         self._by_tool: defaultdict[tuple[str, str | None], list[Finding]] = defaultdict(list)  # with the call's id
         self._loops = [finding for finding in findings if finding.symptom == "loop"]
+        self._too_long = [finding for finding in findings if finding.cause == "fills_context"]
         for finding in findings:
             self._by_round[finding.round].append(finding)
             self._by_call[finding.round, finding.call_index].append(finding)
@@ -57,7 +79,7 @@ class _Ties:
         """Yields the findings that may have led to this one, likeliest first."""
         if effect.call_index is not None and effect.symptom in ("tool_error", "ignored_call", "loop"):
             yield from self._of_call(effect)
-        elif effect.symptom == "bad_json" and effect.cause == "cut_off":
+        elif effect.symptom == "bad_json" and effect.cause in ("cut_off", "stream_parser"):
             yield from (f for f in self._by_call[effect.round, None] if f.cause == "broken_reply")
         elif effect.symptom == "false_claim":
             same = [finding for finding in self._by_tool[effect.tool, effect.call_id] if finding.round < effect.round]
@@ -65,7 +87,10 @@ class _Ties:
         elif effect.symptom == "api_error" and effect.cause in _MAY_BE_PROVOKED:
             yield from self._of_refusal(self._facts.rounds[effect.round - 1])
         elif effect.symptom == "api_error" and effect.cause == "context_length":
+            yield from self._filling_result(effect.round)
             yield from self._loop_in(effect.round)
+        elif effect.symptom == "no_answer":
+            yield from _of(self._by_round[effect.round], "leaked_call", "no_trigger")
         elif effect.symptom == "host_crash" and self._facts.rounds:
             yield from self._of_crash(effect)
 
@@ -77,7 +102,7 @@ class _Ties:
             faults = [fault for fault in faults if _may_have_failed_on(fault, effect)]
         yield from faults
         if effect.symptom == "loop":
-            yield from _of(here, "tool_error")
+            yield from _of(here, "tool_error", "bad_result")
             yield from _of(self._by_round[effect.round], "id_mismatch")[:1]  # the model never sees its answer
         elif effect.symptom == "tool_error":
             same = _of(self._by_tool[effect.tool, effect.call_id][:_RECENT], "bad_json")
@@ -91,6 +116,7 @@ class _Ties:
             echoed = {call.id for message in round_.new_messages for call in message.calls}
             before = _of(self._by_round[round_.follows or 0], "ignored_call", "bad_json")
             yield from (f for f in before if f.call_index is not None and (f.call_id in echoed or is_held(round_)))
+            yield from (f for f in self._by_round[round_.follows or 0] if f.cause == "not_text")
             yield from (f for f in here if f.cause == "invalid_schema")
             earlier = round_.resends or round_.follows
             if not earlier or not self._facts.rounds[earlier - 1].reply.error:
@@ -100,11 +126,16 @@ class _Ties:
     def _of_crash(self, crash: Finding) -> Iterator[Finding]:
         here, said = self._by_round[crash.round], f"{crash.cause} {crash.evidence}"
         yield from _of(here, "api_error")
-        for finding in _of(here, "tool_error", *_OF_A_CALL, "leaked_call", "no_trigger"):
+        for finding in _of(here, "tool_error", *_OF_A_CALL, "leaked_call", "no_trigger", "no_answer"):
             if _explains(finding, said):
                 yield finding
         if phrases.has("failure.limit", phrases.folded(said)):
             yield from self._loop_in(crash.round)
+
+    def _filling_result(self, number: int) -> Iterator[Finding]:
+        contents = self._facts.refusals[number].contents
+        filling = contents and contents.filling_result
+        return (f for f in self._too_long if filling and filling in self._facts.rounds[f.round - 1].results)
 
     def _loop_in(self, number: int) -> Iterator[Finding]:
         turns = self._facts.turn_of
@@ -129,6 +160,8 @@ def _explains(finding: Finding, crash: str) -> bool:
         return finding.tool in crash or "NoneType" in crash
     if finding.symptom in ("leaked_call", "no_trigger"):
         return "NoneType" in crash or "IndexError" in crash  # the program counted on a call
+    if finding.symptom == "no_answer":
+        return any(sign in crash for sign in ("NoneType", "IndexError", "JSONDecodeError"))  # it counted on text
     return any(kind in crash for kind in _ARGUMENT_ERRORS)
 
 

@@ -23,6 +23,9 @@ def objection_to(case: Evidence, call: Call, run: ToolRun, result: ToolResult) -
         extra = _surplus_in_usual_form(case, run, result.text)
     if extra is None and _holds_another(case, call, run, result.text):
         return Objection("results", f"Your code answers {call} with the result of another.", case.blame(call), call)
+    if extra is None and before and any(finding.cause == "fills_context" for finding in call.findings):
+        shorter = f"Your code now sends {len(result.text):,} characters for {call}, in place of {len(before.text):,}."
+        return Objection("results", shorter + NEEDS_A_MODEL, call=call)
     if extra is None:
         what = "the placeholder for its result" if origin == "placeholder" else "what the tool returned"
         return Objection("results", f"Your code's answer to {call} does not hold all of {what}.", call=call)

@@ -62,7 +62,7 @@ def is_beyond_repair(arguments: str) -> bool:
 
 def _lacked_a_run(case: Evidence, call: Call) -> bool:
     """Whether a fault kept the recording from running a call rightly. If not, its recorded outcome still stands."""
-    if not (run := call.then.run):
+    if not (run := call.then.run) or not run.finished:
         return any(finding.round == call.round.number for finding in case.faults)
     did_not_bind = misfit(case.recorded.scope.functions.get(run.name), run.input)
     return bool(run.error and (did_not_bind or _lost_arguments(call, run, case.exact.masked)))

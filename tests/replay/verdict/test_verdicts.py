@@ -3,7 +3,6 @@
 import pytest
 
 from calltape import replay
-from tests import forkserver
 from tests.replay.hosts import (
     ANSWER_ERRORS,
     CLIENT,
@@ -22,6 +21,7 @@ from tests.replay.hosts import (
     edited,
     email,
     record,
+    record_each,
     replayed,
     warm,
     weather,
@@ -122,18 +122,7 @@ def question_of(scene):
 
 @pytest.fixture(scope="module")
 def tapes(tmp_path_factory):
-    """One process records them all, each with a module of its own."""
-    files = {f"app{n}.py": edited(WRAPPED, *edits) for n, (edits, _, _) in enumerate(SCENES.values())}
-    files["app.py"] = (
-        "import runpy, sys\n"
-        "for n, text in enumerate(sys.argv[1:]):\n"
-        "    sys.argv[1:] = [text]\n"
-        "    runpy.run_path(f'app{n}.py', run_name='__main__')\n"
-    )
-    scenes = {question_of(name): scene[1] for name, scene in SCENES.items()}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(forkserver, "enabled", False)  # a fork is older than these files, and so keeps no hash of them
-        found = record(tmp_path_factory.mktemp("tapes"), files, scenes)
+    found = record_each(tmp_path_factory.mktemp("tapes"), {question_of(name): SCENES[name][:2] for name in SCENES})
     return {name: found[question_of(name)] for name in SCENES}
 
 

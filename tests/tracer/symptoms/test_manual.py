@@ -20,6 +20,8 @@ MESSAGES = {
     "unknown_tool": [asks(call("a", "getWeather", {"city": "Oslo"}))],
     "ignored_call": [asks(OSLO, ROME), result("call_9f3", "4 °C"), ANSWER],
     "leaked_call": [says('<tool_call>{"name": "get_weather", "arguments": {"city": "Oslo"}}</tool_call>')],
+    "bad_result": [asks(OSLO), result("call_9f3", "<coroutine object get_weather at 0x7f3a5c1e2f80>"), ANSWER],
+    "no_answer": [asks(OSLO), result("call_9f3", "4 °C"), says("")],
     "tool_error": [*steps(("get_weather", {"city": "Oslo"}, {"error": "service unavailable"})), ANSWER],
 }
 

@@ -104,8 +104,8 @@ SCENES = {
         first(finishing(asks(call("a", "get_time", "")), "length"), tools=[NOW]),
         {"bad_json"},
     ),
-    "a call in the reasoning": (first({**says(""), "reasoning_content": THOUGHT}), {"leaked_call"}),
-    "a finish reason without its call": (first(finishing(says(""), "tool_calls")), {"no_trigger"}),
+    "a call in the reasoning": (first({**says(""), "reasoning_content": THOUGHT}), {"leaked_call", "no_answer"}),
+    "a finish reason without its call": (first(finishing(says(""), "tool_calls")), {"no_trigger", "no_answer"}),
     "a call that the server could not parse": (first(finishing(says(""), "MALFORMED_FUNCTION_CALL")), {"api_error"}),
     "an error as the body of status 200": (first({"json": {"error": {"message": "Upstream failed"}}}), {"api_error"}),
     "a code as the body of status 200": (first({"json": {"code": 1302, "msg": "并发过高"}}), {"api_error"}),
@@ -137,7 +137,10 @@ SCENES = {
         [exchange("chat", [user("Al lives in Oslo.")], says(ARGUMENTS), response_format=JSON_MODE)],
         set(),
     ),
-    "a call as JSON in the reasoning": (first({**says(""), "reasoning_content": THOUGHT[11:-12]}), {"leaked_call"}),
+    "a call as JSON in the reasoning": (
+        first({**says(""), "reasoning_content": THOUGHT[11:-12]}),
+        {"leaked_call", "no_answer"},
+    ),
     "pieces under new indexes, which the host joins": (then(SCATTERED, asks(OSLO), result("a", "3")), set()),
     "pieces under new indexes, which the host loses": (
         then(SCATTERED, asks(call("a", "get_weather", ARGUMENTS[:5])), result("a", "3")),

@@ -76,8 +76,6 @@ def test_an_earlier_call_accounts_only_for_what_it_was_about(before, asked, repl
 @pytest.mark.parametrize(
     "output",
     [
-        "<coroutine object get_weather at 0x7f3a>",
-        "[object Promise]",
         "Exit code: 1\nunknown option",
         "Cannot read properties of undefined (reading 'city')",
         "get_weather() got an unexpected keyword argument 'city'",

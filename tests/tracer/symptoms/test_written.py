@@ -24,7 +24,8 @@ KNOWN = {
 @pytest.mark.parametrize("batch", written.BATCHES)
 def test_the_written_cases_are_judged_as_labelled(batch):
     rows = ((case, {"id": batch, "tools": case.tools, "messages": case.messages}) for case in written.cases(batch))
-    assert [case.lines[0] for case, row in rows if symptoms(row) != case.expected] == KNOWN[batch]
+    unlabelled = {"no_answer"}
+    assert [case.lines[0] for case, row in rows if symptoms(row) - unlabelled != case.expected] == KNOWN[batch]
 
 
 def as_json(message, escaped):

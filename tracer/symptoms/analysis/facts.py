@@ -20,10 +20,12 @@ from calltape.tracer.model import (
 )
 from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.providers.pairing import PairingFault
+from calltape.tracer.symptoms.analysis.context_window import Contents, trimmed
 from calltape.tracer.symptoms.analysis.failed_results import Failed, failure
 from calltape.tracer.symptoms.analysis.json_arguments import Parsed, parse
 from calltape.tracer.symptoms.analysis.message_format import LONGEST_EVIDENCE, place
 from calltape.tracer.symptoms.analysis.pairing_errors import mispairings
+from calltape.tracer.symptoms.analysis.refusals import Refusal, refusals
 from calltape.tracer.symptoms.analysis.settings import Settings
 from calltape.tracer.symptoms.text import phrases
 from calltape.tracer.symptoms.text.action_verbs import of_tool
@@ -102,6 +104,16 @@ class Facts:
     def mispairings(self) -> list[tuple[Round, PairingFault]]:
         return list(mispairings(self.conversation))
 
+    @cached_property
+    def refusals(self) -> dict[int, Refusal]:
+        """Why each request failed, by its round's number."""
+        return refusals(self.conversation, {each.number: error for each in self.rounds if (error := error_of(each))})
+
+    @cached_property
+    def trimmed(self) -> dict[int, Contents]:
+        """What each request held that the server has silently trimmed, by its round's number."""
+        return trimmed(self.rounds)
+
     def offered(self, round_: Round) -> dict[str, ToolDefinition]:
         """The round's tools by name, and by `namespace.name`."""
         if (tools := self._by_name.get(id(round_.tools))) is None:
@@ -175,6 +187,8 @@ def _last_words(messages: tuple[Message, ...]) -> str:
 
 def make_finding(symptom: str, confidence: Confidence, side: Side, round_: Round, what: str, **details: Any) -> Finding:
     """A finding whose message starts with its place."""
+    if details.get("general_cause") == details.get("cause"):
+        details.pop("general_cause", None)
     details["evidence"] = details.get("evidence", "")[:LONGEST_EVIDENCE]
     message = f"{place(round_.number, details.get('message_index'))}: {what}"
     return Finding(symptom, confidence, side, round_.number, message, **details)

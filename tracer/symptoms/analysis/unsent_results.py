@@ -29,7 +29,7 @@ def unsent(round_: Round, facts: Facts) -> list[Attempt]:
         return []
     if not is_whole(round_) or round_.actions or tool_choice(round_)[1]:
         return []
-    if _pauses(caught_in(round_, conversation.scope)) or any(map(_ends_the_turn, attempts)):
+    if _pauses(caught_in(round_, conversation.scope)) or any(map(ends_the_turn, attempts)):
         return []
     sent = [message for step in following for message in step.new_messages[-2:] if not message.results]
     waiting = (attempt for attempt in attempts if attempt.call.kind != "provider" and not attempt.result)
@@ -46,7 +46,7 @@ def has_news(attempt: Attempt) -> bool:
     return output not in (given, run.input, *given.values())
 
 
-def _ends_the_turn(attempt: Attempt) -> bool:
+def ends_the_turn(attempt: Attempt) -> bool:
     """Tells whether a call is the model's answer, or waits for a person."""
     if phrases.has("endings.final_tool", " ".join(words_of(attempt.call.name[:_READ]))):
         return True

@@ -2,66 +2,69 @@
 
 from collections.abc import Iterator
 
-from calltape.tracer.jsontext import as_dict
-from calltape.tracer.model import Failure, Finding, Round, Side
+from calltape.tracer.model import Finding, Round, Side
 from calltape.tracer.providers import sse
-from calltape.tracer.providers.request_check import check_request
-from calltape.tracer.symptoms.analysis.facts import Attempt, Facts, error_of, is_whole, make_finding
-from calltape.tracer.symptoms.analysis.message_format import one_line
+from calltape.tracer.symptoms.analysis.facts import Attempt, Facts, is_whole, make_finding
+from calltape.tracer.symptoms.analysis.message_format import named, one_line, shown
+from calltape.tracer.symptoms.analysis.refusals import Refusal
 from calltape.tracer.symptoms.catalogue import Entry
-from calltape.tracer.symptoms.text import phrases
+from calltape.tracer.symptoms.rules import api_error_advice
+from calltape.tracer.symptoms.rules.api_error_advice import Advice
 
 ENTRY = Entry(
     title="Provider refused or broke off",
     seen_when="The provider answered with an error, or sent one in the middle of a stream.",
     likely_cause="The request was invalid, or the provider had a failure of its own.",
-    check="If another finding caused it, fix that one. Otherwise read the error, and retry.",
+    check="If another finding caused it, fix that one. Otherwise change the part of the request that it names.",
 )
-_MOST_CHECKED = 16  # requests in one conversation; each check reads a whole history
-# cause: whose fault, the likely cause, the remedy
+# For the causes that do not lie in the request: whose fault it is, the likely cause, the remedy.
 _ADVICE: dict[str, tuple[Side, str, str]] = {
-    "connection": ("provider", "The connection failed or timed out.", "Check the base URL and the timeout, and retry."),
-    "auth": ("provider", "The API key is wrong, or lacks permission or credit.", "Check the key and its account."),
-    "rate_limit": ("provider", "A rate limit or a quota was reached.", "Wait and retry, or ask for a higher limit."),
-    "server_error": ("provider", "The provider failed or is overloaded.", "Retry, waiting longer each time."),
+    "connection": ("provider", "The connection failed or timed out.", "Check the base URL, the proxy and the timeout."),
+    "auth": (
+        "provider",
+        "The API key is wrong, or lacks permission or credit.",
+        "Check that the key is for this base URL, and that its account may use {model} and has credit.",
+    ),
+    "rate_limit": (
+        "provider",
+        "A rate limit or a quota was reached.",
+        "Send fewer requests or tokens a minute, or ask for a higher limit.",
+    ),
+    "server_error": (
+        "provider",
+        "The provider failed or is overloaded.",
+        "If it lasts, fall back to another model than {model}.",
+    ),
     "broken_reply": (
         "provider",
         "The provider failed after it had sent status 200.",
-        "Treat the reply as failed, run none of its calls, and retry.",
+        "Treat the reply as failed, and run none of its calls.",
     ),
     "call_rejected": (
         "model",
         "The server checks the model's call, and refused it.",
-        "Retry. If it happens again, describe the tool named in the error more clearly, or relax its schema.",
+        "If it happens again, describe {tool} more clearly, or relax its schema.",
     ),
-    "context_length": (
-        "host",
-        "The history and the tool definitions do not fit into the model's context.",
-        "Shorten long results, or trim old rounds, each call together with its results.",
-    ),
-    "reasoning_dropped": (
-        "host",
-        "Your code sent the reply back without the reasoning or the signature that came with its calls.",
-        "Append the reply as it came, with all its fields.",
-    ),
-    "refused": ("host", "The server rejects the request.", "Fix the field or message that its error names."),
 }
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    checked = 0
+    resent = {round_.resends for round_ in facts.rounds}
     for round_ in facts.rounds:
-        if not (error := error_of(round_)):
+        if not (refusal := facts.refusals.get(round_.number)):
             if _just_ends(round_) and not _was_served(facts.attempts_of[round_.number]):
-                yield _unended(round_)
+                yield _unended(round_, was_resent=round_.number in resent)
             continue
         if round_.exchange.error and any(action.kind == "timeout" for action in round_.actions):
             continue  # a guard cut the request short
-        status, cause = round_.exchange.status, _cause(round_, error, facts.followed(round_))
-        side, likely_cause, remedy = _ADVICE[cause]
-        if cause in ("refused", "server_error") and checked < _MOST_CHECKED:  # some answer a bad request with 500
-            checked += 1
-            likely_cause += _flaw_of_request(round_, facts)
+        if refusal.cause in _ADVICE:
+            side, likely_cause, _ = _ADVICE[refusal.cause]
+            remedy = _remedy(refusal.cause, round_, was_resent=round_.number in resent)
+            if refusal.problems:  # the server chokes on what it has sent itself
+                likely_cause, remedy = api_error_advice.of_problem(refusal.problems[0])
+        else:
+            side, (likely_cause, remedy) = "host", _of_the_request(refusal, round_, facts)
+        error, status = refusal.error, round_.exchange.status
         what = f"the provider answered {status}" if status and status >= 400 else "the reply broke off"
         yield make_finding(
             "api_error",
@@ -69,21 +72,35 @@ def find(facts: Facts) -> Iterator[Finding]:
             side,
             round_,
             f"{what if status else 'the request failed'}: {one_line(error.message or error.type)}",
-            cause=cause,
+            cause=refusal.cause,
+            general_cause=refusal.general_cause,
             likely_cause=likely_cause,
             remedy=remedy,
             evidence=error.message,
         )
 
 
-def _flaw_of_request(round_: Round, facts: Facts) -> str:
-    """Quotes what a strict server would refuse in the request, if that was kept whole."""
-    if round_.exchange.cut or facts.conversation.scope.incomplete:
-        return ""
-    replies = [earlier.reply for earlier in facts.rounds[: round_.number - 1]]
-    problems = check_request(round_.exchange.api, round_.request, replies)
-    worst = min(problems, key=lambda problem: problem.echoed, default=None)
-    return f" The request is not valid. {one_line(worst.message, 400)}" if worst else ""
+def _of_the_request(refusal: Refusal, round_: Round, facts: Facts) -> Advice:
+    if refusal.cause == "context_length":
+        return api_error_advice.of_length(refusal, round_)
+    if refusal.problems:
+        return api_error_advice.of_problem(refusal.problems[0])
+    if refusal.cause == "reasoning_dropped":
+        return api_error_advice.of_lost_reasoning()
+    accepted = None if round_.follows in facts.refusals else facts.followed(round_)
+    return api_error_advice.of_unexplained(refusal, round_, accepted)
+
+
+def _remedy(cause: str, round_: Round, *, was_resent: bool) -> str:
+    """Advises a retry only where one may help, and nobody has made it."""
+    said = round_.reply.error.message if round_.reply.error else ""
+    tool = next((named(tool.name) for tool in round_.tools if tool.name in said), "the tool")
+    remedy = _ADVICE[cause][2].format(model=shown(round_.model) if round_.model else "this model", tool=tool)
+    if cause == "auth" or was_resent or round_.resends:
+        return remedy
+    if round_.exchange.attempts > 1:
+        return f"The SDK's {round_.exchange.attempts} tries were not enough. {remedy}"
+    return f"Retry, waiting longer each time. {remedy}"
 
 
 def _just_ends(round_: Round) -> bool:
@@ -97,44 +114,14 @@ def _was_served(attempts: list[Attempt]) -> bool:
     return bool(attempts) and all(attempt.result and not attempt.parsed.flaw for attempt in attempts)
 
 
-def _unended(round_: Round) -> Finding:
-    side, _, remedy = _ADVICE["broken_reply"]
+def _unended(round_: Round, *, was_resent: bool) -> Finding:
     return make_finding(
         "api_error",
         "suspected",
-        side,
+        "provider",
         round_,
         "the stream ends with neither a finish reason nor a closing event.",
         cause="broken_reply",
         likely_cause="The server or a proxy closed the stream early, which SDKs take for its end.",
-        remedy=remedy,
+        remedy=_remedy("broken_reply", round_, was_resent=was_resent),
     )
-
-
-def _cause(round_: Round, error: Failure, followed: Round | None) -> str:
-    status, said = round_.exchange.status or 0, phrases.folded(f"{error.type} {error.message[:1000]}")
-    if status in (401, 402, 403):
-        return "auth"
-    if status == 429:
-        return "rate_limit"
-    if status == 413 or phrases.pattern("failure.context_length").search(said):
-        return "context_length"
-    if phrases.pattern("failure.call_rejected").search(said):
-        return "call_rejected"
-    if status == 408 or (status < 400 and round_.exchange.error and error.module):
-        return "connection"
-    if status < 400:
-        return "broken_reply" if status else "connection"
-    if status >= 500:
-        return "server_error"
-    return "reasoning_dropped" if followed and _lost_reasoning(followed, round_) else "refused"
-
-
-def _lost_reasoning(followed: Round, round_: Round) -> bool:
-    said, echoes = followed.reply.message, [message for message in round_.new_messages if message.role == "assistant"]
-    if not said or not said.calls or not echoes:
-        return False
-    if said.reasoning:
-        return not any(message.reasoning for message in echoes)
-    signed = "thought_signature" in str(as_dict(said.raw).get("tool_calls"))
-    return signed and "thought_signature" not in str([message.raw for message in echoes])

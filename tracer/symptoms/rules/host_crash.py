@@ -41,7 +41,8 @@ def _caught(facts: Facts) -> Iterator[Finding]:
         elif (error.type, error.traceback) not in handled:
             what = f"your code never sent the result of {named(waiting[0].call.name)}, after it caught {_said(error)}"
             likely_cause = "Your code catches this exception, and drops the call."
-            yield _finding(error, round_, f"{what.removesuffix('.')}.{_origin(error)}", likely_cause)
+            remedy = f"{_fix(error)} Where your code catches it, send it to the model as the call's result."
+            yield _finding(error, round_, f"{what.removesuffix('.')}.{_came_from(error)}", likely_cause, remedy)
 
 
 def _uncaught(facts: Facts) -> Iterator[Finding]:
@@ -51,8 +52,11 @@ def _uncaught(facts: Facts) -> Iterator[Finding]:
     last = facts.rounds[-1] if facts.rounds else None
     if last and last.reply.error and (error.module or error.type).partition(".")[0] in (*_CLIENTS, *_FRAMEWORKS):
         return
-    likely_cause = f"Your code does not handle this exception.{_origin(error)}"
-    yield _finding(error, last, f"the loop ended with {_said(error)}", likely_cause)
+    likely_cause = f"Your code does not handle this exception.{_came_from(error)}"
+    remedy = _fix(error)
+    if last and last.calls:
+        remedy += " Catch what goes wrong with a call, and send the error to the model as its result."
+    yield _finding(error, last, f"the loop ended with {_said(error)}", likely_cause, remedy)
 
 
 def _is_crash(error: Failure) -> bool:
@@ -67,10 +71,20 @@ def _said(error: Failure) -> str:
 def _origin(error: Failure) -> str:
     frames = [line.strip() for line in error.traceback.splitlines() if line.lstrip().startswith('File "')]
     own = [frame for frame in frames if not _LIBRARY.search(frame)] or frames
-    return f" It came from {one_line(own[-1].removeprefix('File '))}." if own else ""
+    return one_line(own[-1].removeprefix("File ")) if own else ""
 
 
-def _finding(error: Failure, round_: Round | None, what: str, likely_cause: str) -> Finding:
+def _came_from(error: Failure) -> str:
+    return f" It came from {origin}." if (origin := _origin(error)) else ""
+
+
+def _fix(error: Failure) -> str:
+    if "not JSON serializable" in error.message:
+        return "Convert the value before it is sent, as json.dumps(result, default=str) does."
+    return f"Fix the code at {_origin(error) or 'the line that raised it'}."
+
+
+def _finding(error: Failure, round_: Round | None, what: str, likely_cause: str, remedy: str) -> Finding:
     return Finding(
         "host_crash",
         "certain",
@@ -79,6 +93,6 @@ def _finding(error: Failure, round_: Round | None, what: str, likely_cause: str)
         f"{place(round_.number) if round_ else 'before round 1'}: {what}",
         cause=one_line(error.type.rpartition(".")[2], 80),
         likely_cause=likely_cause,
-        remedy="Fix the line that raised it. If a tool call caused it, catch it and send the error as the result.",
+        remedy=remedy,
         evidence=error.message[:LONGEST_EVIDENCE],
     )

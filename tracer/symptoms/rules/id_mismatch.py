@@ -1,14 +1,15 @@
 """A result is mis-addressed or misplaced in the history that the program sent."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from calltape.tracer.jsontext import as_text, loads_or
-from calltape.tracer.model import Finding, Json, Round
-from calltape.tracer.providers import PROVIDERS
+from calltape.tracer.jsontext import as_dicts, as_text, loads_or
+from calltape.tracer.model import Finding, Json, Round, ToolCall
+from calltape.tracer.providers import PROVIDERS, items_of
 from calltape.tracer.providers.pairing import SENTENCES, PairingFault
 from calltape.tracer.symptoms.analysis.facts import Attempt, Facts, make_finding
-from calltape.tracer.symptoms.analysis.message_format import clipped, shown
+from calltape.tracer.symptoms.analysis.message_format import clipped, listed, shown
+from calltape.tracer.symptoms.analysis.stream_pieces import pieces_of
 from calltape.tracer.symptoms.catalogue import Entry
 
 ENTRY = Entry(
@@ -74,7 +75,7 @@ _ADVICE = {
 def find(facts: Facts) -> Iterator[Finding]:
     for step, fault in facts.mispairings:
         if fault.cause in _ADVICE:
-            yield _finding(step, fault, _tool(step, fault, facts))
+            yield _finding(step, fault, facts)
     for attempts in facts.attempts_of.values():
         yield from _swapped(attempts)
 
@@ -113,12 +114,58 @@ def _tool(step: Round, fault: PairingFault, facts: Facts) -> str:
     return next((attempt.call.name for attempt in asked if attempt.result is fault.result), fault.result.name)
 
 
-def _finding(step: Round, fault: PairingFault, tool: str) -> Finding:
+def _from_the_reply(fault: PairingFault, followed: Round | None) -> tuple[str, str] | None:
+    """Gives a more exact likely cause and remedy, where the reply that made the call shows what the program did."""
+    calls, sent = followed.calls if followed else (), fault.result.call_id if fault.result else None
+    issued = [call.id for call in calls if call.id]
+    if not (followed and calls):
+        return None
+    if fault.cause == "empty_id" and (held := _issued_id(fault, calls)):
+        return _lost_id(held, followed)
+    if fault.cause == "empty_id":
+        return "The server gave the call no id.", _ADVICE["empty_id"][1]
+    if fault.cause == "shared_id" and len(set(issued)) == len(calls) > 1:
+        ids = listed([shown(each) for each in issued])
+        return (
+            f"The reply had the ids {ids}, and your code gives both calls one.",
+            "Send each call back with its own id.",
+        )
+    if fault.cause == "orphan_result" and sent in issued:
+        return (
+            f"The reply of round {followed.number} made that call, and this request does not have it with its calls.",
+            "Append the whole reply, with its calls, before the results, and never trim it apart from them.",
+        )
+    items = {as_text(item.get("id")) for item in as_dicts(items_of(followed.reply.message))}
+    mistaken = dict.fromkeys(items, "the id of the call's output item") | {followed.reply.id: "the reply's id"}
+    mistaken |= {call.name: "the tool's name" for call in calls}
+    if fault.cause == "wrong_id" and sent and sent in mistaken:
+        return f"Your code sends {mistaken[sent]} in place of the call's id.", ""
+    return None
+
+
+def _issued_id(fault: PairingFault, calls: Sequence[ToolCall]) -> str | None:
+    return next((call.id for call in calls if fault.call and call.name == fault.call.name), None)
+
+
+def _lost_id(held: str, followed: Round) -> tuple[str, str]:
+    if not followed.exchange.streamed:
+        return f"The reply did hold the id {shown(held)}, and your code drops it.", "Send the call's own id back."
+    comes_apart = any(piece.id == held and not piece.name for piece in pieces_of(followed))
+    how = ", in a chunk without the name, and your code misses it" if comes_apart else ", and your code loses it"
+    return (
+        f"The stream did hold the id {shown(held)}{how}.",
+        "Take the id from whichever chunk has one, and never overwrite it with a later chunk's empty one.",
+    )
+
+
+def _finding(step: Round, fault: PairingFault, facts: Facts) -> Finding:
     rules, terms = PROVIDERS[step.exchange.api].HISTORY_RULES, fault.terms(step.messages)
     sent, wanted, role = terms["sent"], terms["wanted"], terms["role"]
     words = {name: shown(value) for name, value in (terms | {"right_role": rules.result_role}).items()}
     texts = (SENTENCES[fault.cause], *_ADVICE[fault.cause])
     what, likely_cause, remedy = (text.format(**words, field=rules.id_field) for text in texts)
+    if exact := _from_the_reply(fault, facts.followed(step)):
+        likely_cause, remedy = exact[0], exact[1] or remedy
     if fault.cause in ("shared_id", "empty_id"):
         what = what.removesuffix(".") + ", and the request is refused."
     by_role = fault.cause in ("wrong_role", "message_between")
@@ -131,7 +178,7 @@ def _finding(step: Round, fault: PairingFault, tool: str) -> Finding:
         cause=fault.cause,
         likely_cause=likely_cause,
         remedy=remedy,
-        tool=tool,
+        tool=_tool(step, fault, facts),
         call_id=wanted or sent or None,
         message_index=fault.index,
         evidence=role if by_role else sent,

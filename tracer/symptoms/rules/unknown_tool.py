@@ -1,11 +1,14 @@
 """A call names a tool that was not offered, or one for which the program has no function."""
 
+import re
 from collections.abc import Iterator
 
-from calltape.tracer.model import Finding
+from calltape.tracer.jsontext import as_dict, as_list, as_text
+from calltape.tracer.model import INSTRUCTIONS, Finding, Json, Side
 from calltape.tracer.reader.lineage import is_held
 from calltape.tracer.symptoms.analysis.facts import Attempt, Facts, is_whole
 from calltape.tracer.symptoms.analysis.message_format import listed, named, shown
+from calltape.tracer.symptoms.analysis.stream_pieces import pieces_of
 from calltape.tracer.symptoms.catalogue import Entry
 from calltape.tracer.symptoms.text import phrases
 from calltape.tracer.symptoms.text.did_you_mean import nearest
@@ -19,6 +22,10 @@ ENTRY = Entry(
     traits=("invalid_call", "fixed_by_a_call", "survivable", "quotes_name"),
 )
 _SURVIVE = "Answer a call to an unknown tool with an error that lists the real ones."
+_LIST_THEM = "List the real tools in the error that your code sends."
+_TEMPLATE = re.compile(
+    r"<[|｜/]|[|｜]>|<(?:tool_call|arg_key|function)|^functions\.\S+:\d+$"
+)  # tokens of chat templates
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -46,34 +53,89 @@ def _not_offered(attempt: Attempt, withdrawn: bool) -> Finding:
     name, names = attempt.call.name, [tool.name for tool in attempt.round.tools]
     meant = None if withdrawn else nearest(name, names)
     offer = f"the nearest is {named(meant)}" if meant else f"the tools are {listed([named(name) for name in names])}"
+    side: Side = "model"
+    cause = general_cause = "withdrawn" if withdrawn else "not_offered"
+    if withdrawn:
+        likely_cause = "An earlier round offered it, and the model still sees it in the history."
+        remedy = "Keep offering the tool, or tell the model that it is gone."
+    elif member := _wrapped_calls(attempt, names):
+        cause, likely_cause = "parallel_wrapper", "The model wraps several calls in a tool that it knows from training."
+        remedy = f"Have your code unpack {named(member)}, run each call in it, and send their outputs as one result."
+        if attempt.round.request.get("parallel_tool_calls") is not False:
+            remedy += " Or set parallel_tool_calls=False."
+    elif not name or _TEMPLATE.search(name):
+        cause, side = "garbled_by_server", "provider"
+        likely_cause = "The server's tool parser lost the name, or left some of the chat template in it."
+        remedy = "Update the server, and check its tool parser for this model. Until then, clean the name in your code."
+    else:
+        likely_cause, remedy = _of_a_wrong_name(attempt, meant)
+    lists_the_tools = attempt.result and any(each in attempt.result.text.replace(name, "") for each in names)
     return attempt.finding(
         "unknown_tool",
         "certain",
-        "model",
+        side,
         f"the model calls {shown(name)}, which was not offered; {offer}.",
-        cause="withdrawn" if withdrawn else "not_offered",
-        likely_cause="An earlier round offered it, and the model still sees it in the history."
-        if withdrawn
-        else "The prompt names a tool that is not in the list, or the model guessed the name.",
-        remedy=f"Keep offering the tool, or tell the model that it is gone. {_SURVIVE}"
-        if withdrawn
-        else f"Use {named(meant) if meant else 'the same names'} in both the prompt and the definitions. {_SURVIVE}",
+        cause=cause,
+        general_cause=general_cause,
+        likely_cause=likely_cause,
+        remedy=remedy
+        if lists_the_tools or cause == "parallel_wrapper"
+        else f"{remedy} {_LIST_THEM if attempt.result else _SURVIVE}",
         evidence=name,
         expected=meant or listed(names, "or"),
     )
 
 
+def _wrapped_calls(attempt: Attempt, names: list[str]) -> str:
+    """Names the argument that is a list of calls to offered tools, if there is one."""
+
+    def is_a_call(entry: Json) -> bool:
+        return any(as_text(value).removeprefix("functions.") in names for value in as_dict(entry).values())
+
+    arguments = as_dict(attempt.parsed.value).items()
+    return next((member for member, value in arguments if as_list(value) and all(map(is_a_call, value))), "")
+
+
+def _of_a_wrong_name(attempt: Attempt, meant: str | None) -> tuple[str, str]:
+    round_, name = attempt.round, attempt.call.name
+    prompts = (message.text for message in round_.messages[:2] if message.role in INSTRUCTIONS)
+    if any(name in text for text in (round_.system, *prompts)):
+        fix = f"Write {named(meant)} in the prompt" if meant else "Take that name out of the prompt"
+        return f"The prompt names {named(name)}, and the definitions do not.", f"{fix}, or offer a tool of that name."
+    if meant:
+        return (
+            "The model guessed at the name, which the prompt does not have.",
+            f"Have your code take {named(name)} for {named(meant)}, or name the tool as the model expects.",
+        )
+    return (
+        "The model wants a tool for this, finds none, and makes one up.",
+        f"Offer a tool such as {named(name)}, or say in the prompt what to do without one.",
+    )
+
+
 def _name_changed(attempt: Attempt, name: str, cause: str) -> Finding:
+    names = [piece.name for piece in pieces_of(attempt.round)]
+    calls = sum(call.name == attempt.call.name for call in attempt.round.calls)
+    remedy = "Take the name from the first chunk that has one, and join only the arguments."
+    if not names:
+        likely_cause, remedy = "Your code rebuilds the call wrongly.", "Send the reply back as it came."
+    elif not name:
+        likely_cause = "Only the first chunk of a call has its name, and your code keeps that of a later one."
+    elif names.count(attempt.call.name) > calls:
+        likely_cause = "This server repeats the name in later chunks, and your code joins the pieces."
+    elif calls > 1:
+        likely_cause = f"The reply calls {named(attempt.call.name)} {calls} times, and your code joins those into one."
+        remedy = "Start a new call whenever a chunk brings a new index or a new id."
+    else:
+        likely_cause = "The stream has the name once, and your code both sets it and appends it."
     return attempt.finding(
         "unknown_tool",
         "certain",
         "host",
         f"the model calls {named(attempt.call.name)}, and your code sends the call back as {shown(name)}.",
         cause=cause,
-        likely_cause="This server repeats the name in every chunk, and your code joins the pieces."
-        if name
-        else "This server sends an empty name in later chunks, and your code keeps the last.",
-        remedy="Take the name from the first chunk that has one, and join only the arguments.",
+        likely_cause=likely_cause,
+        remedy=remedy,
         evidence=name,
         expected=attempt.call.name,
     )

@@ -41,7 +41,6 @@ def test_a_returned_failure_is_found(api, output, confidence):
         "Error rates fell to 2%.",
         "The log says: Error: disk full",
         "错误率为 2%",
-        "",
     ],
 )
 def test_data_about_errors_is_no_failure(output):
