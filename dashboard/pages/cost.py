@@ -42,8 +42,9 @@ def draw(workspace: Workspace) -> None:
 def _totals(report: CostReport) -> Node:
     total, loops = report.total, report.loops
     priced = f"{total.rounds - total.unpriced_rounds:,} of {counted(total.rounds, 'round')} priced"
-    cached = f"{figures.rate(total.cached_tokens, total.input_tokens)} cached"
-    looped = figures.tokens(loops.tokens) if loops.tokens else "0"
+    has_usage = total.estimated_rounds < total.rounds
+    cached = has_usage and f"{figures.rate(total.cached_tokens, total.input_tokens)} cached"
+    looped = _tokens(total, loops.tokens) if loops.tokens else "0"
     return markup.stats(
         ("Conversations", f"{report.conversations:,}", "all that match"),
         ("Cost", _dollars(total), priced),
@@ -64,7 +65,7 @@ def _split(report: CostReport) -> Node:
         ]
         for kind, name in PART_TITLES.items()
     )
-    columns = [("Part", ""), ("", "meter lesser"), ("Tokens", "number"), ("Share", "number")]
+    columns = [("Part", "label"), ("", "meter lesser"), ("Tokens", "number"), ("Share", "number")]
     return markup.card("Where input tokens go", "estimated", markup.table(columns, rows))
 
 
@@ -119,15 +120,15 @@ def _models(report: CostReport) -> Node:
 
 
 def _unused(report: CostReport) -> Node:
-    title = "Paid for, never called"
+    title, aside = "Paid for, never called", "in the whole store"
     rows = [
         [tool_links.name(row.tool), f"{row.conversations:,}", figures.tokens(row.tokens), figures.dollars(row.dollars)]
         for row in report.unused_tools
     ]
     if not rows:
-        return markup.card(title, None, markup.note("Every tool that was offered was called."))
+        return markup.card(title, aside, markup.note("Every tool that was offered was called."))
     columns = [("Tool", "name"), ("Offered in", "number lesser"), ("Tokens", "number"), ("Cost", "number")]
-    return _ranking(title, "tools", columns, rows, "in the whole store")
+    return _ranking(title, "tools", columns, rows, aside)
 
 
 def _ranking(

@@ -74,12 +74,12 @@ def _all(workspace: Workspace, where: Filter, rows: Sequence[ToolRow]) -> Node:
             tool_links.name(row.name),
             tool_links.count(row.name, row.faulty, symptom="any"),
             charts.bar("faulty", row.faulty, rows[0].faulty),
-            f"{row.offered:,}" if row.offered else _not_offered(row),
+            f"{row.offered:,}" if row.offered else figures.UNKNOWN,
             f"{row.use.calls:,}",
             figures.rate(row.use.errors, row.use.calls),
             _mean_time(row),
             str(sum(bool(version.version) for version in row.versions)),
-            h.span(".chips")[lint] if lint else h.span(".note")["clean" if row.offered else figures.UNKNOWN],
+            h.span(".chips.lint")[lint] if lint else _no_advice(row),
         ]
 
     place = f"{(page - 1) * PAGE + 1:,} to {(page - 1) * PAGE + len(shown):,} of {len(rows):,}"
@@ -95,7 +95,9 @@ def _is_unknown(row: ToolRow) -> bool:
     return any("unknown_tool" in version.symptoms for version in row.versions)
 
 
-def _not_offered(row: ToolRow) -> Node:
+def _no_advice(row: ToolRow) -> Node:
+    if row.offered:
+        return h.span(".note")["clean"]
     return markup.badge("never offered", "warn") if _is_unknown(row) else h.span(".note")["not recorded"]
 
 
@@ -166,7 +168,7 @@ def _advice_card(title: str, advice: Sequence[Advice]) -> Node:
         )
         for each in advice
     )
-    return h.section(".card")[h.h3[title], h.dl(".facts.airy")[rows]] if advice else None
+    return h.section(".card")[h.h3[title], h.dl(".facts.airy.advice")[rows]] if advice else None
 
 
 def _mean_time(row: ToolRow) -> str:

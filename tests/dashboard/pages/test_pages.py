@@ -86,7 +86,7 @@ def test_a_tool_shows_its_use_its_lint_and_how_each_version_fared(workspace):
 def test_a_tool_whose_definition_was_not_recorded_is_not_blamed(local):
     bare = chat_log(user("Go."), asks(call("a", "look_up", {})), result("a", "ok"), says("Fine."), tools=())
     fill(local.store, bare, chat_log(user("Go."), asks(call("a", "invented", {})), name="offering"))
-    offered = {row[0]: row[3] for row in Drawn(local, "/tools").rows}
+    offered = {row[0]: row[-1] for row in Drawn(local, "/tools").rows}
     assert (offered["look_up"], offered["invented"]) == ("not recorded", "! never offered")
     assert "No definition of this tool was recorded" in Drawn(local, "/tools?name=look_up").text
     assert "no request offers it" in Drawn(local, "/tools?name=invented").text
