@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, delete, select, update
+from sqlalchemy import ColumnElement, delete, func, select, update
 
 from calltape.tracer.model import Finding
 from calltape.tracer.store import profiles
@@ -21,7 +21,11 @@ class Mutes:
         return (conversation_id, finding.key) in self.findings or self.covers_problem(*problem_of(finding))
 
     def covers_problem(self, symptom: str, tool: str, cause: str) -> bool:
-        return any((symptom, t, c) in self.problems for t in (tool, ANY) for c in (cause, ANY))
+        return bool(self.covering(symptom, tool, cause))
+
+    def covering(self, symptom: str, tool: str, cause: str) -> frozenset[ProblemKey]:
+        """The muted problems that hold this one."""
+        return self.problems & {(symptom, t, c) for t in (tool, ANY) for c in (cause, ANY)}
 
 
 def read(store: Store, conversation_ids: Sequence[str] | None = None) -> Mutes:
@@ -35,6 +39,12 @@ def read(store: Store, conversation_ids: Sequence[str] | None = None) -> Mutes:
         frozenset((row.conversation_id, row.key) for row in rows if row.conversation_id),
         frozenset((row.symptom, row.tool, row.cause) for row in rows if not row.conversation_id),
     )
+
+
+def count_findings(store: Store) -> int:
+    """Counts the findings that were muted one by one."""
+    with store.reading() as connection:
+        return connection.scalar(select(func.count()).where(mutes.c.conversation_id != ANY)) or 0
 
 
 def set_finding(store: Store, conversation_id: str, key: str, *, muted: bool = True) -> bool:

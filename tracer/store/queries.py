@@ -44,11 +44,19 @@ class Filter:
     offers: bool = False  # it is enough that `tool` was offered
     version: str = ""  # of `tool`'s definition
     timed: bool = False  # only those with times of their own; the others are dated by their import
+    suspected: bool = False  # only where there is such a finding, and none of them is certain
+    counted: bool = False  # only those that the reports count: diagnosed, and no fork
 
     @property
     def needs_diagnosis(self) -> bool:
         """Whether it asks for something that is known only of a diagnosed conversation."""
         return replace(self, since=None, until=None, parent_id="") != Filter()
+
+    @property
+    def needs_marks(self) -> bool:
+        """Whether it chooses among the conversations that the reports count."""
+        of_findings = self.symptom or self.faulty or self.certain or self.suspected
+        return bool(of_findings or self.tool or self.timed or self.counted) and not self.muted
 
 
 @dataclass
@@ -90,7 +98,7 @@ def matching(
         started_at, key = s.started_at, s.conversation_id
     if where.muted:
         query = _muted(query, profile, where)
-    elif where.tool or where.symptom or where.faulty or where.certain or where.timed:
+    elif where.needs_marks:
         query = _marked(query, where)
         started_at, key = marks.c.started_at, marks.c.conversation_id
     if where.since is not None:
@@ -129,15 +137,22 @@ def _muted(query: Select[Any], profile: int, where: Filter) -> Select[Any]:
     return query.where(labelled, exists().where(*_of_summary(tables.findings), f.muted, *alike))
 
 
+def _facets(table: Table, where: Filter) -> Iterator[ColumnElement[bool]]:
+    """Chooses among `marks` or `tallies` those of the filter's tool, symptom, cause, version and rounds."""
+    symptom = where.symptom or (FAULTY if where.faulty or where.certain or where.suspected else ANY)
+    for name, value in {"tool": where.tool, "symptom": symptom, "cause": where.cause}.items():
+        yield table.c[name] == storable_name(value)
+    if where.version:
+        yield table.c.version == where.version
+    yield from counted_rounds(table, where)
+
+
 def _marked(query: Select[Any], where: Filter) -> Select[Any]:
-    symptom = storable_name(where.symptom) or (FAULTY if where.faulty or where.certain else ANY)
-    facets = {"tool": storable_name(where.tool), "symptom": symptom, "cause": storable_name(where.cause)}
-    query = query.join(marks, and_(*_of_summary(marks))).where(*(marks.c[k] == v for k, v in facets.items()))
-    query = query.where(*counted_rounds(marks, where))
+    query = query.join(marks, and_(*_of_summary(marks))).where(*_facets(marks, where))
     if where.certain:
         query = query.where(marks.c.certain > 0)
-    if where.version:
-        query = query.where(marks.c.version == where.version)
+    if where.suspected:
+        query = query.where(marks.c.certain == 0)
     if not (where.offers or where.version):
         query = query.where(marks.c.involved > 0)
     return query
@@ -181,10 +196,27 @@ def best_first(store: Store, where: Filter, *, limit: int | None = None, offset:
 
 
 def count(store: Store, where: Filter | None = None, *, at_most: int | None = None) -> int:
-    """`at_most` bounds the work."""
+    """`at_most` bounds the work. Without it, a count that the store keeps a total of costs the same at any size."""
+    where = where or Filter()
     with profiles.reading(store) as connection:
-        chosen = matching(connection, store.profile, where or Filter()).limit(at_most).subquery()
+        if at_most is None and _is_tallied(where):
+            return int(connection.scalar(_tally(store.profile, where)) or 0)
+        chosen = matching(connection, store.profile, where).limit(at_most).subquery()
         return connection.scalar(select(func.count()).select_from(chosen)) or 0
+
+
+def _is_tallied(where: Filter) -> bool:
+    of_all_time = where.since is None and where.until is None
+    by_single_rows = where.search.strip() or where.user or where.session or where.parent_id or where.faulty is False
+    return where.needs_marks and of_all_time and not by_single_rows and not (where.certain and where.suspected)
+
+
+def _tally(profile: int, where: Filter) -> Select[Any]:
+    t = tallies.c
+    matched = t.conversations if where.offers or where.version else t.involved
+    measure = t.certain if where.certain else matched - t.certain if where.suspected else matched
+    whole = [t.profile == profile, t.tag == storable_name(where.tag), t.day == ALL_DAYS]
+    return select(func.sum(measure)).where(*whole, *_facets(tallies, where))
 
 
 def summaries(store: Store, conversation_ids: Sequence[str]) -> Iterator[Summary]:
