@@ -34,6 +34,7 @@ OTHERS = [
     "?since=7d",
     "?model=small&tag=eu",
     "conversations?symptom=bad_args",
+    "conversations?symptom=none",
     "conversations?sort=tokens",
     "conversations?q=天气",
     "conversations?q=weather town",

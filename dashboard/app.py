@@ -8,15 +8,17 @@ from urllib.parse import quote
 import htpy as h
 import streamlit as st
 
-from calltape.dashboard.pages import conversation, conversations, cost, replay, symptoms, tools, welcome
+from calltape.dashboard.pages import conversation, conversations, cost, muted, replay, symptoms, tools, welcome
 from calltape.dashboard.ui import auto_refresh, filters, js_bridge, markup, query_params
 from calltape.dashboard.ui.workspace import Workspace
 from calltape.tracer.errors import CalltapeError, DamageError, StoreError
 from calltape.tracer.store import queries
 
-# By path: the name in the top bar, and the page.
+# By path: the name in the top bar, and the page. A name there leads to the first of its paths.
 PAGES: dict[str, tuple[str, Callable[[Workspace], None]]] = {
     "": ("Symptoms", symptoms.draw),
+    "symptoms": ("Symptoms", symptoms.draw),
+    "muted": ("Symptoms", muted.draw),
     "conversations": ("Conversations", conversations.draw),
     "conversation": ("Conversations", conversation.draw),
     "replay": ("Replay", replay.draw),
@@ -31,7 +33,7 @@ _LOGO_URL = f"data:image/svg+xml,{quote(_LOGO)}"
 
 def draw(workspace: Workspace) -> None:
     pages = [
-        st.Page(partial(draw_page, workspace, path), title=title, url_path=path or "symptoms", default=not path)
+        st.Page(partial(draw_page, workspace, path), title=title, url_path=path or "home", default=not path)
         for path, (title, _) in PAGES.items()
     ]
     st.navigation(pages, position="hidden").run()
@@ -42,7 +44,7 @@ def draw_page(workspace: Workspace, path: str) -> None:
     st.set_page_config(f"{title} · calltape", _LOGO, layout="wide")
     st.html(f"<style>{_STYLE}</style>")
     with st.container(key="frame"):
-        js_bridge.listen()
+        js_bridge.listen([f"/{each}" for each in PAGES])
         markup.show(_top_bar(workspace, path))
     with workspace.drawing(), st.container(key=f"page-{path}"):
         try:
@@ -58,15 +60,19 @@ def draw_page(workspace: Workspace, path: str) -> None:
 
 def _top_bar(workspace: Workspace, path: str) -> h.Element:
     """Makes the top bar, whose links keep the filters."""
-    kept = {**filters.carried(), "tool": None}
-    links = [
-        h.a(href=query_params.to(target, **kept), aria_current=title == PAGES[path][0] and "page")[title]
-        for target, (title, _) in PAGES.items()
-        if target != "conversation"
-    ]
+    kept = filters.carried()
+    if query_params.value("id"):  # on one conversation's pages, `tool` names that of a finding, and is no filter
+        kept["tool"] = None
+    targets = {title: target for target, (title, _) in reversed(PAGES.items())}
+
+    def link(title: str) -> h.Element:
+        opens_the_tool = title == "Tools" and path != "tools"  # that page has no such filter, but a view of one tool
+        href = query_params.to(targets[title], **kept, name=kept["tool"] if opens_the_tool else None)
+        return h.a(href=href, aria_current=title == PAGES[path][0] and "page")[title]
+
     return h.header(".top")[
         h.a(".brand", href="/")[h.img(src=_LOGO_URL, alt="", width=24), "calltape"],
-        h.nav[links],
+        h.nav[map(link, reversed(targets))],
         h.span(".store", title=str(workspace.store.location))[workspace.label],
     ]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import htpy as h
 from htpy import Node
 
-from calltape.dashboard.panels import chat_layout, findings, header, hits, raw, timing, transcript
+from calltape.dashboard.panels import chat_layout, findings, header, hits, raw, timing, traffic, transcript
 from calltape.dashboard.panels.chat_layout import Placed
 from calltape.dashboard.ui import auto_refresh, js_bridge, markup, query_params
 from calltape.dashboard.ui.workspace import Workspace
@@ -13,6 +13,7 @@ from calltape.tracer.model import Conversation, Finding
 from calltape.tracer.reports.presentation import counted
 from calltape.tracer.search import hits as search
 from calltape.tracer.store import loader, mute_list
+from calltape.tracer.store.rollup_rows import problem_of
 from calltape.tracer.symptoms import catalogue
 
 PAGE = 200  # rounds
@@ -27,20 +28,36 @@ def draw(workspace: Workspace) -> None:
     auto_refresh.follow(workspace, conversation_id)
     conversation = workspace.diagnoser.conversation(conversation_id)
     header.draw(workspace, conversation)
-    markup.show(_View(conversation, workspace.may_run).whole())
+    markup.show(_View(conversation, mute_list.read(workspace.store, []), workspace.may_run).whole())
     raw.offer(conversation)
 
 
 def _act(workspace: Workspace, conversation_id: str) -> None:
-    for verb in ("mute", "unmute"):
-        if words := js_bridge.pressed(verb, conversation_id):
-            mute_list.set_finding(workspace.store, conversation_id, words[0], muted=verb == "mute")
-            workspace.diagnoser.refresh_these([conversation_id])
+    """Mutes or unmutes the finding whose button was pressed."""
+    store = workspace.store
+    match js_bridge.pressed("finding", conversation_id):
+        case [verb, key, *page]:
+            mute_list.set_finding(store, conversation_id, key, muted=verb == "mute")
+        case _:
+            return
+    if verb == "unmute-problem":
+        mutes = mute_list.read(store, [])
+        pressed = (each for each in workspace.diagnoser.conversation(conversation_id).findings if each.key == key)
+        for problem in {problem for finding in pressed for problem in mutes.covering(*problem_of(finding))}:
+            mute_list.set_problem(store, *problem, muted=False)
+    workspace.diagnoser.refresh_these([conversation_id])
+    if page and not query_params.value("page"):  # or the page would follow the first finding, which has just changed
+        query_params.change(page=page[0])
+
+
+def _is_asked_for(finding: Finding) -> bool:
+    own = dict(zip(("symptom", "tool", "cause"), problem_of(finding), strict=True), finding=finding.key)
+    return all(query_params.value(name) in ("", value) for name, value in own.items())
 
 
 class _View:
-    def __init__(self, conversation: Conversation, may_run: bool) -> None:
-        self._conversation, self._may_run = conversation, may_run
+    def __init__(self, conversation: Conversation, mutes: mute_list.Mutes, may_run: bool) -> None:
+        self._conversation, self._mutes, self._may_run = conversation, mutes, may_run
         self._by_key = {finding.key: finding for finding in conversation.findings}
         self._rounds, self._left = chat_layout.place(conversation)
         self._pages = self._page_of(len(self._rounds))
@@ -49,8 +66,8 @@ class _View:
         placed += [(finding, self._pages) for finding in self._left]
         self._page_by_key = {finding.key: page for finding, page in placed}
         self._heard = [finding for finding, _ in placed if not finding.muted]
-        wanted = {name: given for name in ("symptom", "tool", "cause") if (given := query_params.value(name))}
-        asked_for = (f for f in self._heard if all(getattr(f, name) == given for name, given in wanted.items()))
+        self._muted = [finding for finding, _ in placed if finding.muted]
+        asked_for = filter(_is_asked_for, self._muted if query_params.value("muted") else self._heard)
         self._first = next(asked_for, self._heard[0] if self._heard else None)
         page = self._page_by_key[self._first.key] if self._first else 1
         self._hits = search.hits(conversation, text, _HITS) if (text := query_params.value("q")) else []
@@ -70,6 +87,8 @@ class _View:
             h.div(".stack")[
                 scope.incomplete
                 and markup.notice(f"Messages may be missing. {markup.line(scope.incomplete, 300)}", tone="warn"),
+                traffic.web_requests(scope) if self._page == 1 else None,
+                traffic.http_calls(scope) if self._page == 1 else None,
                 None if rounds else markup.notice("No request to a model was recorded."),
                 self._pager(),
                 map(self._group, chat_layout.folds(conversation, rounds[shown])),
@@ -77,8 +96,7 @@ class _View:
                 self._pager(),
             ],
             h.div(".rail.stack")[
-                self._matches(),
-                self._index(),
+                h.div(".contents.stack")[self._matches(), self._index()],
                 timing.waterfall(conversation.rounds[shown]),
                 timing.tokens(conversation, shown),
             ],
@@ -114,10 +132,18 @@ class _View:
         cause = self._by_key.get(finding.caused_by or "")
         said_before = bool(cause and not cause.muted and (cause.side, cause.remedy) == (finding.side, finding.remedy))
         buttons = [*self._ways_on(finding)] if self._may_run and not (finding.muted or said_before) else []
-        verb = "Unmute" if finding.muted else "Mute"
-        buttons.append(markup.action(verb, verb.lower(), self._conversation.id, finding.key))
+        buttons.append(self._mute_button(finding))
         caused: Node = ["caused by ", h.a(href=self._link(cause))[cause.symptom]] if cause else None
         return findings.card(finding, cause=caused, buttons=buttons, opens=finding is self._first, brief=said_before)
+
+    def _mute_button(self, finding: Finding) -> Node:
+        label, verb = ("Unmute", "unmute") if finding.muted else ("Mute", "mute")
+        if covering := sorted(self._mutes.covering(*problem_of(finding))):
+            label, verb = "Unmute in all conversations", "unmute-problem"
+        page = [str(self._page)] * (self._pages > 1)
+        button = markup.action(label, "finding", self._conversation.id, verb, finding.key, *page)
+        named = ", ".join(markup.line(" / ".join(filter(None, problem))) for problem in covering)
+        return [button, named and h.span(".note")["muted as the problem ", h.a(href="/muted")[named]]]
 
     def _ways_on(self, finding: Finding) -> Iterator[Node]:
         """Offers a fork for the model's fault, and a replay for one that the user's code has or could handle."""
@@ -131,18 +157,17 @@ class _View:
             yield markup.action("Replay against current code", "replay", conversation.id, primary=in_your_code, to=page)
 
     def _index(self) -> Node:
-        muted = len(self._conversation.findings) - len(self._heard)
+        muted = bool(self._muted) and h.a(href=self._link(self._muted[0]))[f"{len(self._muted):,} muted"]
         if not self._heard:
             if self._conversation.scope.incomplete and not muted:
                 return markup.notice("No finding in what was recorded.")
-            return markup.notice("No finding", f"; {muted:,} muted." if muted else ".", tone="good")
+            return markup.notice("No finding", muted and ["; ", muted], ".", tone="good")
         kinds: dict[tuple[str, str], list[Finding]] = {}
         for finding in self._heard:
             kinds.setdefault((finding.symptom, finding.tool), []).append(finding)
         lines = map(self._index_line, list(kinds.values())[:_LISTED])
         more = len(kinds) > _LISTED and h.li(".note")[f"and {len(kinds) - _LISTED:,} more kinds"]
-        aside = f"{muted:,} muted" if muted else None
-        return markup.card(counted(len(self._heard), "finding"), aside, h.ul(".lines")[lines, more])
+        return markup.card(counted(len(self._heard), "finding"), muted, h.ul(".lines")[lines, more])
 
     def _index_line(self, alike: Sequence[Finding]) -> Node:
         first, by_round = alike[0], {finding.round: finding for finding in reversed(alike)}

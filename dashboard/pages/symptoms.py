@@ -1,6 +1,6 @@
 """The home page: what goes wrong, how often, and what to check."""
 
-from dataclasses import asdict
+from dataclasses import asdict, fields
 
 import htpy as h
 import pandas as pd
@@ -14,6 +14,7 @@ from calltape.tracer.reports import cross_conversation, json_output, symptom_tab
 from calltape.tracer.reports.presentation import counted
 from calltape.tracer.reports.symptom_table import SymptomRow, SymptomTable
 from calltape.tracer.store import health, mute_list, queries
+from calltape.tracer.store.database import Store
 from calltape.tracer.store.tables import ANY, FAULTY
 from calltape.tracer.symptoms import catalogue
 
@@ -37,7 +38,7 @@ def draw(workspace: Workspace) -> None:
         markup.show(h.h1["Symptoms"])
         where = filters.draw(workspace)
         table = symptom_table.symptom_table(store, where)
-        downloads.button("CSV", "symptoms.csv", lambda: downloads.csv_of(map(_csv_row, table.rows)))
+        downloads.button("CSV", "symptoms.csv", lambda: _csv(table))
     if not table.conversations:
         markup.show(markup.notice("No diagnosed conversation matches these filters."))
         return
@@ -48,8 +49,8 @@ def draw(workspace: Workspace) -> None:
         h.section(".card.overview")[_totals(table), _chart(trend)],
     )
     healthy = markup.notice(f"No finding in {counted(table.conversations, 'conversation')}.", tone="good")
-    markup.show(markup.table(_COLUMNS, (_row(row, trend) for row in table.rows[:_ROWS])) if table.rows else healthy)
-    muted = sorted("/".join(filter(None, problem)) for problem in mute_list.read(store, []).problems)
+    rows = (_row(row, trend) for row in table.rows[:_ROWS])
+    markup.show(markup.table(_COLUMNS, rows) if table.rows else healthy, _muted(store))
     markup.show(
         problems.section(
             "Top problems",
@@ -59,7 +60,6 @@ def draw(workspace: Workspace) -> None:
         problems.section(
             "Across conversations", "patterns over many runs", cross_conversation.patterns(store, where, _PATTERNS)
         ),
-        markup.note(f"Muted, and left out of these figures: {', '.join(muted)}." if muted else None),
         [
             markup.notice(f"Not kept, {counted(amount, 'time')}: {reason}.", tone="warn")
             for reason, amount in queries.losses(store).items()
@@ -67,18 +67,29 @@ def draw(workspace: Workspace) -> None:
     )
 
 
-def _csv_row(row: SymptomRow) -> dict[str, object]:
-    return asdict(row) | {name: json_output.timestamp(getattr(row, name)) for name in ("first_seen", "last_seen")}
+def _csv(table: SymptomTable) -> bytes:
+    def cells(row: SymptomRow) -> dict[str, object]:
+        return asdict(row) | {name: json_output.timestamp(getattr(row, name)) for name in ("first_seen", "last_seen")}
+
+    return downloads.csv_of(map(cells, table.rows), (field.name for field in fields(SymptomRow)))
+
+
+def _muted(store: Store) -> Node:
+    amounts = {"problem": len(mute_list.read(store, []).problems), "finding": mute_list.count_findings(store)}
+    words = " and ".join(counted(amount, kind) for kind, amount in amounts.items() if amount)
+    return words and markup.note(["Muted, and left out of these figures: ", h.a(href="/muted")[words], "."])
+
+
+def _count(amount: int, **narrowers: query_params.Value) -> Node:
+    """A number of conversations, which opens their list."""
+    return h.a(".count", href=query_params.to("conversations", **filters.carried(), **narrowers))[f"{amount:,}"]
 
 
 def _totals(table: SymptomTable) -> Node:
-    def link(amount: int, symptom: str) -> Node:
-        return h.a(href=query_params.to("conversations", **filters.carried(), symptom=symptom))[f"{amount:,}"]
-
     latest = max((row.last_seen for row in table.rows), default=0)
     return markup.stats(
-        ("Conversations", link(table.conversations, ""), "not counting forks"),
-        ("With a finding", link(table.faulty, "any"), figures.rate(table.faulty, table.conversations)),
+        ("Conversations", _count(table.conversations, forks="no"), "not counting forks"),
+        ("With a finding", _count(table.faulty, symptom="any"), figures.rate(table.faulty, table.conversations)),
         ("Symptoms", str(len(table.rows)), f"last {figures.moment(latest)}" if latest else None),
     )
 
@@ -93,7 +104,10 @@ def _row(row: SymptomRow, trend: trends.Trend) -> list[Node]:
     entry, rates, direction = catalogue.entry(row.symptom), trend.rates(row.symptom), trend.direction(row.symptom)
     return [
         h.a(href=link, title=entry.seen_when)[findings.chip(row.symptom, row.certain > 0), h.span[entry.title]],
-        *(f"{amount:,}" if amount else h.span(".note")[figures.UNKNOWN] for amount in (row.certain, row.suspected)),
+        *(
+            _count(amount, symptom=row.symptom, confidence=confidence) if amount else h.span(".note")[figures.UNKNOWN]
+            for confidence, amount in (("certain", row.certain), ("suspected", row.suspected))
+        ),
         h.b[figures.rate(row.rate)],
         [
             charts.spark(rates)

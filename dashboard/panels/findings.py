@@ -20,6 +20,10 @@ def chip(symptom: str, certain: bool, amount: int = 1) -> Element:
     return h.span(f".chip.{confidence}", title=f"{catalogue.entry(symptom).title} ({confidence})")[words]
 
 
+def muted_chip(symptom: str) -> Element:
+    return h.span(".chip.muted", title=f"{catalogue.entry(symptom).title} (muted)")[markup.line(symptom, 40)]
+
+
 def chips(findings: Iterable[Finding]) -> Element:
     heard = [finding for finding in findings if not finding.muted]
     certain = {finding.symptom for finding in heard if finding.confidence == "certain"}
@@ -38,7 +42,7 @@ def card(
     """Makes a finding's card. The page scrolls to the one that `opens`, and a `brief` one has no advice."""
     standing = markup.dotted(finding.confidence, side_of(finding), cause, finding.muted and "muted")
     head = h.header[
-        chip(finding.symptom, finding.confidence == "certain"),
+        muted_chip(finding.symptom) if finding.muted else chip(finding.symptom, finding.confidence == "certain"),
         h.strong[catalogue.entry(finding.symptom).title],
         h.span(".note")[standing],
     ]

@@ -18,8 +18,10 @@ VIEWS = {"steps": "Step through", "code": "Replay against code", "fork": "Fork",
 def draw(workspace: Workspace, conversation: Conversation, view: str = "") -> None:
     short = conversation.id[: figures.SHORT_ID]
     title = markup.line(conversation.question or conversation.scope.name, 140) or f"Conversation {short}"
-    with st.container(horizontal=True, vertical_alignment="center", key="masthead"):
-        markup.show(h.div[h.h1(".one-line", dir="auto")[title], markup.note(_about(workspace, conversation))])
+    with st.container(horizontal=True, key="masthead"):
+        markup.show(
+            h.div[h.h1(".question", dir="auto", title=title)[title], markup.note(_about(workspace, conversation))]
+        )
         downloads.button("Tape", f"{short}.json", lambda: tape.dumps(conversation.recording))
     links = {"": ("Conversation", query_params.to("conversation", id=conversation.id))}
     links |= {name: (words, query_params.to("replay", id=conversation.id, view=name)) for name, words in VIEWS.items()}
@@ -34,7 +36,7 @@ def _about(workspace: Workspace, conversation: Conversation) -> Node:
     used = sum(
         usage.input_tokens + usage.output_tokens for round_ in conversation.rounds if (usage := round_.reply.usage)
     )
-    related = queries.count(store, queries.Filter(parent_id=conversation.id), at_most=1000)
+    related = queries.count(store, queries.Filter(parent_id=conversation.id))
     parent = h.a(href=query_params.to("conversation", id=scope.parent_id))[scope.parent_id[: figures.SHORT_ID]]
 
     def others(name: str, value: str) -> Node:
@@ -50,7 +52,7 @@ def _about(workspace: Workspace, conversation: Conversation) -> Node:
         not conversation.finished and "unfinished",
         scope.parent_id and ["fork of " if scope.source == "fork" else "run by ", parent],
         bool(related)
-        and h.a(href=query_params.to("conversations", parent=conversation.id))[f"forks and children: {related}"],
+        and h.a(href=query_params.to("conversations", parent=conversation.id))[f"forks and children: {related:,}"],
         others("user", scope.user),
         others("session", scope.session),
         *(others("tag", tag) for tag in scope.tags[:8]),

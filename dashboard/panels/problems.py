@@ -18,7 +18,8 @@ def section(title: str, aside: str | None, problems: Sequence[Problem]) -> Node:
 def _card(problem: Problem) -> Node:
     where = problem.where
     named = {name: getattr(where, name) for name in ("model", "tool", "symptom", "cause", "version")}
-    everyone = query_params.to("conversations", **filters.carried() | named, offers=int(where.offers))
+    flags = {"offers": int(where.offers), "timed": int(where.timed)}
+    everyone = query_params.to("conversations", **filters.carried() | named | flags)
     finding = {"symptom": problem.symptom, "tool": problem.tool, "cause": where.cause}
     example = problem.examples and query_params.to("conversation", id=problem.examples[0], **finding)
     among = counted(problem.among, "conversation")
@@ -30,5 +31,5 @@ def _card(problem: Problem) -> Node:
         ],
         h.p(dir="auto")[markup.line(problem.message, 240)],
         markup.facts(("Fix", markup.line(problem.remedy, 240))),
-        h.footer[h.a(href=everyone)[amount], h.a(href=example)["Open the latest →"] if example else None],
+        h.footer[h.a(".count", href=everyone)[amount], h.a(href=example)["Open the latest →"] if example else None],
     ]

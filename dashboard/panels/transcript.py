@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import htpy as h
 from htpy import Element, Node
 
+from calltape.dashboard.panels import raw
 from calltape.dashboard.panels.chat_layout import Called, Placed, Said
 from calltape.dashboard.ui import figures, markup
 from calltape.tracer import unicode_escapes
@@ -18,6 +19,7 @@ _MOST = 60  # messages or calls of one round; those with a finding are shown bes
 _OF_THE_ID = catalogue.having("quotes_id")
 _OF_THE_NAME = catalogue.having("quotes_name")
 _OF_THE_RESULT = catalogue.having("quotes_result")
+_RAW = "the round's raw view"
 
 
 def round_of(placed: Placed, card: Card, links: Node, *, tail: bool, hits: Node = None) -> Element:
@@ -67,16 +69,18 @@ def said_of(said: Said, card: Card) -> Node:
 def reply_of(placed: Placed, card: Card) -> Iterator[Node]:
     step, reply = placed.round, placed.round.reply.message
     if reply and reply.reasoning:
-        yield h.details[h.summary["Reasoning"], markup.passage(reply.reasoning, shown=4000)]
+        yield h.details[h.summary["Reasoning"], markup.passage(reply.reasoning, shown=4000, whole=_RAW)]
     if reply and (reply.text or not reply.calls):
         yield message(Message("assistant", reply.text), findings=placed.findings)
-    yield (_call(called, card) for index, called in enumerate(placed.calls) if index < _MOST or called.findings)
+    for index, called in enumerate(placed.calls):
+        if index < _MOST or called.findings:
+            yield _call(called, card, raw.link(step, index))
     if left_out := sum(not called.findings for called in placed.calls[_MOST:]):
         yield markup.note(f"{counted(left_out, 'more call')} are in the raw view.")
-    for run in [run for run in step.tool_runs if run.call_index is None][:_MOST]:
+    for index, run in enumerate(raw.unasked_runs(step)[:_MOST], len(step.calls)):
         standing = "run by your code" + "; no call asked for it" * bool(reply)
         head = h.header[h.code[markup.line(run.name)], h.span(".note")[standing]]
-        yield h.div(".call")[head, markup.facts(*_run(run, []))]
+        yield h.div(".call")[head, markup.facts(*_run(run, [], raw.link(step, index)))]
     if step.reply.error:
         yield failure(
             f"The provider answered {step.exchange.status}" if step.exchange.status else "No answer", step.reply.error
@@ -94,7 +98,7 @@ def message(
     return h.div(class_=["message", kind, _flag(findings)])[
         h.div(".who")[markup.dotted(markup.marked(markup.line(said.role, 40) or "item", marks), place)],
         (_result(result, marks) for result in results[:_MOST]),
-        said.text and markup.passage(said.text, marks, shown=240 if instructs else 1200),
+        said.text and markup.passage(said.text, marks, shown=240 if instructs else 1200, whole=_RAW),
         (call_line(call, marks) for call in said.calls[:_MOST]),
         None if said.text or said.calls or results else markup.note("No text."),
     ]
@@ -110,7 +114,7 @@ def failure(title: str, error: Failure) -> Element:
     return h.div(".message.aside")[h.div(".who")[title], _exception(error)]
 
 
-def _call(called: Called, card: Card) -> Element:
+def _call(called: Called, card: Card, whole: Node) -> Element:
     call, faults = called.call, called.findings
     elsewhere = (*_OF_THE_ID, *_OF_THE_NAME, *_OF_THE_RESULT)
     of_arguments = _marks([finding for finding in faults if finding.symptom not in elsewhere])
@@ -122,7 +126,7 @@ def _call(called: Called, card: Card) -> Element:
     else:
         standing = "the function was not traced" if called.runs and not seen else "" if seen else "no run was seen"
         role = called.role if called.role in of_result else ""
-        sent = _result(called.result, of_result, role) if called.result else h.span(".note")["nothing"]
+        sent = _result(called.result, of_result, role, whole) if called.result else h.span(".note")["nothing"]
     return h.div(class_=["call", _flag(faults)])[
         h.header[
             h.code[markup.marked(markup.line(call.name) or "no name", _marks(faults, *_OF_THE_NAME))],
@@ -130,41 +134,41 @@ def _call(called: Called, card: Card) -> Element:
             h.span(".note")[standing if took is None else figures.duration(took)],
         ],
         markup.facts(
-            ("Model asked", _payload(call.arguments, of_arguments) if call.arguments else "no arguments"),
-            *(pair for run in seen[-_MOST:] for pair in _run(run, _marks(faults, "tool_error"))),
+            ("Model asked", _payload(call.arguments, of_arguments, whole) if call.arguments else "no arguments"),
+            *(pair for run in seen[-_MOST:] for pair in _run(run, _marks(faults, "tool_error"), whole)),
             ("Sent back", sent),
         ),
         map(card, faults),
     ]
 
 
-def _run(run: ToolRun, marks: Sequence[str]) -> Iterator[tuple[str, Node]]:
+def _run(run: ToolRun, marks: Sequence[str], whole: Node) -> Iterator[tuple[str, Node]]:
     def value(given: Json, marks: Sequence[str] = ()) -> Node:
         if given is None and run.lossy:  # as in a span without content
             return h.span(".note")["not recorded"]
-        return markup.passage(json.dumps(given, ensure_ascii=False), marks, code=True)
+        return markup.passage(json.dumps(given, ensure_ascii=False), marks, code=True, whole=whole)
 
     yield "Function got", value(run.input)
     if run.error:
-        yield "It raised", _exception(run.error, marks)
+        yield "It raised", _exception(run.error, marks, whole)
     elif run.finished:
         yield "It returned", value(run.output, marks)
     else:
         yield "It returned", h.span(".note")["not yet, or never"]
 
 
-def _result(result: ToolResult, marks: Sequence[str], role: str = "") -> Node:
+def _result(result: ToolResult, marks: Sequence[str], role: str = "", whole: Node = _RAW) -> Node:
     to = markup.dotted(
         ["answers ", _id(result.call_id, marks)], role and ["as ", h.mark[role]], result.is_error and "an error"
     )
-    return [_payload(result.text, marks), h.div(".note")[to]]
+    return [_payload(result.text, marks, whole), h.div(".note")[to]]
 
 
-def _payload(text: str, marks: Sequence[str]) -> Node:
+def _payload(text: str, marks: Sequence[str], whole: Node = _RAW) -> Node:
     """Arguments or a result. The raw view has the exact text."""
     if (shown := unicode_escapes.readable(text)) == text:
-        return markup.passage(text, marks, code=True)
-    passage = markup.passage(shown, [*marks, *map(unicode_escapes.spelt_out, marks)], code=True)
+        return markup.passage(text, marks, code=True, whole=whole)
+    passage = markup.passage(shown, [*marks, *map(unicode_escapes.spelt_out, marks)], code=True, whole=whole)
     return [passage, h.div(".note")["sent with \\u escapes"]]
 
 
@@ -182,7 +186,7 @@ def _flag(findings: Sequence[Finding]) -> str:
     return f"flagged {min(confidences)}" if confidences else ""
 
 
-def _exception(error: Failure, marks: Sequence[str] = ()) -> Node:
-    words = markup.passage(f"{error.type}: {error.message}".removesuffix(": "), marks, code=True)
-    trace = markup.passage(error.traceback, code=True, shown=8000)
+def _exception(error: Failure, marks: Sequence[str] = (), whole: Node = "the tape") -> Node:
+    words = markup.passage(f"{error.type}: {error.message}".removesuffix(": "), marks, code=True, whole=whole)
+    trace = markup.passage(error.traceback, code=True, shown=8000, whole=whole)
     return [words, error.traceback and h.details[h.summary["Traceback"], trace]]

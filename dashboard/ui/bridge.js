@@ -1,5 +1,16 @@
 // What the pages' HTML cannot do by itself: follow links without a reload, report presses, choose where to scroll, fit
-// tables to their room, and keep the reader's place when a page is drawn again.
+// tables to their room, and keep the reader's place and theme.
+
+// All that this script knows of Streamlit beyond its public API, besides that it draws the address on `popstate`.
+// pyproject.toml caps Streamlit's version for these.
+const SCROLLER = '[data-testid="stMain"]';
+const DOWNLOAD = '[data-testid="stDownloadButton"] button';
+const themeKey = (path) => `stActiveTheme-${path}-v2`; // in localStorage, by the path that the tab was loaded at
+
+const ADDRESS_BOX = '[class*="st-key-address-"] input'; // see query_params.py
+// Each step of a table, and the columns that no longer stand beside the first.
+const FITS = [["under", ".prose, .half"], ["under lean", ".prose, .half, .lesser"], ["under lean stacked", "th"]];
+const OWN_THEME = themeKey(new URL(performance.getEntriesByType("navigation")[0].name).pathname);
 
 const scrolls = new Map(); // by address, so that Back returns to the same place
 let drawn = null; // the view on the screen
@@ -9,17 +20,19 @@ const folds = new Map(); // by `place`: whether the reader left it open
 const restored = new WeakSet(); // folds on the screen
 let focused = null; // the box or link that the keyboard was last in
 const widths = new WeakMap(); // by table: the room that it was fitted to
-// Each step of a table, and the columns that no longer stand beside the first.
-const FITS = [["under", ".prose, .half"], ["under lean", ".prose, .half, .lesser"], ["under lean stacked", "th"]];
+let edited = null; // the box of the address that was last entered, and the value that it had
+let theme = localStorage.getItem(OWN_THEME);
 
-const scroller = () => document.querySelector('[data-testid="stMain"]');
+const scroller = () => document.querySelector(SCROLLER);
 const address = () => location.pathname + location.search;
 
-// Counted within its round, so that it holds while the conversation grows.
+// Counted within its round, so that it holds while the conversation grows, and on whichever page the round stands.
 function place(fold) {
   const part = (each) => each.closest(".ct [id]");
   const alike = [...(part(fold) ?? document).querySelectorAll(".ct details")].filter((each) => part(each) === part(fold));
-  return `${address()} ${part(fold)?.id} ${alike.indexOf(fold)}`;
+  const view = new URLSearchParams(location.search);
+  for (const name of ["page", "raw"]) view.delete(name);
+  return `${location.pathname}?${view} ${part(fold)?.id} ${alike.indexOf(fold)}`;
 }
 
 // Streamlit replaces a block of HTML whole, and a box whose value has changed.
@@ -64,6 +77,12 @@ function tint() {
   if (dialog) dialog.style.colorScheme = getComputedStyle(scroller()).colorScheme;
 }
 
+function shareTheme(paths) {
+  const chosen = localStorage.getItem(OWN_THEME);
+  if (chosen && chosen !== theme) for (const path of paths) localStorage.setItem(themeKey(path), chosen);
+  theme = chosen;
+}
+
 function settle(press) {
   tint();
   restore();
@@ -94,6 +113,33 @@ function follow(href, stay) {
   arrival = stay ? "stay" : "link";
 }
 
+const isUnsent = (edit) => edit?.box.isConnected && edit.box.value !== edit.was;
+
+// A box sends its value when it is left, and the server then writes that into the address, wherever the reader is by
+// then. So a click waits until that view is drawn. `act` is given the values that have changed.
+function afterEdit(act) {
+  if (!isUnsent(edited)) return act([]);
+  const [edit, view, before] = [edited, drawn, new URLSearchParams(location.search)];
+  edit.box.blur();
+  const look = () => {
+    if (isUnsent(edit) || (!edit.box.isConnected && drawn === view)) return requestAnimationFrame(look);
+    const after = new URLSearchParams(location.search);
+    const names = [...before.keys(), ...after.keys()].filter((name) => before.get(name) !== after.get(name));
+    act(names.map((name) => [name, after.get(name)]));
+  };
+  look();
+}
+
+// A link to another view of this page was written before the changes.
+function withChanges(href, changes) {
+  const url = new URL(href, location.href);
+  for (const [name, value] of url.pathname === location.pathname ? changes : []) {
+    if (value === null) url.searchParams.delete(name);
+    else url.searchParams.set(name, value);
+  }
+  return url;
+}
+
 // For parts.css. Streamlit mounts this script anew for each page, and may draw the page first.
 function countListeners(change) {
   const { dataset } = document.documentElement;
@@ -102,7 +148,7 @@ function countListeners(change) {
   else delete dataset.listeners;
 }
 
-export default function ({ setTriggerValue }) {
+export default function ({ data: paths, setTriggerValue }) {
   const press = (action) => setTriggerValue("action", action);
 
   function click(event) {
@@ -122,7 +168,26 @@ export default function ({ setTriggerValue }) {
     const link = inside.closest("a[href]") ?? (row && row.querySelector("a[href]"));
     if (!link) return;
     event.preventDefault();
-    follow(link.href, "stay" in link.dataset);
+    const [href, stay] = [link.href, "stay" in link.dataset];
+    afterEdit((changes) => follow(withChanges(href, changes), stay));
+  }
+
+  // Until the click, the box is not left, so the rows do not change under the pointer.
+  function hold(event) {
+    if (isUnsent(edited) && event.target.closest?.(`.ct a[href], .ct tbody tr, ${DOWNLOAD}`)) event.preventDefault();
+  }
+
+  function download(event) {
+    const button = event.target.closest?.(DOWNLOAD);
+    if (!button || !isUnsent(edited)) return;
+    event.stopPropagation();
+    const index = [...document.querySelectorAll(DOWNLOAD)].indexOf(button);
+    afterEdit(() => document.querySelectorAll(DOWNLOAD)[index]?.click());
+  }
+
+  function enter({ target }) {
+    focused = target;
+    if (target.matches(ADDRESS_BOX) && target !== edited?.box) edited = { box: target, was: target.value };
   }
 
   function key(event) {
@@ -132,15 +197,23 @@ export default function ({ setTriggerValue }) {
   }
 
   const listening = new AbortController();
-  document.addEventListener("click", click, { signal: listening.signal });
-  document.addEventListener("keydown", key, { signal: listening.signal });
-  document.addEventListener("focusin", ({ target }) => (focused = target), { signal: listening.signal });
-  document.addEventListener("pointerdown", ({ target }) => (focused = target.closest("input")), { signal: listening.signal });
-  addEventListener("popstate", () => (arrival = "history"), { signal: listening.signal });
-  addEventListener("resize", () => fitTables(false), { signal: listening.signal });
-  document.addEventListener("toggle", () => fitTables(false), { capture: true, signal: listening.signal });
-  document.fonts.addEventListener("loadingdone", () => fitTables(true), { signal: listening.signal });
-  const observer = new MutationObserver(() => settle(press));
+  const on = (target, type, listener, capture) =>
+    target.addEventListener(type, listener, { capture, signal: listening.signal });
+  on(document, "click", click);
+  on(document, "click", download, true);
+  on(document, "mousedown", hold, true);
+  on(document, "keydown", key);
+  on(document, "focusin", enter, true);
+  on(document, "pointerdown", ({ target }) => (focused = target.closest("input")));
+  on(document, "toggle", () => fitTables(false), true);
+  on(document.fonts, "loadingdone", () => fitTables(true));
+  on(window, "resize", () => fitTables(false));
+  on(window, "popstate", () => (arrival = "history"));
+  on(window, "pagehide", () => shareTheme(paths));
+  const observer = new MutationObserver(() => {
+    shareTheme(paths);
+    settle(press);
+  });
   observer.observe(document.body, { childList: true, subtree: true });
   settle(press);
   countListeners(+1);

@@ -13,9 +13,10 @@ from calltape.dashboard.ui.markup import visible
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
-def csv_of(rows: Iterable[Mapping[str, object]]) -> bytes:
-    """Writes CSV with a byte order mark, without which Excel misreads Chinese."""
-    table = pd.DataFrame([{name: _inert(cell) for name, cell in row.items()} for row in rows], dtype=object)
+def csv_of(rows: Iterable[Mapping[str, object]], header: Iterable[str] = ()) -> bytes:
+    """Writes CSV with a byte order mark, without which Excel misreads Chinese. With a `header`, no rows are needed."""
+    cells = [{name: _inert(cell) for name, cell in row.items()} for row in rows]
+    table = pd.DataFrame(cells, columns=list(header) or None, dtype=object)
     return table.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\r\n").encode("utf-8-sig")
 
 

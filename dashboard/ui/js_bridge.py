@@ -7,9 +7,10 @@ import streamlit as st
 _SCRIPT = resources.files("calltape.dashboard.ui").joinpath("bridge.js").read_text("utf-8")
 
 
-def listen() -> None:
+def listen(paths: list[str]) -> None:
+    """`paths` are those of all pages, which share the reader's choice of theme."""
     bridge = st.components.v2.component("calltape_bridge", js=_SCRIPT)
-    words = bridge(key="bridge", on_action_change=lambda: None).get("action")
+    words = bridge(key="bridge", data=paths, on_action_change=lambda: None).get("action")
     st.session_state["pressed"] = tuple(str(words or "").split())
 
 

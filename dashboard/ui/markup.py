@@ -46,8 +46,13 @@ def line(text: str, limit: int = 120) -> str:
     return start if len(start) <= limit and len(text) <= limit * 8 else start[: limit - 1] + "…"
 
 
-def passage(text: str, marks: Sequence[str] = (), *, code: bool = False, shown: int = _SHOWN) -> Element:
-    """A text with the marks picked out. A long one is folded, and opens at its first mark."""
+def passage(
+    text: str, marks: Sequence[str] = (), *, code: bool = False, shown: int = _SHOWN, whole: Node = "the tape"
+) -> Element:
+    """A text with the marks picked out. A long one is folded, and opens at its first mark.
+
+    Of a very long one only the start unfolds, and `whole` says where to read the rest.
+    """
     block = h.div(".text.code" if code else ".text", dir="auto")
     pattern = _pattern(text, marks)
     first = pattern.search(text) if pattern else None
@@ -58,10 +63,12 @@ def passage(text: str, marks: Sequence[str] = (), *, code: bool = False, shown: 
         start = max(0, first.start() - shown // 4)
         head = "…" * bool(start) + text[start : max(start + shown, first.end())]
     limit = max(_UNFOLDED, shown)
-    rest = f"{len(text) - limit:,} more characters are in the raw view and the tape." if len(text) > limit else None
+    is_cut = len(text) > limit
+    summary = f"The first {limit:,} of {len(text):,} characters" if is_cut else f"All {len(text):,} characters"
     return h.div(".long")[
         block[_marked(head, pattern), "…"],
-        h.details[h.summary[f"All {len(text):,} characters"], block[_marked(text[:limit], pattern)], note(rest)],
+        h.details[h.summary[summary], block[_marked(text[:limit], pattern)]],
+        is_cut and note(["All of it is in ", whole, "."]),
     ]
 
 

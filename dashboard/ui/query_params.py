@@ -10,6 +10,8 @@ from calltape.dashboard.ui.markup import visible
 
 Value = str | int | None
 _LONGEST = 500  # characters of a value
+# The values that only narrow another one down, and so go when that is changed.
+_DEPENDENTS = {"tool": ("cause", "version", "offers"), "symptom": ("cause", "confidence", "muted")}
 
 
 def value(name: str) -> str:
@@ -18,7 +20,10 @@ def value(name: str) -> str:
 
 def number(name: str, default: int, most: int) -> int:
     """Reads a number from the address, and keeps it between 1 and `most`."""
-    text = value(name)
+    return bounded(value(name), default, most)
+
+
+def bounded(text: str, default: int, most: int) -> int:
     return max(1, min(most, int(text) if text.isdecimal() else default))
 
 
@@ -81,12 +86,15 @@ def search(name: str, label: str, *, width: int | Literal["stretch"] = "stretch"
 
 
 def _key(name: str) -> str:
-    """Each value of the address has a widget of its own, so one that differs from the address was changed by hand."""
-    return f"{name}={value(name)}"
+    """Each value of the address has a widget of its own, so one that differs from the address was changed by hand.
+
+    bridge.js and frame.css know these widgets by the key's first word.
+    """
+    return f"address {name}={value(name)}"
 
 
 def _keep(name: str, now: str, chosen: str) -> None:
     """Puts a changed choice into the address. A callback would not do, as a poll runs those with stale values."""
     if chosen != now:
-        change(**{name: chosen, "page": None})
+        change(**{name: chosen, **dict.fromkeys(["page", *_DEPENDENTS.get(name, ())])})
         st.rerun()

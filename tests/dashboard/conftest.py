@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from tests.dashboard import odd_store
 from tests.dashboard.serving import PATIENCE, environment, serving
 from tests.support import calltape
 
@@ -12,6 +13,16 @@ def demo_site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo-site")
     calltape("demo", "--no-ui", "--dir", folder, env=environment(folder))
     with serving(folder) as site:
+        yield site
+
+
+@pytest.fixture(scope="session")
+def odd_site(tmp_path_factory):
+    """The dashboard on `odd_store`, with that store's `ids`. It is shared as `demo_site` is."""
+    folder = tmp_path_factory.mktemp("odd-site")
+    ids = odd_store.build(folder / "odd.db")
+    with serving(folder, "--db", "odd.db") as site:
+        site.ids = ids
         yield site
 
 

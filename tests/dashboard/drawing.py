@@ -35,7 +35,7 @@ class Drawn:
     def press(self, monkeypatch, action):
         """Whether or not the page offers it, as a visitor's own script could."""
         with monkeypatch.context() as patch:
-            patch.setattr(js_bridge, "listen", lambda: None)
+            patch.setattr(js_bridge, "listen", lambda paths: None)
             self.test.session_state.pressed = tuple(action.split())
             return self.run()
 

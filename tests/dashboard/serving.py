@@ -5,7 +5,7 @@ import re
 import signal
 import subprocess
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from playwright.sync_api import TimeoutError
@@ -28,6 +28,7 @@ def environment(folder, **variables):
 class Site:
     folder: Path
     printed: str
+    ids: dict = field(default_factory=dict)  # of conversations, by the name that tests know them by
 
     @property
     def link(self):
@@ -98,16 +99,23 @@ _MISFITS = """() => {
 }"""
 
 
-def assert_fits(page, widths=WIDTHS):
+def assert_fits(page, widths=WIDTHS, patience=10):
     """At each width of the window, nothing on the page scrolls sideways, and no figure, tab or button is cut off."""
     before = page.viewport_size
     page.wait_for_selector(":root[data-listeners]", state="attached")
     for width in widths:
         page.set_viewport_size({"width": width, "height": before["height"]})
         with suppress(TimeoutError):  # Streamlit lays its boxes out a moment after the window has changed
-            page.wait_for_function(f"() => innerWidth == {width} && !({_MISFITS})().length", timeout=10_000)
+            page.wait_for_function(f"() => innerWidth == {width} && !({_MISFITS})().length", timeout=patience * 1000)
         assert not (misfits := page.evaluate(_MISFITS)), f"{page.url} at {width} px: {misfits}"
     page.set_viewport_size(before)
+
+
+def visit(page, url):
+    """Loads an address anew, and waits until the page is drawn and its script listens."""
+    page.goto(url)
+    settle(page)
+    page.wait_for_selector(":root[data-listeners]", state="attached")
 
 
 def go(page, path):

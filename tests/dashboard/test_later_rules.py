@@ -90,7 +90,7 @@ def test_pages_and_downloads(ids, tmp_path, page):
     with serving(tmp_path, env=environment(tmp_path, **home_of(tmp_path))) as site:
         page.goto(site.url + by_user)
         settle(page)
-        assert "1 to 2 of 2" in page.inner_text("body")
+        assert page.inner_text(".total") == "2 conversations"
         for view, buttons in others:
             go(page, view)
             texts = [page.content(), *(text_of(download(page, label)) for label in buttons)]

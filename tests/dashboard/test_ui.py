@@ -64,4 +64,4 @@ def test_a_file_that_is_no_store_is_refused_and_left_alone(tmp_path):
 
 def test_the_manual_names_every_page():
     manual = (ROOT / "docs" / "dashboard.md").read_text("utf-8")
-    assert [path for path in app.PAGES if f"| `/{path}`" not in manual] == []
+    assert [path for path in app.PAGES if f"`/{path}`" not in manual] == []

@@ -68,6 +68,19 @@ def test_the_list_is_searched_sorted_and_paged(workspace):
     assert districts("?q=%25") == districts("?page=9") == []
 
 
+def test_a_long_list_gives_its_exact_length(local):
+    writer.add(local.store, [chat_log(user(f"Question {n}"), says("Yes."), name=f"n{n}") for n in range(1060)])
+    assert re.search("1,060 conversations.*1 to 50 of 1,060", Drawn(local, "/conversations").text)
+
+
+def test_the_welcome_page_promises_only_what_will_fill_its_store(local, tmp_path):
+    promised, _, demo = Drawn(local, "/").text.partition("Only looking?")
+    assert ("demo" in promised, "CALLTAPE_DB" in promised, "a dashboard of its own" in demo) == (False, False, True)
+    open_store(tmp_path / "another.db", create=True).close()
+    with closing(Workspace(tmp_path / "another.db")) as another:
+        assert "first set CALLTAPE_DB" in Drawn(another, "/").text
+
+
 def test_a_tool_shows_its_use_its_lint_and_how_each_version_fared(workspace):
     better = tool("get_weather", "Use it for the weather now.", **WEATHER["function"]["parameters"]["properties"])
     better["function"]["parameters"]["required"] = ["city"]
@@ -185,7 +198,7 @@ def test_a_damaged_conversation_spoils_only_its_own_row(workspace):
 def test_a_muted_finding_leaves_the_counts_at_once(workspace, monkeypatch):
     [name] = fill(workspace.store, weather("a", "bad_args"))
     page = Drawn(workspace, f"/conversation?id={name}")
-    assert not page.press(monkeypatch, re.search('data-action="(mute.*?)"', page.html)[1]).marks
+    assert not page.press(monkeypatch, re.search('data-action="(finding .*?)"', page.html)[1]).marks
     assert "No finding in 1 conversation" in Drawn(workspace, "/").text
 
 

@@ -21,7 +21,7 @@ def test_a_bad_value_is_marked_as_a_whole_word():
 def test_a_long_text_is_folded_at_its_mark_and_bounded():
     html = drawn("before " * 100_000 + "needle" + " after" * 100_000, "needle")
     assert "<mark>needle</mark>" in html.partition("<details>")[0]
-    assert "All 1,300,006 characters" in html
+    assert "The first 8,000 of 1,300,006 characters" in html
     assert len(html) < 10_000
 
 
