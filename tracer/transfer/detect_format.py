@@ -145,13 +145,13 @@ class _Reader:
 
     def _trace(self, trace: generations.Trace, place: str) -> Iterator[tuple[int, Record]]:
         """A trace is a conversation. Some programs start one for each model call, so a lone call may join others."""
-        calls, pairs = trace.generations(), []
+        calls, pairs = trace.generations(), list[dict[str, Json]]()
         if calls[0].is_summary:
             yield from self._one(trace.line, generations.log_of(calls[0]))
             return
         for number, call in enumerate(calls, 1):
             try:
-                pairs.append(generations.pair_of(call))
+                pairs.append(generations.pair_of(call, pairs[-1] if pairs else {}))
             except InputError as error:
                 yield trace.line, InputError(f"{place}Generation {number}: {error}")
         if pairs:

@@ -22,7 +22,7 @@ def command(
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Import chat logs, requests with their replies, tapes or OpenTelemetry spans, gzipped or not."""
+    """Import chat logs, requests with their replies, other programs' logs, tapes or OpenTelemetry spans."""
     from calltape.tracer.transfer.importer import Importer, sources
 
     found = sources(paths or [])

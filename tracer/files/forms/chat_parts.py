@@ -36,9 +36,11 @@ def parts_of(content: Json) -> list[Object]:
     return [] if content in (None, "") else [text_part(content)]
 
 
-def content_of(parts: Sequence[Object]) -> Json:
+def content_of(parts: Sequence[Object], glue: str = "\n") -> Json:
     """Gives plain text where that is all there is."""
-    return text_of(list(parts)) if all(part["type"] == "text" for part in parts) else list(parts)
+    if all(part["type"] == "text" for part in parts):
+        return glue.join(filter(None, (text_of([part]) for part in parts)))
+    return list(parts)
 
 
 def function(name: Json, description: Json, parameters: Json) -> Object:

@@ -14,6 +14,7 @@ from calltape.tracer.jsontext import as_dict, as_text, dumps, parsed
 from calltape.tracer.model import Json, ToolCall
 
 T = TypeVar("T")
+_MOST_REPEATED = 2**24  # characters of one result, counted once for each further call that it answers
 
 
 def call_of(call_id: Json, name: Json, arguments: Json) -> ToolCall:
@@ -41,17 +42,18 @@ class _Reply:
     reasoning: list[str] = field(default_factory=list)
     calls: list[Object] = field(default_factory=list)
 
-    def message(self) -> Object:
-        message = {"role": "assistant", "content": content_of(self.parts) or (None if self.calls else "")}
-        optional = {"tool_calls": self.calls, "reasoning_content": "\n".join(filter(None, self.reasoning))}
+    def message(self, glue: str) -> Object:
+        message = {"role": "assistant", "content": content_of(self.parts, glue) or (None if self.calls else "")}
+        optional = {"tool_calls": self.calls, "reasoning_content": glue.join(filter(None, self.reasoning))}
         return message | {name: value for name, value in optional.items() if value}
 
 
 class ChatWriter:
     """With `by_name`, a result needs no id even if its call has one. Otherwise it keeps that fault, to be found."""
 
-    def __init__(self, system: Json = None, *, by_name: bool = False) -> None:
-        self._by_name = by_name
+    def __init__(self, system: Json = None, *, by_name: bool = False, glue: str = "\n") -> None:
+        """`glue` goes between the pieces of a reply's text."""
+        self._by_name, self._glue = by_name, glue
         self._written: list[Object | _Reply] = []
         self._open = OrderedDict[str, bool]()  # the last reply's calls that await a result: whether the id is the log's
         self._named = defaultdict[str, deque[str]](deque)
@@ -70,7 +72,7 @@ class ChatWriter:
                 write_one(self, message)
             except InputError as error:
                 raise InputError(f"Message {number}: {error}") from error
-        return [each.message() if isinstance(each, _Reply) else each for each in self._written]
+        return [each.message(self._glue) if isinstance(each, _Reply) else each for each in self._written]
 
     def say(self, role: str, content: Json) -> None:
         """Adds a message of the user's, or instructions."""
@@ -102,6 +104,13 @@ class ChatWriter:
         answered = self._answered(as_text(call_id), as_text(name))
         self._open.pop(answered, None)
         self._written.append({"role": "tool", "content": content} | ({"tool_call_id": answered} if answered else {}))
+
+    def shared_result(self, content: Json, call_ids: Sequence[Json]) -> None:
+        """Adds one result as the answer to each of several calls."""
+        if (len(call_ids) - 1) * len(as_text(content)) > _MOST_REPEATED:
+            raise InputError(f"One result is too long to answer {len(call_ids):,} calls. Give each call its own.")
+        for call_id in call_ids:
+            self.result(content, call_id)
 
     def _answered(self, call_id: str, name: str) -> str:
         """Finds a result's call: by id, or else by name, or else by order. A wrong id or name stays wrong."""

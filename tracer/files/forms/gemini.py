@@ -25,7 +25,7 @@ def _request(log: Object) -> Object:
     system = fields.get("systemInstruction", fields.get("system"))
     instructions = [said for part in _parts(as_dict(system).get("parts", system)) for said in _said(part)]
     return {
-        "messages": ChatWriter(instructions, by_name=True).write(log["messages"], _write),
+        "messages": ChatWriter(instructions, by_name=True, glue="").write(log["messages"], _write),
         **gemini_tools.members(fields),
         **{ours: fields[theirs] for theirs, ours in _SETTINGS.items() if theirs in fields},
     }
@@ -44,10 +44,11 @@ def _write(chat: ChatWriter, content: Json) -> None:
     said = [each for part in parts if not part.get("thought") for each in _said(part)]
     calls = [camel_cased(part["functionCall"]) for part in parts if "functionCall" in part]
     results = [camel_cased(part["functionResponse"]) for part in parts if "functionResponse" in part]
-    if calls or (role == "assistant" and not results):  # a chat that streams keeps each chunk as a message
-        thought = "\n".join(as_text(part.get("text")) for part in parts if part.get("thought"))
+    if calls or (role == "assistant" and not results):
+        thought = "".join(as_text(part.get("text")) for part in parts if part.get("thought"))
         asked = [call_of(call.get("id"), call.get("name"), call.get("args")) for call in calls]
-        chat.reply(said or None, asked, thought, joins=True)
+        # A chat that streams keeps each chunk as a message. But text after an open call is a reply that ignores it.
+        chat.reply(said or None, asked, thought, joins=not (chat.awaited and said))
         said = []
     for result in results:
         media = [each for part in _parts(result.get("parts")) for each in _said(part)]
@@ -90,7 +91,7 @@ def _response(body: Json) -> Object | None:
         return {"error": error}
     candidates = [_candidate(chunk) for chunk in chunks]
     parts = [part for candidate in candidates for part in _parts(as_dict(candidate.get("content")).get("parts"))]
-    reply, *_ = ChatWriter().write([{"role": "model", "parts": _joined(parts) if len(chunks) > 1 else parts}], _write)
+    reply, *_ = ChatWriter(glue="").write([{"role": "model", "parts": parts}], _write)
     reason = next((as_text(each["finishReason"]) for each in reversed(candidates) if "finishReason" in each), "")
     reason = {"STOP": "tool_calls" if "tool_calls" in reply else "stop", "MAX_TOKENS": "length"}.get(reason, reason)
     counts = {name: as_count(count) for name, count in camel_cased(whole.get("usageMetadata")).items()}
@@ -99,19 +100,7 @@ def _response(body: Json) -> Object | None:
     return completion(reply, reason, usage, whole.get("modelVersion"))
 
 
-def _joined(parts: list[Object]) -> list[Object]:
-    """Puts a stream's pieces of reasoning together, and those of its text."""
-    texts = [
-        {
-            "thought": thought,
-            "text": "".join(as_text(p.get("text")) for p in parts if bool(p.get("thought")) == thought),
-        }
-        for thought in (True, False)
-    ]
-    return texts + [part for part in parts if "text" not in part]
-
-
-def _automatic_history(fields: Object) -> list[Json]:
+def automatic_history(fields: Object) -> list[Json]:
     """Gives the turns that the SDK has run by itself, which only its response holds."""
     response = as_dict(fields.get("response")) or fields
     return as_list(
@@ -122,8 +111,8 @@ def _automatic_history(fields: Object) -> list[Json]:
 def _unpack(fields: Object) -> Iterator[Object]:
     last = as_dicts([_candidate(as_dict(fields.get("response")) or fields).get("content")])
     beside = {name: value for name, value in fields.items() if name not in ("request", "response", "candidates")}
-    yield {**beside, **as_dict(fields.get("request")), "messages": _automatic_history(fields) + last}
+    yield {**beside, **as_dict(fields.get("request")), "messages": automatic_history(fields) + last}
 
 
 DIALECT = Dialect(_owns, _request, _response)
-CONTAINER = Container(lambda fields: bool(_automatic_history(fields)), _unpack)
+CONTAINER = Container(lambda fields: bool(automatic_history(fields)), _unpack)

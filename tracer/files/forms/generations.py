@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from calltape.tracer.errors import InputError
 from calltape.tracer.files import chat_log
-from calltape.tracer.files.forms import langchain, translate
+from calltape.tracer.files.forms import gemini, langchain, translate
 from calltape.tracer.files.forms.base import Generation, Object, not_understood
 from calltape.tracer.files.forms.chat_parts import completion, is_part
 from calltape.tracer.jsontext import as_dict, as_dicts, as_list, as_text, parsed
@@ -67,9 +67,24 @@ def _messages_in(side: Json) -> list[Json]:
     return listed if any(map(translate.is_message, listed)) or "messages" in as_dict(side) else []
 
 
-def pair_of(generation: Generation) -> Object:
-    """Makes a request with its response. Raises InputError for what it does not understand."""
+def pair_of(generation: Generation, before: Object) -> Object:
+    """Makes a request with its response. Raises InputError for what it does not understand.
+
+    `before` is the trace's last pair, or empty.
+    """
+    pair = _pair(generation)
+    request = pair["request"]
+    items = as_dicts(request.get("input"))
+    holds_only_results = items and all(item.get("type") == "function_call_output" for item in items)
+    if holds_only_results and "previous_response_id" not in request:  # the service does not keep that member
+        request["previous_response_id"] = as_dict(before.get("response")).get("id") or "unknown"
+    return pair
+
+
+def _pair(generation: Generation) -> Object:
     request = _request_in(generation)
+    if history := gemini.automatic_history(as_dict(generation.output)):
+        request["messages"] = history
     if not as_list(request.get("messages")):
         raise not_understood("An input", generation.input) if generation.input else InputError("It has no input.")
     request = _translated(request)
@@ -90,7 +105,7 @@ def pair_of(generation: Generation) -> Object:
         return {"request": request, "response": completion(replies[0], usage=generation.usage)}
     usage = generation.usage
     counts = {"usage": {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}} if usage else {}
-    return {"request": request, "response": provider.body_of(replies) | counts}
+    return {"request": request, "response": provider.body_of(replies) | counts | {"id": generation.id}}
 
 
 def _request_in(generation: Generation) -> Object:
@@ -122,6 +137,8 @@ def _as_sent(message: Json) -> Json:
         return message
     is_result = message.get("role") == "tool" or "output" in message
     texts: Object = {name: as_text(value) for name, value in message.items() if _was_text(name, value, is_result)}
+    if not is_result and (pieces := as_list(message.get("content"))) and all(type(each) is str for each in pieces):
+        texts["content"] = "\n".join(pieces)  # LangChain's list of texts
     if calls := as_dicts(message.get("tool_calls")):
         texts["tool_calls"] = [
             call | {"function": _as_sent(call["function"])} if "function" in call else call for call in calls

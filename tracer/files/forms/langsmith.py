@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from calltape.tracer.files.forms.base import Container, Generation, Object
-from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_list, as_text
+from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_text
 from calltape.tracer.model import Json, Usage
 
 
 def _owns(fields: Object) -> bool:
     is_run = "run_type" in fields and "inputs" in fields
-    return is_run or (isinstance(fields.get("inputs"), dict) and "outputs" in fields) or bool(_listed(fields))
+    is_example = isinstance(fields.get("inputs"), dict) and "outputs" in fields and "attributes" not in fields
+    return is_run or is_example or bool(_listed(fields))
 
 
 def _listed(fields: Object) -> list[Object]:
@@ -29,9 +30,6 @@ def _generation(run: Object, trace: str) -> Generation:
     inputs, extra = as_dict(run.get("inputs")), as_dict(run.get("extra"))
     settings = as_dict(extra.get("invocation_params"))
     model = settings.get("model") or settings.get("model_name") or as_dict(extra.get("metadata")).get("ls_model_name")
-    batch = as_list(inputs.get("messages"))
-    if len(batch) == 1 and as_dicts(batch[0]):  # a chat model takes a batch, and has a run for each item
-        inputs = inputs | {"messages": batch[0]}
     return Generation(
         trace,
         as_text(run.get("id")),

@@ -5,17 +5,15 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from calltape.tracer.errors import InputError
 from calltape.tracer.files.forms import text_calls
 from calltape.tracer.files.forms.base import Dialect, Object, not_understood
-from calltape.tracer.files.forms.chat_parts import is_part, reasoning_in, text_part, tools_in
+from calltape.tracer.files.forms.chat_parts import content_of, is_part, parts_of, reasoning_in, text_part, tools_in
 from calltape.tracer.files.forms.chat_writer import ChatWriter, calls_in
 from calltape.tracer.files.forms.roles import CALL, RESULT, role_of, usual_role
 from calltape.tracer.jsontext import as_dict, as_dicts, as_text, parsed
 from calltape.tracer.model import Json, ToolCall
 
 _RESULT_ROLES = (RESULT, "tool", "function")
-_MOST_REPEATED = 2**24  # characters of one observation, counted once for each call that it answers
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,17 +82,9 @@ def _write(turns: list[_Turn], calls_in_text: bool, chat: ChatWriter, index: int
     if role in (CALL, "assistant"):
         chat.reply(*_reply(turn, is_answered, calls_in_text), joins=role == CALL)
     elif role in _RESULT_ROLES:
-        # LLaMA-Factory's turns alternate, so one observation answers all the calls of the turn before it.
-        answers_all = index and turns[index - 1].role == CALL and not is_answered
-        for content, call_id, name in _results(turn, chat.awaited if answers_all and _is_alone(turns, index) else 1):
-            chat.result(content, call_id, name)
+        _write_results(chat, turn, [each.role for each in turns[max(0, index - 2) : index]], is_answered)
     else:
         chat.say(role, _parts(turn.content))
-
-
-def _is_alone(turns: list[_Turn], index: int) -> bool:
-    """Whether the calls before a result came in one turn. Where each call has a turn, so has each result."""
-    return index < 2 or turns[index - 2].role != CALL
 
 
 def _parts(content: Json) -> Json:
@@ -110,7 +100,7 @@ def _parts(content: Json) -> Json:
 def _reply(turn: _Turn, is_answered: bool, calls_in_text: bool) -> tuple[Json, list[ToolCall], str]:
     listed = calls_in(turn.fields.get("tool_calls") or turn.fields.get("function_call"))
     if isinstance(turn.content, list) and turn.role != CALL:
-        return _typed_reply(turn.content, listed)
+        return _typed_reply(turn.content, listed, reasoning_in(turn.fields))
     thought, text = text_calls.thought_and_text(as_text(turn.content))
     thought = thought or reasoning_in(turn.fields)
     is_tagged = bool(text_calls.CALL_TAG.search(text))
@@ -126,8 +116,8 @@ def _reply(turn: _Turn, is_answered: bool, calls_in_text: bool) -> tuple[Json, l
     return text, [], thought
 
 
-def _typed_reply(content: list[Json], listed: list[ToolCall]) -> tuple[Json, list[ToolCall], str]:
-    said, thoughts = [], []
+def _typed_reply(content: list[Json], listed: list[ToolCall], thought: str) -> tuple[Json, list[ToolCall], str]:
+    said, thoughts = [], [thought]
     for part in content:
         if as_dict(part).get("type") == "tool_call":
             listed += text_calls.written_calls(part.get("value"))
@@ -135,31 +125,42 @@ def _typed_reply(content: list[Json], listed: list[ToolCall]) -> tuple[Json, lis
             thoughts.append(as_text(part.get("value")))
         else:
             said.append(part)
-    return _parts(said) or None, listed, "\n".join(thoughts)
+    return _parts(said) or None, listed, "\n".join(filter(None, thoughts))
 
 
-def _results(turn: _Turn, wanted: int) -> list[tuple[Json, Json, Json]]:
-    """Lists the content, id and name of each result in a turn, which answers `wanted` calls unless tags divide it."""
-    content = _parts(turn.content)
-    is_text = isinstance(content, str)
-    if tagged := text_calls.tagged_results(content) if is_text else []:
-        return [_unwrapped(text) for text in tagged]
+def _write_results(chat: ChatWriter, turn: _Turn, roles_before: list[str], more_follow: bool) -> None:
+    """Writes the results in a turn. LLaMA-Factory's turns alternate, so one may have to answer several calls."""
+    content = content_of(parts_of(_parts(turn.content)))
+    call_id, name = turn.fields.get("tool_call_id"), turn.fields.get("name")
+    one_call_a_turn = roles_before == [CALL, CALL]  # as in ms-swift, where each result has a turn too
+    follows_the_calls = roles_before[-1:] in ([CALL], ["assistant"])
+    answers_all = follows_the_calls and not (one_call_a_turn or more_follow or call_id or name)
+    wanted = chat.awaited if answers_all else 1
+    if pieces := _divided(content, wanted) if isinstance(content, str) else []:
+        for piece in pieces:
+            fields = as_dict(parsed(piece)) if _is_named(piece) else {"content": piece}
+            chat.result(fields["content"], fields.get("tool_call_id"), fields.get("name"))
+    elif wanted > 1 and roles_before[-1] == CALL:
+        chat.shared_result(content, [None] * wanted)
+    else:
+        chat.result(content, call_id, name)
+
+
+def _divided(text: str, wanted: int) -> list[Json]:
+    """Divides a turn into results by its tags, or else into as many values or lines as there are calls."""
+    if tagged := text_calls.tagged_results(text):
+        return tagged
     if wanted < 2:
-        return [(content, turn.fields.get("tool_call_id"), turn.fields.get("name"))]
-    for pieces in (text_calls.listed_values(content), content.strip().split("\n") if is_text else []):
-        if len(pieces) == wanted:
-            return [_unwrapped(piece) for piece in pieces]
-    if wanted * len(as_text(content)) > _MOST_REPEATED:
-        raise InputError(f"One result for {wanted:,} calls is not understood. Give each call its own.")
-    return [(content, None, None)] * wanted
+        return []
+    values, lines = text_calls.listed_values(text), text.strip().split("\n")
+    if len(values) == wanted or (values and all(map(_is_named, values))):
+        return values
+    return lines if len(lines) == wanted and not values else []
 
 
-def _unwrapped(result: Json) -> tuple[Json, Json, Json]:
-    """Takes a result out of Hermes's `{"name": ..., "content": ...}`."""
-    fields = as_dict(parsed(result))
-    if fields.keys() - {"tool_call_id"} == {"name", "content"}:
-        return fields["content"], fields.get("tool_call_id"), fields["name"]
-    return result, None, None
+def _is_named(result: Json) -> bool:
+    """Whether a result is in Hermes's envelope."""
+    return as_dict(parsed(result)).keys() - {"tool_call_id"} == {"name", "content"}
 
 
 DIALECT = Dialect(_owns, _request, logs_only=True)

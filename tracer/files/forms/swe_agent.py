@@ -53,8 +53,7 @@ def _request(log: Object) -> Object:
                 calls, ran_a_command = [call_of(None, "bash", {"command": command})], True
             chat.reply(content, calls, reasoning_in(message))
         elif role == "tool" or (role == "user" and is_output):
-            for call_id in as_list(message.get("tool_call_ids")) or [message.get("tool_call_id")]:
-                chat.result(content, call_id)
+            chat.shared_result(content, as_list(message.get("tool_call_ids")) or [message.get("tool_call_id")])
         else:
             chat.say(role, content)
 

@@ -25,13 +25,11 @@ def _unpack(results: Object) -> Iterator[Object]:
 
 
 def _owns(messages: list[Object]) -> bool:
-    return any(map(_is_its_message, messages))
-
-
-def _is_its_message(message: Object) -> bool:
-    if usual_role(message.get("role")) == "tool" and "tool_call_id" not in message:
-        return "tool_messages" in message or ("id" in message and bool(message.keys() & {"requestor", "error"}))
-    return any("requestor" in call for call in as_dicts(message.get("tool_calls")))
+    calls = [call for message in messages for call in as_dicts(message.get("tool_calls"))]
+    results = [each for each in messages if usual_role(each.get("role")) == "tool" and "tool_call_id" not in each]
+    has_flat_calls = any("name" in call for call in calls)
+    is_marked = any(each.keys() & {"requestor", "tool_messages"} for each in calls + results)
+    return is_marked or any("id" in result and (has_flat_calls or "error" in result) for result in results)
 
 
 def _request(log: Object) -> Object:

@@ -3,7 +3,7 @@
 from calltape.tracer.files import chat_log
 from calltape.tracer.files.forms import DIALECTS, native
 from calltape.tracer.files.forms.base import Dialect, Object, not_understood
-from calltape.tracer.jsontext import as_dict, as_dicts, parsed
+from calltape.tracer.jsontext import as_dict, as_dicts, as_list, parsed
 from calltape.tracer.model import Json
 from calltape.tracer.providers import provider_of_response, sse
 
@@ -24,7 +24,10 @@ def dialect_of(messages: list[Json], *, sent: bool = False) -> Dialect | None:
 
 
 def with_messages(fields: Object) -> Object:
-    """Gives a log's messages the usual name, if it has them under another."""
+    """Gives a log's messages the usual name, if it has them under another, and makes them one list."""
+    batch = as_list(fields.get("messages"))
+    if len(batch) == 1 and as_dicts(batch[0]):  # LangChain gives a model a batch, and traces each item apart
+        return fields | {"messages": batch[0]}
     if "messages" in fields or isinstance(fields.get("input"), list):
         return fields
     if isinstance(contents := fields.get("contents"), str | dict | list) and contents:  # Gemini's SDK takes bare text
@@ -62,10 +65,11 @@ def pair(request: Object, body: Json, *, refused: bool) -> tuple[Object, Json]:
     messages = fields.get("messages")
     if not isinstance(messages, list):
         return request, body
-    dialect = None if native.is_ordinary(messages) else dialect_of(messages, sent=True)
+    is_ordinary = native.is_ordinary(messages)
+    dialect = None if is_ordinary else dialect_of(messages, sent=True)
     if dialect and (dialect.response or not refused):
         request = chat_log.request_members(_rewritten(fields, dialect))
-    elif "messages" in request and not refused:
+    elif "messages" in request and not (refused or is_ordinary):
         request = request | {"messages": native.with_usual_roles(messages)}
     if provider_of_response(body) or refused:
         return request, body
