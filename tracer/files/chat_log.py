@@ -43,12 +43,15 @@ def identity(name: str, content: Json) -> str:
 def _replies(api: Api, log: list[Json]) -> Iterator[tuple[int, int]]:
     """Yields where each reply starts and ends."""
     provider = PROVIDERS[api]
-    said = [provider.message(item).role == "assistant" for item in log]
+    splits_replies = provider.HISTORY_RULES.splits_replies  # only then must an item be read to know whose it is
+    said = [
+        (provider.message(item).role if splits_replies else as_dict(item).get("role")) == "assistant" for item in log
+    ]
     start = 0
     while start < len(log):
         end = start + 1
         if said[start]:
-            while provider.HISTORY_RULES.splits_replies and end < len(log) and said[end]:
+            while splits_replies and end < len(log) and said[end]:
                 end += 1
             yield start, end
         start = end
