@@ -16,7 +16,7 @@ from typing import Any
 from benchmarks.accuracy import share, symptoms
 
 FOLDER = Path(__file__).with_name("cases")
-BATCHES = ("first", "second", "third", "fourth")
+BATCHES = ("first", "second", "third", "fourth", "fifth", "sixth")
 _KITS: dict[str, dict[str, list[str]]] = tomllib.loads((FOLDER / "tools.toml").read_text("utf-8"))
 
 

@@ -18,6 +18,8 @@ KNOWN = {
     ],
     "third": ["How much data have I used this month?"],
     "fourth": [],
+    "fifth": ["Restart the router, you say? Fine. The router restarted and is green."],
+    "sixth": ["My payment page is stuck."],
 }
 
 

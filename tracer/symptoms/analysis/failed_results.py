@@ -9,14 +9,17 @@ from functools import lru_cache
 
 from calltape.tracer.jsontext import as_dict, as_dicts, as_text, loads
 from calltape.tracer.model import Json, ToolResult, ToolRun
+from calltape.tracer.symptoms.analysis.envelopes import opened
 from calltape.tracer.symptoms.analysis.json_arguments import parse
 from calltape.tracer.symptoms.text import action_verbs, phrases
 from calltape.tracer.symptoms.text.did_you_mean import words_of
+from calltape.tracer.unicode_escapes import readable
 
 _START = 200
 _FIRST_STOP = re.compile(r"[.!] |[。！]")
 _DEEPEST = 3  # wrappers around a result
 _SHORT = 2000
+_QUOTE = 30  # characters of an exception's message that show it to have been passed on
 _LONGEST_NOTICE = 4  # lines
 _ENVELOPE = ("errors", "successes", "flags", "statuses", "codes", "reasons", "incidentals")  # any other field is data
 
@@ -36,10 +39,31 @@ def failure(run: ToolRun | None, result: ToolResult | None) -> Failed | None:
     if result and result.is_error:
         return Failed("flagged", result.text, True)
     if not run:
-        return _reported(result.text, result.name) if result else None
-    text = result.text if result else as_text(run.output)
-    failed = _reported(text, run.name)
-    return None if failed and failed.text == text.strip() and _was_looked_up(failed.text, run) else failed
+        return _returned(result.text, result.name, None) if result else None
+    return _returned(result.text if result else as_text(run.output), run.name, run)
+
+
+def was_told(failed: Failed, result: ToolResult | None) -> bool:
+    """Whether the result lets the model know of the failure. Only an exception can be kept from it."""
+    if not result or failed.cause != "raised":
+        return bool(result)
+    text = readable(phrases.ends(result.text))
+    is_quoted = any(part and part[:_QUOTE] in text for part in failed.text.split(": ", 1))
+    return is_quoted or bool(failure(None, result)) or phrases.has("failure.told", phrases.folded(text))
+
+
+def _returned(text: str, tool: str, run: ToolRun | None) -> Failed | None:
+    """Judges what is inside any envelopes, and then the text as it stands. An envelope's flag is proof."""
+    inner = opened(text)
+    if inner.flagged:
+        stated = _reported(inner.content, tool)
+        return Failed("error_result", stated.text if stated else as_text(inner.content or text), True)
+    for value in (text,) if inner.content is text else (inner.content, text):
+        if failed := _reported(value, tool):
+            is_whole_text = isinstance(value, str) and failed.text == value.strip()
+            if not (run and is_whole_text and _was_looked_up(failed.text, run)):
+                return failed
+    return None
 
 
 def _was_looked_up(text: str, run: ToolRun) -> bool:

@@ -73,6 +73,24 @@ def violations(arguments: dict[str, Json], schema: Json, *, masked: bool = False
     return list(reversed(unique.values()))[:_MOST_VIOLATIONS]
 
 
+def schema_at(root: Json, steps: Path) -> dict[str, Json]:
+    """The schema of the argument at this path, as far as properties, items and local references lead to one."""
+    schema = as_dict(root)
+    for step in steps:
+        holder = _plain(schema, as_dict(root))
+        schema = as_dict(holder.get("items") if isinstance(step, int) else as_dict(holder.get("properties")).get(step))
+    return schema
+
+
+def holder_of(root: Json, steps: Path) -> dict[str, Json]:
+    """The schema of the object that holds the argument at this path."""
+    return _plain(schema_at(root, steps[:-1]), as_dict(root))
+
+
+def is_required(root: Json, steps: Path) -> bool:
+    return bool(steps) and steps[-1] in as_list(holder_of(root, steps).get("required"))
+
+
 def _explained(error: jsonschema_rs.ValidationError, root: dict[str, Json], masked: bool) -> Iterator[Violation]:
     keyword, steps, value = error.kind.name, tuple(error.instance_path), error.instance
     facts: dict[str, Json] = dict(error.kind.as_dict())

@@ -1,4 +1,4 @@
-"""A call's arguments break its tool's schema, or the schema itself is invalid."""
+"""A call's arguments break its tool's schema, or hold an invented value, or the schema itself is invalid."""
 
 import json
 import re
@@ -7,52 +7,30 @@ from collections.abc import Iterator
 from calltape.tracer.jsontext import as_text
 from calltape.tracer.model import Finding, Json, Round, ToolDefinition
 from calltape.tracer.symptoms.analysis.facts import Attempt, Facts, is_whole, make_finding
-from calltape.tracer.symptoms.analysis.message_format import named, shown
+from calltape.tracer.symptoms.analysis.message_format import named
 from calltape.tracer.symptoms.analysis.schema_check import Violation, schema_fault, violations
 from calltape.tracer.symptoms.catalogue import Entry
+from calltape.tracer.symptoms.rules import bad_args_invented
+from calltape.tracer.symptoms.rules.bad_args_advice import advice
 
 ENTRY = Entry(
     title="Wrong arguments",
-    seen_when="The arguments break the tool's schema, or name an undeclared parameter.",
+    seen_when="The arguments break the tool's schema, name an undeclared parameter, or hold an invented value.",
     likely_cause="The parameters are loosely described.",
     check="Give each parameter a description, and an enum or a format.",
     traits=("invalid_call", "fixed_by_a_call", "survivable"),
 )
 _CAPITAL_TYPE = re.compile(r'"type": "[A-Z]{4,7}"')
-# cause: the likely cause, the remedy
-_ADVICE = {
-    "missing_required": (
-        "The model had no value for it, or the description does not say where to get one.",
-        "Describe {path} with an example, and tell the model to ask if it is unknown. Or make it optional.",
-    ),
-    "undeclared_parameter": (
-        "The model guessed a name, or wanted something that the tool does not offer.",
-        'List the parameters in the description and set "additionalProperties": false, or add {path} to the tool.',
-    ),
-    "wrong_type": (
-        "The description does not show the value's form, and the server does not enforce the schema.",
-        "Give an example of {path} in its description, or turn on strict mode.",
-    ),
-    "not_in_enum": (
-        "The model used a word that is not among the allowed values, and the server does not enforce the schema.",
-        "Say in the description of {path} what each allowed value means, or turn on strict mode.",
-    ),
-    "out_of_range": (
-        "Models often overlook limits that are stated only in the schema.",
-        "Say in the description of {path} that it must be {expected}.",
-    ),
-    "wrong_format": (
-        "The description does not show the format.",
-        "Give an example of {path} in its description.",
-    ),
-    "other": (
-        "Models often overlook rules that are stated only in the schema.",
-        "State the rule in the description, or simplify the schema.",
-    ),
-}
 
 
 def find(facts: Facts) -> Iterator[Finding]:
+    broken = list(_against_schemas(facts))
+    yield from broken
+    at_fault = {(finding.round, finding.call_index) for finding in broken}
+    yield from (each for each in bad_args_invented.find(facts) if (each.round, each.call_index) not in at_fault)
+
+
+def _against_schemas(facts: Facts) -> Iterator[Finding]:
     checked: set[str] = set()
     for round_ in facts.rounds:
         attempts = facts.attempts_of[round_.number]
@@ -66,7 +44,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         for attempt in attempts if is_whole(round_) else ():
             if attempt.tool and attempt.parsed.value is not None:
                 broken = violations(attempt.parsed.value, attempt.tool.parameters, masked=True)
-                yield from (_finding(attempt, violation) for violation in _distinct(broken))
+                yield from (_finding(attempt, attempt.tool, violation) for violation in _distinct(broken))
 
 
 def _in_lower_case(schema: Json) -> Json:
@@ -84,16 +62,11 @@ def _distinct(found: list[Violation]) -> Iterator[Violation]:
             yield violation
 
 
-def _finding(attempt: Attempt, violation: Violation) -> Finding:
-    words = {"path": shown(violation.path), "expected": violation.expected}
-    likely_cause, remedy = (text.format_map(words) for text in _ADVICE[violation.cause])
-    undeclared = violation.cause == "undeclared_parameter"
-    evidence = as_text(violation.steps[-1]) if undeclared else as_text(violation.value)
+def _finding(attempt: Attempt, tool: ToolDefinition, violation: Violation) -> Finding:
+    likely_cause, remedy = advice(violation, tool)
+    evidence = as_text(violation.steps[-1]) if violation.cause == "undeclared_parameter" else as_text(violation.value)
     if violation.value is None and violation.cause in ("wrong_type", "not_in_enum"):
-        evidence, remedy = "null", f"Allow null for {words['path']}, or say in its description to leave it out."
-    elif violation.cause == "wrong_type" and _is_spelt_out(violation):
-        likely_cause = "The model, or the server's parser, writes values of other types as strings."
-        remedy = f"Turn on strict mode, or convert {words['path']} from its string before the tool runs."
+        evidence = "null"
     raw = attempt.call.arguments
     return attempt.finding(
         "bad_args",
@@ -109,13 +82,6 @@ def _finding(attempt: Attempt, violation: Violation) -> Finding:
     )
 
 
-def _is_spelt_out(violation: Violation) -> bool:
-    """Whether the value is a string such as "60", "True" or "['a']", which holds one of another type."""
-    text = violation.value.strip().lower() if isinstance(violation.value, str) else ""
-    is_number = text.lstrip("-").replace(".", "", 1).isdigit()
-    return is_number or text in ("true", "false") or text[:1] + text[-1:] in ("[]", "{}")
-
-
 def _invalid_schema(round_: Round, tool: ToolDefinition, fault: str) -> Finding:
     return make_finding(
         "bad_args",
@@ -125,7 +91,7 @@ def _invalid_schema(round_: Round, tool: ToolDefinition, fault: str) -> Finding:
         f"the schema of {named(tool.name)} is invalid: {fault}.",
         cause="invalid_schema",
         likely_cause="The parameters are not valid JSON Schema, so arguments cannot be checked against them.",
-        remedy="Fix the tool's schema, and check it with `calltape lint`.",
+        remedy=f"Fix that place in the schema of {named(tool.name)}, and check it with `calltape lint`.",
         tool=tool.name,
         expected="a valid JSON Schema",
     )

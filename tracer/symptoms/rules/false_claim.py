@@ -12,10 +12,11 @@ from itertools import islice
 from calltape.tracer.model import Finding, Round, ToolDefinition
 from calltape.tracer.reader.lineage import is_held
 from calltape.tracer.symptoms.analysis.facts import Attempt, Facts, Turn, make_finding
+from calltape.tracer.symptoms.analysis.failed_results import was_told
 from calltape.tracer.symptoms.analysis.message_format import named, one_line, shown
 from calltape.tracer.symptoms.catalogue import Entry
 from calltape.tracer.symptoms.rules import false_claim_generic
-from calltape.tracer.symptoms.text import action_verbs, phrases
+from calltape.tracer.symptoms.text import action_verbs, phrases, user_steps
 from calltape.tracer.symptoms.text.action_verbs import READING, Claim, action_of
 from calltape.tracer.symptoms.text.did_you_mean import words_of
 from calltape.tracer.symptoms.text.new_terms import new_terms
@@ -93,8 +94,8 @@ def _judgements(reply: str, round_: Round, facts: Facts, record: _CallsSoFar) ->
     request = phrases.folded(phrases.ends(turn.request))
     if record.succeeded[id(turn)] or any(phrases.has(f"requests.{kind}", request) for kind in _NO_ORDERS):
         return
-    index = facts.index(round_)
-    if (order := false_claim_generic.order_of(turn)) and (done := false_claim_generic.completion(reply, index)):
+    index, order = facts.index(round_), false_claim_generic.order_of(turn)
+    if order and (done := false_claim_generic.completion(reply, index)) and not _follows_own_steps(turn):
         if tried := [attempt for attempt in record.undone[id(turn)].values() if attempt.action != READING]:
             yield _after_failure(round_, done, tried[-1])
         elif tool := false_claim_generic.ordered_tool(order, done, reply, index):
@@ -217,6 +218,8 @@ def _is_own_deed(claim: Claim, round_: Round, turn: Turn, acted: bool) -> bool:
     request = phrases.folded(phrases.ends(turn.request))
     if phrases.has("requests.for_status", request) or phrases.has("requests.own_deed", request):
         return False
+    if _follows_own_steps(turn):
+        return False
     asked = action_verbs.asked_for(turn.request)
     if turn.previous and phrases.has("requests.assent", request):
         asked |= action_verbs.asked_for(turn.previous.request)
@@ -227,6 +230,13 @@ def _is_own_deed(claim: Claim, round_: Round, turn: Turn, acted: bool) -> bool:
     return not any(claim.verb[:6] in text for text in seen)
 
 
+def _follows_own_steps(turn: Turn) -> bool:
+    """Whether the turn is about steps that the user took. Once the model has made a call, it is about its own."""
+    before = turn.previous.rounds[-1].reply.message if turn.previous else None
+    has_acted = any(attempt.action != READING for attempt in turn.attempts[-_MOST_CLAIMS:])
+    return not has_acted and user_steps.are_reported(turn.request, before.text if before else "")
+
+
 def _addresses(text: str) -> set[str]:
     return set(_ADDRESS.findall(phrases.ends(text).lower()))
 
@@ -234,6 +244,7 @@ def _addresses(text: str) -> set[str]:
 def _after_failure(round_: Round, claim: Claim, attempt: Attempt) -> Finding:
     name, failed = named(attempt.call.name), attempt.failed
     outcome = f"failed: {one_line(failed.text, 100)}" if failed else "was never answered."
+    likely_cause, remedy = _advice_after(attempt)
     return make_finding(
         "false_claim",
         "suspected",
@@ -241,15 +252,24 @@ def _after_failure(round_: Round, claim: Claim, attempt: Attempt) -> Finding:
         round_,
         f"the reply says {shown(claim.sentence, 120)}, but {name} in round {attempt.round.number} {outcome}",
         cause="call_failed" if failed else "call_unanswered",
-        likely_cause="The model overlooks the failure." if failed else "Your code did not run the model's call.",
-        remedy=f'When {name} fails, begin its result with "Nothing was done", and ask the model to tell the user.'
-        if failed
-        else "Run and answer every call.",
+        likely_cause=likely_cause,
+        remedy=remedy,
         tool=attempt.call.name,
         call_id=attempt.call.id,
         evidence=claim.sentence,
         expected="a reply that reports the failure",
     )
+
+
+def _advice_after(attempt: Attempt) -> tuple[str, str]:
+    """The likely cause and the remedy. A model that was never told of the failure is not to blame for it."""
+    name = named(attempt.call.name)
+    if not attempt.failed:
+        return "Your code did not run the model's call.", f"Run the call to {name}, and send its result."
+    if not was_told(attempt.failed, attempt.result):
+        return "Your code did not tell the model of the failure.", f"When {name} raises, send the error as its result."
+    check = f"and check that {name} succeeded before you show a reply that says so"
+    return "The model overlooks the failure.", f"Say in the prompt to report a failed call to the user, {check}."
 
 
 def _invented_result(round_: Round, reply: str) -> Finding:
@@ -260,8 +280,8 @@ def _invented_result(round_: Round, reply: str) -> Finding:
         round_,
         f"the model made no call, and wrote a tool's result itself: {one_line(reply, 100)}",
         cause="invented_result",
-        likely_cause="The chat template does not fit the model, or examples in the prompt show results.",
-        remedy="Use the model's own tool template, and take sample results out of the prompt.",
+        likely_cause="The server's chat template may not fit the model, or the model copies a sample result.",
+        remedy="Serve the model with its own tool template, and take any sample results out of the prompt.",
         evidence=reply,
         expected="a call",
     )

@@ -1,6 +1,6 @@
 """The same calls, or a cycle of them, bring no new result within one turn of the user.
 
-Polling, paging, a retry that succeeds, and equal calls within one reply are no loops. A loop is reported once.
+Polling, paging and a retry that succeeds are no loops. A loop is reported once.
 """
 
 import json
@@ -17,6 +17,7 @@ from calltape.tracer.symptoms.analysis.facts import Attempt, Facts, Turn, tool_c
 from calltape.tracer.symptoms.analysis.message_format import listed, named, one_line
 from calltape.tracer.symptoms.analysis.settings import Settings
 from calltape.tracer.symptoms.catalogue import Entry
+from calltape.tracer.symptoms.rules import loop_doubled, loop_searches
 from calltape.tracer.symptoms.text import action_verbs, phrases
 from calltape.tracer.symptoms.text.did_you_mean import words_of
 from calltape.tracer.symptoms.text.tool_relevance import without_filler
@@ -37,19 +38,35 @@ _VOLATILE = re.compile(
     r'|"(?:request_?[iI]d|trace_?[iI]d|timestamp|ts|elapsed\w{0,8}|latency\w{0,3}|took\w{0,3})": ?"?[\w.-]{1,64}'
 )
 _CAP = "Limit the rounds, and stop when a call repeats."
-# cause: the likely cause, the remedy
+# cause or circumstance: the likely cause, the remedy
 _ADVICE = {
     "same_call": (
-        "The result does not tell the model that it is final, or what to do instead.",
-        f"Make the result of {{tools}} say what to do next. {_CAP} If it is for polling, add it to polling_tools.",
+        "The model does not take the result as final, or does not see what to do instead.",
+        "Make the result of {tools} say that asking again will bring the same, and what to do next.",
+    ),
+    "failing_call": (
+        "The model tries again after each failure, as if the next try might work.",
+        "Make the error of {tools} say which argument to change, or else to stop and tell the user.",
+    ),
+    "blank_result": (
+        "The result is empty, so the model cannot tell that the call was run.",
+        "Have {tools} return a sentence that says what it did, or that it found nothing.",
+    ),
+    "repeated_action": (
+        "The model does not take the result to mean that the action is done.",
+        "Make the result of {tools} say that it must not be called again, and have the tool refuse a repeat.",
+    ),
+    "endless_wait": (
+        "The result keeps saying that the work is under way, and the model keeps asking.",
+        "Wait inside {tools}, up to a deadline. If such polling is as you want it, add it to polling_tools.",
     ),
     "reworded_call": (
         "The model hopes that other words will bring another result.",
-        f"Make the result of {{tools}} say that rewording will not help. {_CAP}",
+        "When {tools} finds nothing new, have it say so, and that the model should answer with what it has.",
     ),
     "cycle": (
         "The tools overlap, or each result sends the model back to the other.",
-        f"Say in the descriptions of {{tools}} when not to use each. {_CAP}",
+        "Say in the descriptions of {tools} when not to use each.",
     ),
     "forced_tool_choice": (
         "tool_choice stays forced, so the model can never answer in prose.",
@@ -67,14 +84,20 @@ class _Repeat:
     attempts: list[Attempt]  # one for each reply
     same_result: bool = True
     certain: bool = True
+    in_other_words: bool = False  # searches that have only their results in common
+    waits: bool = False  # the results say to ask again
 
 
 def find(facts: Facts) -> Iterator[Finding]:
     stopped = any(action.kind == "loop" for action in facts.conversation.recording.actions)
     for turn in facts.turns:
-        for repeats in _loops(turn, facts, stopped=stopped):
-            yield _finding(repeats, facts.settings)
+        loops = _loops(turn, facts, stopped=stopped)
+        looping = {repeat.attempts[0].call.name for repeats in loops for repeat in repeats}
+        searches = (each for each in loop_searches.reworded(turn, facts.settings) if each[0].call.name not in looping)
+        for repeats in (*loops, *([_Repeat(each, certain=False, in_other_words=True)] for each in searches)):
+            yield _finding(repeats, facts.settings, stopped=stopped)
     yield from _resent_histories(facts)
+    yield from loop_doubled.find(facts)
 
 
 def current(conversation: Conversation, settings: Settings | None = None) -> Finding | None:
@@ -176,7 +199,8 @@ def _repeat(same: list[Attempt], turn: Turn, progress: _Progress, least: int) ->
         if came_good and (meant or told or alike[0].failed):
             return None
         if told and not _acts_again(alike[0]):
-            return _Repeat(alike, certain=False) if len(alike) >= least * (_PATIENCE if meant else 2) else None
+            is_endless = len(alike) >= least * (_PATIENCE if meant else 2)
+            return _Repeat(alike, certain=False, waits=True) if is_endless else None
         if any(not progress.between(first, then) for first, then in pairwise(alike)):
             return _Repeat(alike, certain=not came_good)
         # Looking again after each new step is how work is checked, unless the look fails, or goes on and on.
@@ -260,7 +284,7 @@ def _resent_histories(facts: Facts) -> Iterator[Finding]:
             yield _finding([_Repeat(streak)], facts.settings)
 
 
-def _finding(repeats: list[_Repeat], settings: Settings) -> Finding:
+def _finding(repeats: list[_Repeat], settings: Settings, *, stopped: bool = False) -> Finding:
     first = min(repeats, key=lambda repeat: repeat.attempts[settings.loop_repeats - 1].round.number)
     attempts, at = first.attempts, first.attempts[settings.loop_repeats - 1]
     names = list(dict.fromkeys(repeat.attempts[0].call.name for repeat in repeats))
@@ -276,15 +300,20 @@ def _finding(repeats: list[_Repeat], settings: Settings) -> Finding:
     result = "the same result" if first.same_result else "no progress"
     if cycle:
         what = f"calls to {tools} take turns, {len(attempts)} times over, with {result}."
+    elif first.in_other_words:
+        what = f"{named(at.call.name)} is called in rounds {rounds} with other words each time, and {result}."
     else:
         given = one_line(readable(at.call.arguments), 60) or "{}"
         arguments = f"{'nearly ' if reworded else ''}the same arguments, {given},"
         what = f"{named(at.call.name)} is called in rounds {rounds} with {arguments} and {result}."
-    likely_cause, remedy = _ADVICE[cause]
+    is_host_s = cause in ("history_not_growing", "forced_tool_choice")
+    likely_cause, remedy = _ADVICE[cause if is_host_s else _circumstance(first, cause, len(names))]
+    if not (is_host_s or stopped):
+        remedy += " Limit the calls to it in one turn." if first.in_other_words else f" {_CAP}"
     return at.finding(
         "loop",
         "certain" if first.certain else "suspected",
-        "host" if cause in ("history_not_growing", "forced_tool_choice") else "model",
+        "host" if is_host_s else "model",
         what,
         cause=cause,
         likely_cause=likely_cause,
@@ -292,6 +321,20 @@ def _finding(repeats: list[_Repeat], settings: Settings) -> Finding:
         evidence=at.call.arguments,
         expected="another call, or an answer",
     )
+
+
+def _circumstance(repeat: _Repeat, cause: str, tools: int) -> str:
+    """Picks the advice for a loop of the model's, by what the model was sent."""
+    first = repeat.attempts[0]
+    if repeat.waits:
+        return "endless_wait"
+    if cause == "cycle":
+        return cause if tools > 1 else "same_call"
+    if first.failed:
+        return "failing_call"
+    if first.result and not first.result.text.strip():
+        return "blank_result"
+    return "repeated_action" if action_verbs.acts(first.action) else cause
 
 
 def _is_forced(attempt: Attempt) -> bool:

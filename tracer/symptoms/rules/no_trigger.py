@@ -8,6 +8,7 @@ from calltape.tracer.symptoms.analysis.facts import Facts, Turn, is_whole, make_
 from calltape.tracer.symptoms.analysis.message_format import named, shown
 from calltape.tracer.symptoms.catalogue import Entry
 from calltape.tracer.symptoms.rules.no_trigger_signals import Miss, missed
+from calltape.tracer.symptoms.text import phrases
 
 ENTRY = Entry(
     title="Tool not called",
@@ -23,7 +24,7 @@ _DESCRIBE = "Say in the description of {tool} when to use it, with an example su
 _TEXTS = {
     "denied_ability": (
         "the model says {said}, but {tool} was offered.",
-        "The description does not tell the model that the tool serves such requests.",
+        "The model does not see from the description that the tool serves such requests.",
         _DESCRIBE,
     ),
     "announced_only": (
@@ -34,7 +35,7 @@ _TEXTS = {
     "named_tool": (
         "the user asks for {tool} by name, and the model does not call it.",
         "The model overlooks its tools, or the server's chat template leaves them out.",
-        "Force the call with tool_choice, and check that the server passes tools to this model.",
+        "Force the call to {tool} with tool_choice, and check that the server passes tools to this model.",
     ),
     "invented_answer": (
         "the model says {said} without a call to {tool}, and nothing in the prompt says so.",
@@ -44,29 +45,33 @@ _TEXTS = {
     "empty_reply": (
         "the request matches {tool}, and the reply has neither text nor a call.",
         "The server's parser may have dropped a call that it could not read.",
-        "Retry on an empty reply, and look at the server's log for the model's raw output.",
+        "Find the model's raw output in the server's log, and choose the tool parser that reads that format.",
     ),
     "call_lost": (
         "the finish reason is {said}, and the reply has neither text nor a call.",
         "The server's parser, or a proxy, dropped the model's call.",
-        "Retry on an empty reply, and check the server's tool parser for this model, with and without streaming.",
+        "Check that the server's tool parser is the one for this model, and try with and without streaming.",
     ),
     "needless_question": (
         "the model asks the user a question, though the request seems to hold all that {tool} requires.",
-        "The definition does not say which values are optional, or how to take them from the request.",
-        "Describe each parameter of {tool} with an example and its default, and say not to ask for optional ones.",
+        "The model does not see which values are optional, or how to take them from the request.",
+        "Say in the description of {tool} to call it with what the request holds, and not to ask for optional values.",
     ),
     "matching_tool": (
         "the request matches {tool}, and the model answers without it.",
-        "The description does not say when to use the tool.",
+        "The model does not see from the description that this request needs the tool.",
         _DESCRIBE,
     ),
     "definitions_dropped": (
         "the model does not call {tool}, and the prompt's {tokens} tokens are too few to hold the definitions.",
         "The server drops the tools: its chat template has no place for them, or its context is too short.",
-        "Use a template with tool support, or raise the server's context size.",
+        "Use a template with tool support, or raise the server's context size (num_ctx in Ollama).",
     ),
 }
+_SEES_NO_TOOLS = (
+    "The model denies having any tool, so the server's chat template may leave the definitions out.",
+    "Check that the server passes tools to this model, and say in the system prompt to use {tool} for such requests.",
+)
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -100,7 +105,10 @@ def _finding(round_: Round, turn: Turn, miss: Miss) -> Finding:
     cause = "definitions_dropped" if dropped else miss.cause
     tool = named(miss.tool) if miss.tool else "a tool"
     words = {"tool": tool, "request": shown(turn.request), "tokens": tokens, "said": shown(miss.evidence)}
-    what, likely_cause, remedy = (text.format_map(words) for text in _TEXTS[cause])
+    texts = _TEXTS[cause]
+    if cause == "denied_ability" and phrases.has("replies.no_tools_at_all", phrases.folded(miss.evidence)):
+        texts = (texts[0], *_SEES_NO_TOOLS)
+    what, likely_cause, remedy = (text.format_map(words) for text in texts)
     return make_finding(
         "no_trigger",
         "suspected",
@@ -118,6 +126,7 @@ def _finding(round_: Round, turn: Turn, miss: Miss) -> Finding:
 
 def _unforced(round_: Round, forced: str, text: str) -> Finding:
     wanted = f"a call to {named(forced)}" if forced else "a call"
+    narrow = f"offer only {named(forced)}, " if forced and len(round_.tools) > 1 else ""
     return make_finding(
         "no_trigger",
         "certain",
@@ -126,7 +135,7 @@ def _unforced(round_: Round, forced: str, text: str) -> Finding:
         f"tool_choice demands {wanted}, and the reply has none.",
         cause="forced_choice_ignored",
         likely_cause="The server accepts tool_choice, and does not enforce it.",
-        remedy="Use a server that enforces it. Or offer only that tool, ask for it in the prompt, and check the reply.",
+        remedy=f"Use a server that enforces it. Or {narrow}demand {wanted} in the prompt and ask again if none comes.",
         tool=forced,
         evidence=text,
         expected=wanted,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from calltape.tracer.model import INSTRUCTIONS, Round
 from calltape.tracer.symptoms.analysis.facts import Facts, Turn
-from calltape.tracer.symptoms.text import action_verbs, no_trigger_score, phrases, value_in_request
+from calltape.tracer.symptoms.text import action_verbs, no_trigger_score, phrases, user_steps, value_in_request
 from calltape.tracer.symptoms.text.action_verbs import action_of
 from calltape.tracer.symptoms.text.did_you_mean import words_of
 from calltape.tracer.symptoms.text.new_terms import new_terms
@@ -64,12 +64,25 @@ def _announcement(prose: Prose, round_: Round, facts: Facts) -> Miss | None:
     fits = facts.index(round_).fits(promise if called else f"{prose.request} {promise}")
     if not fits or _is_answered(closing[-1][1]):
         return None
+    is_own_promise = any(_announces(phrases.pattern("replies.not_a_promise").sub("", t), round_) for _, t in promises)
+    if not is_own_promise and (user_steps.instructs(prose.reply) or _has_begun(fits[0], facts.turn_of[round_.number])):
+        return None
     sentence, folded = promises[0]
     looks = len(prose.reply) <= _BRIEF and phrases.has("replies.looks_up", folded)
     if not (looks or fits[0].subject or any(map(prose.names, fits))):
         return None
     candidates = facts.index(round_).fits(sentence if called else f"{prose.request} {sentence}")
     return Miss("announced_only", _promised(folded, candidates), sentence)
+
+
+def _has_begun(meant: Fit, turn: Turn) -> bool:
+    """Whether a call has started the work that the user is to wait for, as a transfer or a restart."""
+    if not turn.attempts:
+        asks_anew = action_of(meant.tool) in action_verbs.asked_for(turn.request) or turn.request.endswith(("?", "？"))
+        return meant.tool.name in turn.called_before and action_of(meant.tool) != action_verbs.READING and not asks_anew
+    last = turn.attempts[-1]
+    means_another = meant.subject >= 0.5 and meant.tool.name != last.call.name
+    return not (last.failed or last.action == action_verbs.READING or means_another)
 
 
 def _promised(sentence: str, fits: list[Fit]) -> str:
@@ -216,6 +229,8 @@ def _match(prose: Prose, fits: list[Fit], round_: Round, turn: Turn, facts: Fact
     if turn.called_before or prose.request_has("for_writing") or phrases.has("replies.asks_leave", prose.question):
         return None
     if any(message.role == "assistant" for message in round_.messages) or prose.request_has("own_deed"):
+        return None
+    if not prose.request_has("asks") and user_steps.are_reported(prose.request, ""):
         return None
     if not prose.question and ("```" in prose.reply or prose.request_has("about_ideas") or prose.reply_has("cannot")):
         return None

@@ -1,8 +1,10 @@
+import json
+
 import pytest
 
 from calltape.tracer.model import Action, Failure
 from tests.replay.dialects import every_api
-from tests.support import asks, result, says, user
+from tests.support import asks, call, result, says, user
 from tests.tracer.symptoms.scenes import OSLO, QUESTION, diagnose, exchange, findings, kinds, ran, recorded
 
 
@@ -70,7 +72,7 @@ def test_a_guard_s_refusal_is_no_failure(kind):
     ("error", "advice"),
     [
         ("请求超时", "Retry inside get_weather"),
-        ("401 Unauthorized", "supply the credentials"),
+        ("401 Unauthorized", "Check the credentials"),
         ("city not found", "where its values come from"),
         ("the station is closed", "state the condition"),
     ],
@@ -78,3 +80,86 @@ def test_a_guard_s_refusal_is_no_failure(kind):
 def test_the_remedy_fits_the_kind_of_failure(error, advice):
     [found] = returning("chat", {"error": error})
     assert advice in found.remedy
+
+
+def blocks(text):
+    return [{"type": "text", "text": text}]
+
+
+def as_repr(text, flag):
+    return f"meta=None content=[TextContent(type='text', text={text!r}, annotations=None)] isError={flag}"
+
+
+# As MCP's two SDK versions, LangChain, Bedrock and JSON-RPC spell them.
+ENVELOPES = {
+    "json": lambda text, flag: json.dumps({"content": blocks(text), "isError": flag}),
+    "dict": lambda text, flag: repr({"meta": None, "content": blocks(text), "is_error": flag}),
+    "str": as_repr,
+    "repr": lambda text, flag: f"CallToolResult(content=[Text(type='text', text={text!r}, x=<A: 1>)], is_error={flag})",
+    "gateway": lambda text, flag: as_repr(json.dumps({"content": blocks(text), "isError": flag}, indent=2), False),
+    "twice": lambda text, flag: json.dumps(as_repr(text, flag)),
+    "rpc": lambda text, flag: json.dumps({"id": 1, "result": {"content": blocks(text), "isError": flag}}),
+    "message": lambda text, flag: f"ToolMessage(content={text!r}, tool_call_id='a', status={'error' * flag!r})",
+}
+
+
+@pytest.mark.parametrize("wrapped", ENVELOPES.values(), ids=ENVELOPES)
+@pytest.mark.parametrize(
+    "text", ["It's shut (x=1).", "站点已撤销", "The flag reads\n isError=True", "long " * 30_000], ids=len
+)
+def test_an_envelope_is_judged_by_its_flag_and_not_by_its_words(wrapped, text):
+    [found] = returning("chat", wrapped(text, True))
+    assert (found.cause, found.confidence, found.evidence) == ("error_result", "certain", text[:400])
+    assert returning("chat", wrapped(text, False)) == []
+
+
+@pytest.mark.parametrize("wrapped", ENVELOPES.values(), ids=ENVELOPES)
+def test_a_failure_inside_an_unflagged_envelope_is_read_as_it_would_be_outside(wrapped):
+    [found] = returning("chat", wrapped('{"error": "no such city"}', False))
+    assert found.message == "round 1: get_weather failed: no such city"
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "level=error status=failed job=3",
+        "Row(id=1, status='failed')",
+        "[Line(content='a', is_error=True), Line(content='b', is_error=False)]",
+        "a=" + "(" * 3000,
+        "Thing(a=__import__('os').abort())",
+        as_repr("3 degrees", False)[:50],
+    ],
+    ids=["a log line", "a record", "records", "deep", "code", "cut short"],
+)
+def test_other_text_like_a_repr_is_no_failure(output):
+    assert returning("chat", output) == []
+
+
+TRACEBACK = '  File "/app/tools.py", line 12, in get_weather\n  File "/x/site-packages/a.py", line 3, in f\n'
+RAISED = Failure("ValueError", "bad station", traceback=TRACEBACK)
+
+
+def remedy_when_sent(sent, *errors):
+    rounds = exchange("chat", [QUESTION], asks(OSLO)), exchange("chat", [QUESTION, asks(OSLO), sent], says("Hm."))
+    return diagnose(recorded(*rounds, runs=[ran(OSLO, error=error) for error in errors]))[0].remedy
+
+
+def test_the_remedy_leaves_out_what_the_program_already_does():
+    fix = "Handle this case in get_weather, at line 12 of tools.py."
+    assert remedy_when_sent(result("a", "bad station"), RAISED) == fix
+    assert remedy_when_sent(result("a", "ok"), RAISED).startswith('Send the model this error in place of "ok"')
+    crashed = recorded(exchange("chat", [QUESTION], asks(OSLO)), runs=[ran(OSLO, error=RAISED)], error=RAISED)
+    assert diagnose(crashed)[0].remedy.startswith("Catch ValueError where your code runs get_weather")
+    assert "tried 3 times" in remedy_when_sent(result("a", "timed out"), *[Failure("OSError", "timed out")] * 3)
+
+
+def test_a_function_that_differs_from_its_definition_is_named():
+    error = Failure("TypeError", "get_weather() got an unexpected keyword argument 'city'")
+    assert "match its definition" in remedy_when_sent(result("a", error.message), error)
+
+
+@pytest.mark.parametrize(("city", "is_guessed"), [("Oslo", False), ("Bergen", True)])
+def test_only_a_value_that_the_model_was_not_given_is_called_a_guess(city, is_guessed):
+    made = call("a", "get_weather", {"city": city})
+    [found] = findings("chat", QUESTION, asks(made), result("a", {"error": f"{city} not found"}))
+    assert ("guessed" in found.likely_cause, '"city"' in found.remedy) == (is_guessed, True)
