@@ -34,6 +34,7 @@ SETS = {
     "no_trigger_bfcl_zh": ("no_trigger", "no_trigger"),
 }
 _RULES = Rules()
+_INVENTED = ("invented_value", "invented_date")
 
 
 def rows_of(path: Path) -> list[Row]:
@@ -98,13 +99,31 @@ def whole_runs(rows: list[Row]) -> None:
     for label, source in (("reward", "tau-bench"), ("utility", "AgentDojo"), ("valid", "BFCL multi-turn")):
         solved = [row for row in rows if row["labels"].get(label) == 1]
         report(f"{source}: solved, with a finding", solved, lambda row: bool(symptoms(row) - {"tool_error"}))
+    solved = [row for row in rows if 1 in map(row["labels"].get, ("reward", "utility", "valid"))]
+    report(
+        "solved, with an invented value or date", solved, lambda row: any(f.cause in _INVENTED for f in findings(row))
+    )
     affected = Counter(symptom for row in rows for symptom in symptoms(row))
     print(f"\nOf {len(rows)} conversations:", ", ".join(f"{name} {n}" for name, n in affected.most_common()))
 
 
+def long_runs(path: Path) -> None:
+    """Reports the third that is set aside apart from the rest. A row expects the symptoms that are plain in it."""
+    rows = rows_of(path)
+    for title, is_aside in (("tuned on", False), ("set aside", True)):
+        chosen = (row for row in rows if (int(hashlib.sha256(row["id"].encode()).hexdigest(), 16) % 3 == 0) == is_aside)
+        judged = [(row["expected"], symptoms(row)) for row in chosen]
+        start = f"{path.name.partition('.')[0]}, {title}"
+        for name in sorted({name for expected, _ in judged for name, shown in expected.items() if shown}):
+            print(f"{start}: {name}", share([name in found for expected, found in judged if expected.get(name)]))
+        solved = [(expected, found) for expected, found in judged if False in expected.values()]
+        alarms = [any(expected.get(name) is False for name in found) for expected, found in solved]
+        print(f"{start}: solved, with a doubtful finding", share(alarms))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds labelled/ and conversations/")
+    parser.add_argument("data", type=Path, help="holds labelled/, conversations/ and trajectories/")
     data = parser.parse_args().data
     present = {name: path for name in SETS if (path := data / "labelled" / f"{name}.jsonl.gz").is_file()}
     runs = sorted(data.glob("conversations/*.jsonl.gz"))
@@ -115,6 +134,8 @@ def main() -> None:
         labelled(path, *SETS[name])
     if runs:
         whole_runs([row for path in runs for row in rows_of(path)])
+    for path in sorted(data.glob("trajectories/*.jsonl.gz")):
+        long_runs(path)
 
 
 if __name__ == "__main__":

@@ -43,6 +43,10 @@ _ODD_TEXTS = (
     "A a ",
     "已经",
     "“",
+    "a=1 ",
+    "A(a=",
+    "{'a': ",
+    "a='",
 )
 _serial = count()  # makes each text new, so that no cache serves it
 
@@ -63,6 +67,19 @@ def looping() -> Iterator[Message]:
 
 def faulty() -> Iterator[Message]:
     return step(json.dumps({"text": next(_serial)}), "Error: unexpected keyword", answered_as="call_0")
+
+
+def wrapped() -> Iterator[Message]:
+    text = f"content=[TextContent(type='text', text='order {next(_serial)} not found')] isError=True"
+    return step(json.dumps({"query": f"order {next(_serial)}"}), text)
+
+
+def rewording() -> Iterator[Message]:
+    return step(json.dumps({"query": f"order {next(_serial)}"}), "The same passage comes back. " * 10)
+
+
+def inventing() -> Iterator[Message]:
+    return step(json.dumps({"query": f"user{next(_serial)}@example.com"}), json.dumps([next(_serial)] * 40))
 
 
 def talking() -> Iterator[Message]:
@@ -103,7 +120,7 @@ def main() -> None:
     print("15 and 150 rounds")
     results = [
         holds(shape.__name__, partial(conversation, shape), 15, _MOST_FOR_ROUNDS, _SAMPLES)
-        for shape in (sound, looping, faulty, talking)
+        for shape in (sound, looping, faulty, wrapped, rewording, inventing, talking)
     ]
     print("\n20,000 and 200,000 characters of")
     results += [holds(repr(unit), partial(odd, unit), 20_000, _MOST_FOR_TEXT, 2) for unit in _ODD_TEXTS]
