@@ -1,7 +1,7 @@
 """Where tokens go, and what would save them."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 
 import htpy as h
 import pandas as pd
@@ -26,12 +26,13 @@ def draw(workspace: Workspace) -> None:
         markup.show(h.h1["Cost"])
         where = filters.draw(workspace)
         report = report_of(cost_sums.total(workspace.store, where), cost_sums.ever_called(workspace.store))
-        downloads.button("CSV", "cost.csv", lambda: downloads.csv_of(map(asdict, report.models)))
+        header = [field.name for field in fields(ModelCost)]
+        downloads.button("CSV", "cost.csv", lambda: downloads.csv_of(map(asdict, report.models), header))
     if not report.total.rounds:
         markup.show(markup.notice("None of the chosen conversations has a request that got a reply."))
         return
     markup.show(
-        h.section(".card")[_totals(report)],
+        h.section(".card.cost-totals")[_totals(report)],
         h.div(".halves")[_split(report), _growth(report)],
         _savings(report),
         h.div(".halves")[_models(report), _unused(report)],
@@ -115,7 +116,11 @@ def _models(report: CostReport) -> Node:
         ]
         for row in report.models
     ]
-    columns = [("Model", ""), ("Rounds", "number lesser"), *((name, "number") for name in ("Input", "Output", "Cost"))]
+    columns = [
+        ("Model", "label"),
+        ("Rounds", "number lesser"),
+        *((name, "number") for name in ("Input", "Output", "Cost")),
+    ]
     return _ranking("By model", "models", columns, rows)
 
 

@@ -22,6 +22,7 @@ from calltape.tracer.store.queries import Filter
 PAGE = 25
 _PROBLEMS = 24  # at first; a link shows more
 _TONES: dict[str, Tone] = {"error": "bad", "warning": "warn", "note": "plain"}
+_CSV_HEADER = ("tool", "offered", "calls", "errors", "mean_seconds", "faulty")
 _COLUMNS = [
     ("Tool", "name"),
     ("With a finding", "number"),
@@ -46,7 +47,7 @@ def draw(workspace: Workspace) -> None:
         where = replace(filters.draw(workspace, tool=False), tool=name)
         rows = tool_table.tools(workspace.store, where)
         found = [row for row in rows if name or query_params.value("q").strip().casefold() in row.name.casefold()]
-        downloads.button("CSV", "tools.csv", lambda: downloads.csv_of(map(_csv_row, found)))
+        downloads.button("CSV", "tools.csv", lambda: downloads.csv_of(map(_csv_row, found), _CSV_HEADER))
     if rows and not found:
         markup.show(markup.notice("No tool's name holds that text. ", h.a(href=query_params.here(q=None))["Show all."]))
     elif not found:
@@ -176,5 +177,5 @@ def _mean_time(row: ToolRow) -> str:
 
 
 def _csv_row(row: ToolRow) -> dict[str, object]:
-    use = {"offered": row.offered, "calls": row.use.calls, "errors": row.use.errors, "mean_seconds": row.mean_seconds}
-    return {"tool": row.name, **use, "faulty": row.faulty}
+    cells = (row.name, row.offered, row.use.calls, row.use.errors, row.mean_seconds, row.faulty)
+    return dict(zip(_CSV_HEADER, cells, strict=True))

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from calltape.tracer.store import writer
 from calltape.tracer.store.connect import open_store
-from tests.dashboard.serving import assert_fits, environment, follow, go, serving, settle
+from tests.dashboard.serving import assert_fits, download, environment, follow, go, serving, settle
 from tests.samples import weather
 from tests.support import EMAIL, WEATHER, asks, call, calltape, chat_log, completion, result, says, tool, user
 
@@ -77,6 +77,15 @@ def test_a_tool_is_never_called_only_if_that_is_so_in_the_whole_store(site, cost
 
 def test_no_figure_is_cut_in_any_window(cost):
     assert_fits(cost, (320, 390, 640, 720, 960, 1280))
+    for width in (320, 390):
+        cost.set_viewport_size({"width": width, "height": 800})
+        heights = cost.locator(".stats dt + dd").evaluate_all("(all) => all.map((figure) => figure.offsetHeight)")
+        assert len(set(heights)) == 1  # none is broken over two lines
+
+
+def test_an_empty_report_s_csv_has_its_header(cost):
+    go(cost, "/cost?model=nothing")
+    assert download(cost, "CSV").decode("utf-8-sig").startswith('"model","rounds",')
 
 
 def test_it_follows_the_store(site, cost):

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from calltape.tracer.store.connect import open_store
-from tests.dashboard.serving import assert_fits, follow, go, serving, settle
+from tests.dashboard.serving import assert_fits, download, follow, go, serving, settle
 from tests.samples import HOUR, MIDNIGHT, fill
 from tests.support import asks, call, chat_log, result, says, tool, user
 from tests.tool_history import VAGUE, described, stretch
@@ -92,6 +92,14 @@ def test_no_problem_is_left_out_without_a_word(site, page):
     expect(page.locator("article.card")).to_have_count(problems - 1)
     follow(page, page.get_by_role("link", name="Show more problems"))
     expect(page.locator("article.card")).to_have_count(problems)
+
+
+def test_the_csv_holds_the_tools_that_are_listed_and_always_its_header(site, page):
+    visit(page, site, "/tools?q=book")
+    header, row = download(page, "CSV").decode("utf-8-sig").splitlines()
+    assert row.startswith('"book",')
+    go(page, "/tools?q=nothing")
+    assert download(page, "CSV").decode("utf-8-sig").splitlines() == [header]
 
 
 def test_in_any_window_long_names_are_whole_and_the_ranking_column_is_in_view(site, page):
