@@ -18,6 +18,7 @@ def everything():
     times = {"started_at": MIDNIGHT + 1, "ended_at": MIDNIGHT + SECOND}
     scope = Scope("all " + AWKWARD, "fork", True, user="kim", session="s1", tags=["a"], parent_id="b" * 32, **times)
     scope.fork_round, scope.error, scope.entry, scope.returned = 2, failure, entry, True
+    scope.fork_ending = {"stop": "unrecorded_call", "message": "No result fits.", "unanswered": ["get_weather"]}
     scope.user_fingerprint, scope.rule_fingerprints = "0a-1b", ["2c-3d", "function"]
     scope.incomplete, scope.functions = "Some are missing.", {"get_weather": {"parameters": ["city"]}}
     scope.answered, scope.source_hashes = True, {"app.py": "0123abcd", "lib/secrets.py": "4567cdef", "new.py": ""}

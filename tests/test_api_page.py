@@ -30,6 +30,7 @@ INTERNAL = {
         "tool_hashes",
         "left",
         "caught",
+        "fork_ending",
         "http",
         "startup_http",
         "web_requests",

@@ -28,6 +28,7 @@ PYTHON = {
     "move_store": "To move a store, export it and import the result.",
     "no_sandbox": "To replay without one, so that what your code writes is real, pass sandbox=False, or set "
     "sandbox = false under [tool.calltape.replay] in pyproject.toml.",
+    "reply_timeout": "If the model needs more time, give the endpoint a larger timeout.",
     "timeout": "If it needs more time, pass a larger timeout=.",
     "tool_choice": "Give another tool choice.",
     "what_to_run": 'Name the function to run with entry="module:function", or a script with command=["app.py"].',

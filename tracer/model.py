@@ -121,6 +121,8 @@ class Scope:
     http: list[HttpCall] = field(default_factory=list)
     startup_http: list[HttpCall] = field(default_factory=list)  # the program's, which its conversations share
     web_requests: list[WebRequest] = field(default_factory=list)  # those that led to it, or opened its session
+    # How a fork ended: its `stop`, its `message`, and the tools that were left `unanswered`.
+    fork_ending: dict[str, Json] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

@@ -18,6 +18,7 @@ TERMINAL = {
     "move_store": "To move a store, run: calltape export --db FILE | calltape import -",
     "no_sandbox": "To replay without one, so that what your code writes is real, give --no-sandbox, or set "
     "sandbox = false under [tool.calltape.replay] in pyproject.toml.",
+    "reply_timeout": "If the model needs more time, raise --timeout.",
     "timeout": "If it needs more time, raise --timeout.",
     "tool_choice": "Give another with --tool-choice.",
     "what_to_run": "Name the function to run with --entry module:function, or end with your command: -- app.py ARGS",

@@ -7,7 +7,7 @@ DASHBOARD = {
     "allow_io": "If that is harmless, add {!r} to allow_io under [tool.calltape.replay] in pyproject.toml.",
     "api": "To ask those, start an experiment from one of them.",
     "base_url": 'Fill in "Base URL of the model", or set {}.',
-    "change": "Change a description, the prompt or the model first.",
+    "change": "Change a description, the parameters, the prompt or the model first.",
     "db": "To use another store, set CALLTAPE_DB and start the dashboard again.",
     "entry": "Name the function to run in the Entry field, as module:function.",
     "header": 'If it needs credentials, type "{}: ..." into the Header field.',
@@ -18,6 +18,7 @@ DASHBOARD = {
     "model": "Type one into the Model field.",
     "no_sandbox": "To replay without one, so that what your code writes is real, set sandbox = false under "
     "[tool.calltape.replay] in pyproject.toml.",
+    "reply_timeout": 'If the model needs more time, raise "Timeout".',
     "timeout": "If it needs more time, raise timeout under [tool.calltape.replay] in pyproject.toml.",
     "what_to_run": "Name the function to run in the Entry field, as module:function.",
     **{action: PYTHON[action] for action in ("lint_rules", "move_store", "tool_choice")},  # no page has these

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from calltape.replay.experiment.planner import Plan
-from calltape.replay.experiment.statistics import Report, Result, Share, Shift, Trial, tally
+from calltape.replay.experiment.statistics import FEWEST_FAILING, Report, Result, Share, Shift, Trial, tally
 from calltape.tracer.hints import PYTHON, worded
 from calltape.tracer.model import Json
 from calltape.tracer.symptoms.analysis.message_format import listed
@@ -30,6 +30,17 @@ def plan_notes(plan: Plan) -> list[str]:
     """Says which conversations an experiment will ask, and what it leaves out."""
     sample = f"{len(plan.failing)} failing and {len(plan.healthy)} healthy conversations"
     return [f"{sample}, old and new, {plan.repeats} {'time' if plan.repeats == 1 else 'times'} each.", *plan.notes]
+
+
+def plan_warning(plan: Plan) -> str:
+    """Says so where no replies, however good, could show that the change is better."""
+    if len(plan.failing) >= FEWEST_FAILING:
+        return ""
+    return _too_few(len(plan.failing)) + " The calls can still show each reply, and what the change breaks."
+
+
+def _too_few(failing: int) -> str:
+    return f"Too few conversations fail to conclude that a change is better: it takes {FEWEST_FAILING}, not {failing}."
 
 
 def error_lines(report: Report) -> list[str]:
@@ -60,6 +71,8 @@ def explanation(report: Report) -> str:
         return "Errors kept replies from coming, and those could have changed the result."
     if report.conclusion == "inconclusive" and not report.fixed.of:
         return "No conversation fails again the old way, so there is nothing for the change to fix."
+    if report.conclusion == "inconclusive" and report.failing.conversations < FEWEST_FAILING:
+        return _too_few(report.failing.conversations)
     if report.conclusion == "better" and not report.healthy.conversations:
         return "More failing conversations get a good reply. No healthy one was asked."
     return _CONCLUSIONS[report.conclusion]

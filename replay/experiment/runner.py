@@ -6,18 +6,19 @@ asked again. So a run that ends early is a smaller experiment, not a biased one.
 
 import threading
 from collections.abc import Callable, Iterator
-from itertools import islice, zip_longest
+from itertools import islice, takewhile, zip_longest
 from queue import SimpleQueue
 
 from calltape.replay.experiment.early_stop import FailureWatch
 from calltape.replay.experiment.planner import Case, Plan
 from calltape.replay.experiment.statistics import INTERRUPTED, Report, Result, Trial, tally
 from calltape.replay.live.client import Client, Endpoint
-from calltape.replay.live.failed_calls import endpoint_obstacle, obstacle
+from calltape.replay.live.failed_calls import endpoint_obstacle, has_timed_out, obstacle, was_called_off
 from calltape.replay.live.past_rounds import past_of
+from calltape.replay.live.progress import Progress
 from calltape.replay.live.reply_grade import judge
 from calltape.tracer.errors import InputError
-from calltape.tracer.hints import masked_message
+from calltape.tracer.hints import hint, masked_message
 from calltape.tracer.model import Exchange, Scope
 from calltape.tracer.reader.conversation import read
 from calltape.tracer.redaction.masking import project_redactor
@@ -31,8 +32,8 @@ Job = tuple[Case, bool]  # and whether it is the new request
 class Experiment:
     """Holds the replies so far, so that there is a report however the run ends."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, progress: Progress | None = None) -> None:
+        self._plan, self._progress = plan, progress or Progress()
         self._redactor = project_redactor()
         self._trials: dict[tuple[str, bool], list[Trial]] = {
             (case.conversation.id, new): [] for case in plan.cases for new in (False, True)
@@ -42,20 +43,24 @@ class Experiment:
 
     def run(self, endpoint: Endpoint, jobs: int = JOBS, on_trial: Callable[[Trial], object] | None = None) -> Report:
         """Raises InputError if the endpoint is of no use from the start. `on_trial` runs in the caller's thread."""
-        client = Client(endpoint)
-        self._stopped = INTERRUPTED
+        client = Client(endpoint, self._progress)
+        wanted = takewhile(lambda job: not self._progress.stop.is_set(), self._jobs())
+        self._stopped, reason = INTERRUPTED, ""
         try:
-            for (case, new), exchange in _asked(client, self._jobs(), max(1, jobs)):
+            for (case, new), exchange in _asked(client, wanted, max(1, jobs)):
+                if was_called_off(exchange):
+                    continue
                 trial = self._judged(case, new, exchange)
                 self._trials[case.conversation.id, new].append(trial)
                 if on_trial:
                     on_trial(trial)
-                if reason := endpoint_obstacle(exchange) or self._failures.add(case, new, trial):
+                if not reason and (reason := _reason_to_stop(exchange) or self._failures.add(case, new, trial)):
                     self._stopped = masked_message(reason, self._redactor.text)
                     if obstacle(exchange) and not any(map(tally, self._trials.values())):
                         raise InputError(masked_message(obstacle(exchange), self._redactor.text))
-                    break
-            else:
+                    client.close()  # the replies under way are paid for, so the loop goes on to take them
+            was_stopped = self._progress.stop.is_set() and self.report().calls < self._plan.calls
+            if not (reason or was_stopped):
                 self._stopped = ""
         except KeyboardInterrupt:
             pass
@@ -96,6 +101,12 @@ class Experiment:
             for case in self._plan.cases
         ]
         return Report(self._plan.symptom, self._plan.calls, results, self._stopped, list(self._failures.dropped_models))
+
+
+def _reason_to_stop(exchange: Exchange) -> str:
+    if has_timed_out(exchange):
+        return "A call timed out. " + hint("reply_timeout")
+    return endpoint_obstacle(exchange)
 
 
 def _asked(client: Client, jobs: Iterator[Job], at_once: int) -> Iterator[tuple[Job, Exchange]]:

@@ -10,6 +10,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from statistics import fmean, variance
 from typing import Literal
 
@@ -123,6 +124,10 @@ def shift(rates: Sequence[tuple[float, float]]) -> Shift:
     return Shift(len(rates), *(round(value, 4) for value in (old, new, low, high)))
 
 
+# The fewest failing conversations that can show a gain: so many must go from all bad replies to all good ones.
+FEWEST_FAILING = next(amount for amount in count(1) if shift([(0.0, 1.0)] * amount).low > 0)
+
+
 @dataclass(frozen=True)
 class Report:
     symptom: str
@@ -138,6 +143,10 @@ class Report:
     @property
     def calls(self) -> int:
         return sum(len(case.old) + len(case.new) for case in self.cases)
+
+    @property
+    def replies(self) -> int:
+        return sum(tally([*case.old, *case.new]).total() for case in self.cases)
 
     @property
     def fixed(self) -> Share:

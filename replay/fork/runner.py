@@ -1,7 +1,8 @@
 """Keeps a conversation's past, and asks a live model from one of its rounds on.
 
 The user's code is not needed. Whatever ends a fork, the rounds that were asked are stored, masked by the rules that
-masked the parent. Where one of those cannot be had, the fork is only shown. The parent is never changed.
+masked the parent. Where one of those cannot be had, or the store refuses, the fork is only shown. The parent is never
+changed.
 """
 
 import functools
@@ -9,17 +10,19 @@ import secrets
 import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
+from calltape.replay.fork.ending import Ending, Stop
 from calltape.replay.fork.scripted_program import Script, turns_from
 from calltape.replay.live import past_rounds
 from calltape.replay.live.client import Client, Endpoint
-from calltape.replay.live.failed_calls import error_text, is_refusal, obstacle
+from calltape.replay.live.failed_calls import error_text, has_timed_out, is_refusal, obstacle, was_called_off
 from calltape.replay.live.parent_rules import redactor_for
+from calltape.replay.live.progress import Progress
 from calltape.replay.live.request_edits import Changes, review
 from calltape.replay.live.tool_edits import offered
 from calltape.replay.live.tool_results import Function, Results, signature_of
-from calltape.tracer.errors import InputError
+from calltape.tracer.errors import InputError, StoreError
+from calltape.tracer.hints import hint
 from calltape.tracer.jsontext import as_dict
 from calltape.tracer.model import Api, Conversation, Recording, Round, Scope, ToolCall
 from calltape.tracer.providers import items_of
@@ -29,7 +32,7 @@ from calltape.tracer.store import writer
 from calltape.tracer.store.database import Store
 
 MAX_CALLS = 10
-Stop = Literal["answered", "unrecorded_call", "max_calls", "error", "interrupted"]
+_INTERRUPTED = Ending("interrupted", "Interrupted.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +102,13 @@ class Fork:
             notes.append("The history has an id_mismatch, and is sent as recorded. Only a replay can test its fix.")
         return notes
 
-    def run(self, store: Store, endpoint: Endpoint, on_round: Callable[[Round], None] | None = None) -> Outcome:
+    def run(
+        self,
+        store: Store,
+        endpoint: Endpoint,
+        on_round: Callable[[Round], None] | None = None,
+        progress: Progress | None = None,
+    ) -> Outcome:
         """Raises InputError, and stores nothing, if the endpoint is of no use from the first call."""
         parent = self._parent.scope
         scope = Scope(parent.name, "fork", started_at=time.time_ns(), parent_id=self._parent.id, fork_round=self.round)
@@ -107,40 +116,53 @@ class Fork:
         scope.incomplete, scope.functions = parent.incomplete, parent.functions
         scope.user_fingerprint, scope.rule_fingerprints = parent.user_fingerprint, parent.rule_fingerprints
         recording = past_rounds.past_of(self._parent, self.round, secrets.token_hex(16), scope)
-        past = len(recording.exchanges)
+        past, client = len(recording.exchanges), Client(endpoint, progress)
+        ending, why_unstored = _INTERRUPTED, ""
         try:
-            stop, message, unanswered = self._converse(recording, Client(endpoint), on_round or (lambda round_: None))
+            ending = self._converse(recording, client, on_round or (lambda round_: None))
         except KeyboardInterrupt:
-            stop, message, unanswered = "interrupted", "Interrupted.", ()
+            pass
         finally:
             if calls := len(recording.exchanges) - past:
                 scope.ended_at = time.time_ns()
+                ending.keep_in(scope)
                 recording = masking.masked(recording, self._redactor)
-                if not self._why_unstored:
-                    writer.add(store, [recording])
-        message = self._redactor.text(message)
-        if calls and self._why_unstored:
-            message += f" The fork is not stored: {self._why_unstored}."
-            return Outcome(None, calls, stop, message, unanswered, recording)
-        return Outcome(recording.id if calls else None, calls, stop, message, unanswered)
+                why_unstored = self._store(store, recording)
+        message = self._redactor.text(ending.message)
+        if calls and has_timed_out(recording.exchanges[-1]):
+            message += ". " + hint("reply_timeout")
+        if why_unstored:
+            message += f" The fork is not stored: {why_unstored}."
+            return Outcome(None, calls, ending.stop, message, ending.unanswered, recording)
+        return Outcome(recording.id if calls else None, calls, ending.stop, message, ending.unanswered)
 
-    def _converse(
-        self, recording: Recording, client: Client, on_round: Callable[[Round], None]
-    ) -> tuple[Stop, str, tuple[str, ...]]:
+    def _store(self, store: Store, recording: Recording) -> str:
+        """Stores the fork, or says why not. Its replies are paid for, so a store that fails must not lose them."""
+        if self._why_unstored:
+            return self._why_unstored
+        try:
+            writer.add(store, [recording])
+        except StoreError as error:
+            return str(error).rstrip(".")
+        return ""
+
+    def _converse(self, recording: Recording, client: Client, on_round: Callable[[Round], None]) -> Ending:
         results = Results(self._parent, self.round, self._supplied, self._allowed)
         script = Script(self._turns, self._request, self._changes)
         for count in range(1, self.max_calls + 1):
             exchange = client.ask(script.request)
+            if was_called_off(exchange):
+                return Ending("interrupted", f"Stopped before the reply of round {len(recording.exchanges) + 1}.")
             if count == 1 and (reason := obstacle(exchange)):
                 raise InputError(reason)
             recording.exchanges.append(exchange)
             round_ = replace(read(Recording("", exchanges=[exchange])).rounds[0], number=len(recording.exchanges))
             on_round(round_)
             if round_.reply.error:
-                return "error", f"Round {round_.number} failed: {error_text(round_)}", ()
+                return Ending("error", f"Round {round_.number} failed: {error_text(round_)}")
             if _waits_for_built_in_tool(round_):
                 name = round_.calls[-1].name
-                return "error", f"Round {round_.number} calls {name}, which only your code can run.", ()
+                return Ending("error", f"Round {round_.number} calls {name}, which only your code can run.")
             asked = {index: call for index, call in enumerate(round_.calls) if call.kind != "provider"}
             # All are checked first: no real tool runs for a round that cannot be completed.
             as_recorded = self._as_recorded(round_)
@@ -148,13 +170,13 @@ class Fork:
                 call.name for index, call in asked.items() if not results.can_answer(as_recorded.calls[index])
             )
             if missing := tuple(dict.fromkeys(unanswerable)):
-                names = ", ".join(missing)
-                return "unrecorded_call", f"Round {round_.number} calls {names}, and no recorded result fits.", missing
+                why = f"Round {round_.number} calls {', '.join(missing)}, and no recorded result fits."
+                return Ending("unrecorded_call", why, missing)
             answered = not asked and round_.reply.finish_reason != "pause_turn"
             if answered and script.in_last_turn:
                 cut = ", until its token limit cut it short" if round_.reply.truncated else ""
                 did = "refused" if is_refusal(round_.reply) else "answered"
-                return "answered", f"The model {did} in round {round_.number}{cut}.", ()
+                return Ending("answered", f"The model {did} in round {round_.number}{cut}.")
             if count == self.max_calls:
                 break
             if answered:
@@ -162,7 +184,7 @@ class Fork:
             else:
                 answers = [(call, results.answer(as_recorded, n, recording.runs)) for n, call in asked.items()]
                 script.after_calls(round_, answers)
-        return "max_calls", f"The fork reached its limit of calls in round {len(recording.exchanges)}.", ()
+        return Ending("max_calls", f"The fork reached its limit of calls in round {len(recording.exchanges)}.")
 
     def _as_recorded(self, round_: Round) -> Round:
         """Masks each call that the parent has in its masked form, so that it gets the recorded result."""

@@ -14,14 +14,16 @@ import secrets
 import ssl
 import threading
 import time
-from dataclasses import dataclass, field
+from concurrent import futures
+from dataclasses import dataclass, field, replace
 from email.utils import parsedate_to_datetime
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 
-from calltape.replay.live.failed_calls import is_out_of_quota, unreported_failure
+from calltape.replay.live.failed_calls import ABANDONED, NOT_SENT, TIMED_OUT, is_out_of_quota, unreported_failure
+from calltape.replay.live.progress import Progress
 from calltape.tracer.errors import InputError
 from calltape.tracer.hints import hint
 from calltape.tracer.jsontext import dumps
@@ -31,7 +33,9 @@ from calltape.tracer.redaction.masks import MASK
 from calltape.tracer.symptoms.analysis.message_format import one_line
 from calltape.version import __version__
 
-TIMEOUT = 300.0  # seconds for one reply
+TIMEOUT, LONGEST_TIMEOUT = 300.0, 86_400  # seconds for one reply
+_GRACE = 2.0  # seconds that a stopped run still waits for the replies under way, which are paid for
+_GLANCE = 0.1  # seconds between looks at whether the run was stopped
 _HEADERS = {"Content-Type": "application/json", "Accept-Encoding": "identity", "User-Agent": f"calltape/{__version__}"}
 _PORTS = {"http": 80, "https": 443}
 _ATTEMPTS = 3  # as the SDKs make
@@ -41,7 +45,7 @@ _FIRST_WAIT = 0.5  # seconds; it doubles with each attempt
 _LONGEST_WAIT = 120  # seconds
 _LARGEST_REPLY = 64 * 2**20
 _SHORTEST_KEY = 8  # local servers take "none" or "EMPTY", and striking those would garble replies
-_NOT_REACHED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.WriteError, httpx2.WriteTimeout, httpx2.ProxyError)
+_NOT_REACHED = (httpx2.ConnectError, httpx2.WriteError, httpx2.ProxyError)
 
 
 @dataclass(frozen=True)
@@ -81,8 +85,8 @@ class Endpoint:
         key = key.strip()
         if not (key.isascii() and key.isprintable()):
             raise InputError("The key holds a line break or a character outside ASCII. Copy it again.")
-        if not 0 < timeout <= 86_400:
-            raise InputError(f"The timeout must be above 0 and at most 86400 seconds, not {timeout:g}.")
+        if not 0 < timeout <= LONGEST_TIMEOUT:
+            raise InputError(f"The timeout must be above 0 and at most {LONGEST_TIMEOUT} seconds, not {timeout:g}.")
         return cls(api, url, key, key_variable if key and key_variable else "", timeout, withheld)
 
     def __str__(self) -> str:
@@ -151,19 +155,23 @@ def _address(api: Api, base_url: str) -> str:
 class Client:
     """Sends requests from any number of threads. When the server tells one of them that it is busy, all wait."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
+    def __init__(self, endpoint: Endpoint, progress: Progress | None = None) -> None:
+        self._endpoint, self._progress = endpoint, progress or Progress()
         self._tls = ssl.create_default_context()
         self._lock = threading.Lock()
         self._quiet_until = 0.0
-        self._closed = threading.Event()
+        self._closed = self._progress.stop
 
     def close(self) -> None:
-        """Nothing is sent after this."""
+        """Nothing is sent after this, and a reply that does not come soon is given up."""
         self._closed.set()
 
     def ask(self, request: dict[str, Json]) -> Exchange:
         """Sends the request, and retries what the SDKs retry. A failure is in the exchange, and is not raised."""
+        with self._progress.call():
+            return self._ask(request)
+
+    def _ask(self, request: dict[str, Json]) -> Exchange:
         attempt = 1
         while True:
             while (pause := self._quiet_until - time.monotonic()) > 0 and not self._closed.wait(pause):
@@ -172,9 +180,9 @@ class Client:
                 secrets.token_hex(8), self._endpoint.api, request, str(self._endpoint), attempts=attempt
             )
             if self._closed.is_set():
-                exchange.error = Failure("not_sent", "The run had ended.")
+                exchange.error = Failure(NOT_SENT, "The run had ended.")
                 return exchange
-            headers = self._send(exchange)
+            exchange, headers = self._awaited(exchange)
             busy = exchange.status in _BUSY
             if attempt >= (_ATTEMPTS_WHEN_BUSY if busy else _ATTEMPTS) or not _should_retry(exchange, headers):
                 exchange.error = exchange.error or self._missing_key(exchange) or unreported_failure(exchange)
@@ -184,6 +192,7 @@ class Client:
             if wait > _LONGEST_WAIT:
                 exchange.error = Failure("rate_limit", f"The server asks for a wait of {wait:.0f} seconds.")
                 return exchange
+            self._progress.retried_error = _brief_error(exchange)
             if busy:
                 with self._lock:
                     self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
@@ -198,6 +207,23 @@ class Client:
             return None
         return Failure("key_withheld", f"{one_line(error.message).rstrip('.')}. {note}")
 
+    def _awaited(self, exchange: Exchange) -> tuple[Exchange, httpx2.Headers]:
+        """Sends in a thread that can be left behind, since nothing interrupts a read from a socket."""
+        sent, answer = replace(exchange), futures.Future[httpx2.Headers]()
+
+        def send() -> None:
+            try:
+                answer.set_result(self._send(sent))
+            except BaseException as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=send, daemon=True).start()
+        while not (answer.done() or self._closed.is_set()):
+            futures.wait([answer], _GLANCE)
+        if futures.wait([answer], _GRACE).done:
+            return sent, answer.result()
+        return replace(exchange, error=Failure(ABANDONED, "The run ended before the reply came.")), httpx2.Headers()
+
     def _send(self, exchange: Exchange) -> httpx2.Headers:
         endpoint, headers, body = self._endpoint, httpx2.Headers(), bytearray()
         exchange.started_at, deadline = time.time_ns(), time.monotonic() + endpoint.timeout
@@ -206,8 +232,8 @@ class Client:
                 response = transport.handle_request(_post(endpoint, exchange.request))
                 exchange.status, headers = response.status_code, response.headers
                 exchange.error = _receive(response, body, deadline)
-        except httpx2.ReadTimeout:
-            exchange.error = Failure("TimeoutError", "timed out")
+        except httpx2.TimeoutException:
+            exchange.error = Failure(TIMED_OUT, f"timed out after {endpoint.timeout:g} s")
         except (httpx2.TransportError, httpx2.InvalidURL, ValueError, ImportError) as error:  # or an unusable proxy
             kind = "unreachable" if isinstance(error, _NOT_REACHED) else type(error).__name__
             exchange.error = Failure(kind, endpoint.without_key(str(error)))
@@ -220,13 +246,21 @@ class Client:
         return headers
 
 
+def _brief_error(exchange: Exchange) -> str:
+    error = read_reply(exchange).error
+    return f"{exchange.status or error.type}: {one_line(error.message)}" if error else ""
+
+
 def _should_retry(exchange: Exchange, headers: httpx2.Headers) -> bool:
-    """Follows the rule of the openai and anthropic SDKs, but does not wait for a quota that is used up."""
+    """Follows the rule of the openai and anthropic SDKs, but for a quota that is used up and for a timeout.
+
+    A call that timed out may still be paid for, and the user has said how long they will wait.
+    """
     status, hint = exchange.status or 0, headers.get("x-should-retry")
     if hint == "false" or is_out_of_quota(exchange):
         return False
-    if exchange.error:  # a timeout or a broken connection, unless it is one of our own limits
-        return exchange.error.type not in ("redirect", "too_large")
+    if exchange.error:  # a broken connection, unless it is one of our own limits
+        return exchange.error.type not in ("redirect", "too_large", TIMED_OUT, ABANDONED)
     return status in (408, 409, 429) or status >= 500 or (status >= 400 and hint == "true")
 
 

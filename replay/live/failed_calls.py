@@ -7,6 +7,7 @@ from calltape.tracer.providers import items_of, read_reply, sse
 from calltape.tracer.symptoms.analysis.facts import error_of
 from calltape.tracer.symptoms.analysis.message_format import one_line
 
+TIMED_OUT, NOT_SENT, ABANDONED = "TimeoutError", "not_sent", "abandoned"  # the client's own types of failure
 _FILTER_CODES = ("content_filter", "content_policy_violation", "image_content_policy_violation")
 _FILTERED = "the provider's content filter blocked the call"
 _UNFINISHED = ("failed", "cancelled", "queued", "in_progress")  # statuses of the Responses API
@@ -58,6 +59,15 @@ def error_text(round_: Round) -> str:
     if error.type not in _FILTER_CODES:
         return f"{status if status >= 400 else error.type}: {one_line(error.message, _LONGEST_ERROR)}"
     return f"{status}: {_FILTERED}: {one_line(error.message, _LONGEST_ERROR)}" if status >= 400 else _FILTERED
+
+
+def has_timed_out(exchange: Exchange) -> bool:
+    return exchange.error is not None and exchange.error.type == TIMED_OUT
+
+
+def was_called_off(exchange: Exchange) -> bool:
+    """Whether the run ended before this call did, which says nothing about the model."""
+    return exchange.error is not None and exchange.error.type in (NOT_SENT, ABANDONED)
 
 
 def is_out_of_quota(exchange: Exchange) -> bool:

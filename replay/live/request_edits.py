@@ -4,12 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from calltape.replay.live.tool_edits import described, offered, summary, with_tools, without_remote_tools
+from calltape.replay.live.tool_edits import offered, redefined, summary, with_tools, without_remote_tools
 from calltape.tracer.errors import InputError
 from calltape.tracer.hints import hint
 from calltape.tracer.jsontext import as_dict
 from calltape.tracer.model import INSTRUCTIONS, Api, Json, Round, ToolDefinition
 from calltape.tracer.providers import PROVIDERS, history_of
+from calltape.tracer.symptoms.analysis import schema_cache
 
 _NEED_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
 
@@ -25,6 +26,7 @@ class Changes:
     temperature: float | None = None
     tool_choice: str | None = None  # auto, none, required, or a tool's name
     max_tokens: int | None = None
+    parameters: Mapping[str, Json] = field(default_factory=dict)  # a JSON Schema, by tool name
 
     def __post_init__(self) -> None:
         if self.temperature is not None and not (math.isfinite(self.temperature) and self.temperature >= 0):
@@ -33,6 +35,9 @@ class Changes:
             raise InputError(f"The token limit must be at least 1, not {self.max_tokens}.")
         if self.model is not None and not self.model.strip():
             raise InputError("The model's name is empty.")
+        for name, schema in self.parameters.items():
+            if fault := schema_cache.fault(schema):
+                raise InputError(f"The parameters of {name} are not a valid JSON Schema: {fault}.")
 
     def applied(self, api: Api, request: dict[str, Json]) -> dict[str, Json]:
         provider, request = PROVIDERS[api], without_remote_tools(api, request)
@@ -47,8 +52,8 @@ class Changes:
                 del request[provider.SYSTEM]
         if self.tools is not None:
             request = with_tools(api, request, self.tools)
-        if self.descriptions:
-            request = described(api, request, self.descriptions)
+        if self.descriptions or self.parameters:
+            request = redefined(api, request, self.descriptions, self.parameters)
         if self.tool_choice is not None:
             request |= provider.choice_members(request, self.tool_choice)
         if "tools" in request and not request["tools"]:  # servers refuse an empty list
@@ -99,7 +104,7 @@ def review(api: Api, requests: Sequence[tuple[dict[str, Json], dict[str, Json]]]
             edits[kind] |= dict.fromkeys(edited)
     check_names(changes, names)
     notes = [f"Tools {kind}: {', '.join(edited)}." for kind, edited in edits.items() if edited]
-    if not notes and (changes.tools is not None or changes.descriptions):
+    if not notes and (changes.tools is not None or changes.descriptions or changes.parameters):
         notes.append("The given definitions are the same as the recorded ones.")
     if any(without_remote_tools(api, recorded) != recorded for recorded, _ in requests):
         notes.append("The recorded MCP servers are left out, because the provider would run their real tools.")
@@ -107,6 +112,6 @@ def review(api: Api, requests: Sequence[tuple[dict[str, Json], dict[str, Json]]]
 
 
 def check_names(changes: Changes, names: set[str]) -> None:
-    """Raises InputError for a new description of a tool that is not offered, which is likely to be a typo."""
-    if unknown := [name for name in changes.descriptions if name not in names]:
+    """Raises InputError for an edit to a tool that is not offered, which is likely to be a typo."""
+    if unknown := [name for name in (*changes.descriptions, *changes.parameters) if name not in names]:
         raise InputError(f"No tool named {unknown[0]} is offered. There are: {', '.join(sorted(names)) or 'none'}.")

@@ -48,8 +48,10 @@ def _with_history_tools(api: Api, request: dict[str, Json], edit: Callable[[Json
     return {**request, provider.HISTORY: [edit(item) if provider.declared_by(item) else item for item in history]}
 
 
-def described(api: Api, request: dict[str, Json], descriptions: Mapping[str, str]) -> dict[str, Json]:
-    """Copies a request with other descriptions for these tools, wherever they are declared."""
+def redefined(
+    api: Api, request: dict[str, Json], descriptions: Mapping[str, str], schemas: Mapping[str, Json]
+) -> dict[str, Json]:
+    """Copies a request with other descriptions and parameters for these tools, wherever they are declared."""
 
     def tool(raw: Json) -> Json:
         if not isinstance(raw, dict):
@@ -59,7 +61,8 @@ def described(api: Api, request: dict[str, Json], descriptions: Mapping[str, str
         if inner := next((key for key in ("function", "custom") if isinstance(raw.get(key), dict)), None):
             return {**raw, inner: tool(raw[inner])}
         name = as_text(raw.get("name"))
-        return {**raw, "description": descriptions[name]} if name in descriptions else raw
+        edits = {"description": descriptions, "input_schema" if "input_schema" in raw else "parameters": schemas}
+        return raw | {member: by_name[name] for member, by_name in edits.items() if name in by_name}
 
     request = request | {key: [*map(tool, as_list(request[key]))] for key in ("tools", "functions") if key in request}
     return _with_history_tools(api, request, tool)

@@ -78,6 +78,7 @@ def masked_scope(scope: Scope, redactor: Redactor, conversation_id: str = "") ->
         startup_http=http_messages.masked_startup(scope.startup_http, redactor),
         web_requests=[http_messages.masked_request(request, redactor) for request in scope.web_requests],
         functions=redactor.value(scope.functions),
+        fork_ending=redactor.value(scope.fork_ending),
         mcp=[redactor.value(answer) for answer in scope.mcp],
         source_hashes=masked_places(scope.source_hashes, redactor),
         tool_hashes={text(name): masked_places(places, redactor) for name, places in scope.tool_hashes.items()},

@@ -9,6 +9,7 @@ import typer
 
 from calltape.cli import console, live_options
 from calltape.cli.commands.diff import print_comparison
+from calltape.cli.hints import TERMINAL
 from calltape.cli.options import AsJson, ConversationId, Db
 from calltape.cli.render import SHORT_ID
 from calltape.replay.fork.runner import MAX_CALLS, Fork, Outcome
@@ -16,11 +17,13 @@ from calltape.replay.live.client import TIMEOUT, Endpoint
 from calltape.replay.live.conversation_diff import Comparison, compare
 from calltape.replay.live.tool_results import load_function
 from calltape.replay.plan.inputs import diagnosed
+from calltape.tracer.hints import worded
 from calltape.tracer.reports.diagnosis import Diagnoser
 from calltape.tracer.reports.presentation import counted
 from calltape.tracer.store.connect import open_store
 
 _ROUND = "The first round to ask live. Default: the first with a fault that is not your code's, or else 1."
+_AWAITED = "Waiting for round {}"
 _RESULT = "Answer this tool's unrecorded calls with this text."
 _ALLOW = "Really run this function for this tool's unrecorded calls."
 
@@ -62,14 +65,16 @@ def command(
         live_options.announce(calls, [fork.model], endpoint, fork.notes)
         live_options.begin(yes)
         with console.progress() as bar:
-            task = bar.add_task("Asking", total=max_calls)
-            outcome = fork.run(store, endpoint, lambda round_: bar.advance(task))
+            task = bar.add_task(_AWAITED.format(fork.round), total=max_calls)
+            outcome = fork.run(
+                store, endpoint, lambda last: bar.update(task, advance=1, description=_AWAITED.format(last.number + 1))
+            )
         comparison = compare(parent, diagnoser.conversation(outcome.id)) if outcome.id else None
         if outcome.unstored:
             comparison = compare(parent, diagnosed(outcome.unstored, diagnoser.rules))
     if as_json:
         head = {"id": outcome.id, "parent_id": parent.id, "round": fork.round, "calls": outcome.calls}
-        ending = {"stop": outcome.stop, "message": outcome.message}
+        ending = {"stop": outcome.stop, "message": worded(outcome.message, TERMINAL)}
         console.print_json({**head, **ending, "diff": comparison and comparison.as_json()})
     else:
         _print(outcome, comparison)

@@ -76,8 +76,8 @@ def command(
         )
     unaddressed = dry_run and not base_url_of(plan.api, base_url)
     endpoint = None if unaddressed else Endpoint.given(plan.api, base_url, key_variable=key_env, timeout=timeout)
-    experiment = Experiment(plan)
-    live_options.announce(counted(plan.calls, "call"), plan.models, endpoint, words.plan_notes(plan))
+    experiment, notes = Experiment(plan), [*words.plan_notes(plan), words.plan_warning(plan)]
+    live_options.announce(counted(plan.calls, "call"), plan.models, endpoint, notes)
     if endpoint and not dry_run:
         live_options.begin(yes)
         with console.progress() as bar:

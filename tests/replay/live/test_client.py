@@ -180,12 +180,12 @@ def test_closing_ends_a_wait_and_sends_no_more(model):
     assert len(model.seen) == 1
 
 
-def test_a_reply_that_never_comes_times_out_at_each_attempt(model):
+def test_a_reply_that_never_comes_times_out_and_is_not_paid_for_again(model):
     release = threading.Event()
     model.respond = lambda request: release.wait() and says("late")
     exchange = Client(Endpoint.given("chat", timeout=0.2)).ask(REQUEST)
     release.set()
-    assert (exchange.error.type, exchange.attempts) == ("TimeoutError", 3)
+    assert (exchange.error.type, exchange.attempts) == ("TimeoutError", 1)
 
 
 def test_a_broken_connection_is_retried(model):
