@@ -38,7 +38,7 @@ def of_findings(by_fate: Mapping[str, Sequence[Finding]]) -> Node:
         for fate, listed in by_fate.items()
         if listed
     ]
-    return h.section(".card")[h.h3["Findings"], h.dl(".facts")[rows]] if rows else None
+    return h.section(".card.labelled")[h.h3["Findings"], h.dl(".facts")[rows]] if rows else None
 
 
 def _line(line: str) -> Element:

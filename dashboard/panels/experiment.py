@@ -1,36 +1,36 @@
 """Tries an edit on every conversation with this one's symptom, and on healthy ones, the old way beside the new."""
 
-from itertools import count
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-import htpy as h
 import streamlit as st
 from htpy import Node
 
-from calltape.dashboard.panels import live_model_form
-from calltape.dashboard.ui import downloads, figures, markup, query_params
-from calltape.dashboard.ui.hints import DASHBOARD
+from calltape.dashboard.panels import experiment_report, launcher, live_model_form
+from calltape.dashboard.panels.draft import Draft
+from calltape.dashboard.panels.experiment_report import Tried
+from calltape.dashboard.panels.launcher import Launcher, Order
+from calltape.dashboard.panels.live_model_form import Address, Edits
+from calltape.dashboard.panels.runs import Run
+from calltape.dashboard.ui import markup, query_params
 from calltape.dashboard.ui.workspace import Workspace
 from calltape.replay.experiment import explanation as words
 from calltape.replay.experiment import planner
 from calltape.replay.experiment.planner import Plan
 from calltape.replay.experiment.runner import Experiment
-from calltape.replay.experiment.statistics import Report, Result
-from calltape.replay.live.client import Endpoint
 from calltape.replay.live.reply_grade import can_ask
-from calltape.replay.live.request_edits import Changes
-from calltape.replay.tones import Tone, tone_of
-from calltape.tracer.hints import hint
-from calltape.tracer.jsontext import dumps
-from calltape.tracer.model import Conversation
+from calltape.tracer.errors import InputError
+from calltape.tracer.model import Api, Conversation, Finding
 from calltape.tracer.reports.presentation import counted
 
-_COLUMNS = [
-    ("Question", "wide"),
-    ("Was", "tight"),
-    ("Good, old", "number"),
-    ("Good, new", "number"),
-    ("Result", "tight"),
-]
+
+@dataclass(frozen=True)
+class _Count:
+    """A plan, or why there is none. It is good until a setting changes, or a run has brought a report."""
+
+    purpose: object
+    plan: Plan | None = None
+    error: str = ""
 
 
 def draw(workspace: Workspace, conversation: Conversation) -> None:
@@ -38,79 +38,82 @@ def draw(workspace: Workspace, conversation: Conversation) -> None:
         markup.show(markup.notice(live_model_form.OFF))
         return
     askable = [f for f in conversation.findings if can_ask(f) and not f.muted and f.round <= len(conversation.rounds)]
-    faults = {finding.symptom: finding for finding in reversed(askable)}
-    if not faults:
+    if askable:
+        _form(workspace, conversation, askable)
+    else:
         start = "An experiment starts from a fault that another reply would fix, such as no_trigger or bad_args. "
         markup.show(markup.notice(start, "This conversation has none."))
-        return
+
+
+def _form(workspace: Workspace, conversation: Conversation, askable: list[Finding]) -> None:
+    faults = {finding.symptom: finding for finding in reversed(askable)}
     fault = faults.get(query_params.value("symptom"), askable[0])
-    step, key = conversation.rounds[fault.round - 1], f"experiment-{conversation.id}-{fault.symptom}"
-    with st.container(horizontal=True, vertical_alignment="center"):
-        markup.show(h.p["Ask failing and healthy conversations again, with and without your edit. No tool runs."])
-        choices = {"" if f is askable[0] else name: name for name, f in faults.items()}
-        query_params.choice("symptom", "Symptom", choices, alias=askable[0].symptom)
+    step, form = conversation.rounds[fault.round - 1], f"experiment-{conversation.id}-{fault.symptom}"
+    runs, api = Launcher[Tried](workspace, form), step.exchange.api
+    draft = Draft(workspace, locked=bool(runs.active))
+    about = "Ask failing and healthy conversations again, with and without your edit. No tool runs."
+    with live_model_form.introduction(draft, conversation.id, about):
+        symptoms = {"" if f is askable[0] else name: name for name, f in faults.items()}
+        query_params.choice("symptom", "Symptom", symptoms, alias=askable[0].symptom)
     live_model_form.advice([fault])
-    changes = live_model_form.changes(conversation.id, step, fault.tool)
-    with st.container(horizontal=True):
-        endpoint = live_model_form.endpoint(step.exchange.api)
-        repeats = st.number_input("Repeats", 1, 20, planner.REPEATS, key="repeats", width=130)
-        cap = st.number_input("Call limit", 4, 10_000, planner.MAX_CALLS, key="experiment-cap", width=130)
-    asked = (key, changes, repeats, cap)
-    if st.button("Count the calls", type="secondary" if st.session_state.get("plan", [()])[0] == asked else "primary"):
-        if changes == Changes():
-            markup.show(markup.notice(hint("change"), tone="warn"))
-        else:
-            with st.spinner("Choosing conversations"):
-                made = planner.plan(
-                    workspace.store, fault.symptom, changes, repeats=repeats, max_calls=cap, api=step.exchange.api
-                )
-            st.session_state["plan"] = asked, made
+    edits = live_model_form.edits(draft, conversation.id, step, fault.tool)
+    with st.container(horizontal=True, key="endpoint"):
+        address = live_model_form.address(draft, api)
+        repeats = live_model_form.number(draft, "Repeats", "repeats", planner.REPEATS, 1, 20)
+        cap = live_model_form.number(draft, "Call limit", "experiment-cap", planner.MAX_CALLS, 4, 10_000)
+    choices = {"the edit": edits, "the base URL": address.url, "the repeats": repeats, "the call limit": cap}
+    reported = [run for run in runs.ended if run.result and run.result.report.replies]
+    purpose = form, edits, repeats, cap, len(reported)
+    count: _Count = st.session_state.get("count", _Count(None))
+    count = count if count.purpose == purpose else _Count(purpose)
+    with launcher.row():
+        if st.button("Count the calls", type="secondary" if count.plan else "primary", disabled=draft.locked):
+            try:
+                st.session_state["count"] = _Count(purpose, _planned(workspace, fault, edits, repeats, cap, api))
+            except InputError as error:
+                st.session_state["count"] = _Count(purpose, error=str(error))
+            launcher.reveal()
             st.rerun()
-    planned_for, plan = st.session_state.get("plan", (None, None))
-    if planned_for == asked:
-        _offer(plan, endpoint, (key, changes))
-    (ran_for, tried), experiment = st.session_state.get("experiment", ((None, None), None))
-    if ran_for == key and (report := experiment.report()).calls:
-        earlier = tried != changes and markup.notice("These results are for an earlier edit.", tone="warn")
-        markup.show(earlier, _report(report))
-        downloads.button("Report", "experiment.json", lambda: dumps(words.as_json(report, DASHBOARD), indent=2))
+        offer = _offer(runs, count.plan, address, choices) if count.plan else None
+        refusal = count.error and markup.notice(count.error, tone="warn")
+        runs.status(_setback(runs.ended[0]) if runs.ended else None, refusal, offer)
+    experiment_report.draw(reported, choices)
 
 
-def _offer(plan: Plan, endpoint: Endpoint | None, purpose: tuple[str, Changes]) -> None:
-    calls = counted(plan.calls, "call")
-    live_model_form.plan(f"{calls} to {markup.line(', '.join(plan.models))}", endpoint, words.plan_notes(plan))
-    if not (st.button(f"Make {calls}", type="primary", disabled=not endpoint) and endpoint):
-        return
-    experiment, done = Experiment(plan), count(1)
-    st.session_state["experiment"] = purpose, experiment  # first, so that a run that is stopped keeps its replies
-    place = st.empty()
-    with place.container(horizontal=True, vertical_alignment="center"):
-        bar = st.progress(0.0)
-        st.button("Stop")  # any press ends this run of the script, at its next step of the bar
+def _planned(workspace: Workspace, fault: Finding, edits: Edits, repeats: int, cap: int, api: Api) -> Plan:
+    with st.spinner("Choosing conversations"):
+        return planner.plan(workspace.store, fault.symptom, edits.changes(), repeats=repeats, max_calls=cap, api=api)
+
+
+def _offer(runs: Launcher[Tried], plan: Plan, address: Address, choices: Mapping[str, object]) -> Node:
+    """Draws the button that makes the calls, and gives the notices that state them."""
+    calls, models = counted(plan.calls, "call"), ", ".join(filter(None, plan.models)) or "the model"
+
+    def work(run: Run[Order, Tried]) -> None:
+        experiment = Experiment(plan, run.progress)
+        try:
+            experiment.run(endpoint)
+        finally:
+            run.result = Tried.of(plan, experiment.report())
+
     try:
-        experiment.run(endpoint, on_trial=lambda trial: bar.progress(min(1.0, next(done) / plan.calls)))
-    finally:
-        place.empty()
+        endpoint = address.endpoint()
+    except InputError as error:
+        order, stated = None, markup.notice(str(error), map(markup.note, words.plan_notes(plan)), tone="warn")
+    else:
+        order = Order(models, plan.calls, endpoint.timeout, choices)
+        stated = launcher.plan(f"{calls} to {markup.line(models)}", endpoint, words.plan_notes(plan))
+    runs.button(f"Make {calls}", order, work)
+    warning = words.plan_warning(plan)
+    return [stated, warning and markup.notice(warning, tone="warn")]
 
 
-def _report(report: Report) -> Node:
-    errors = [markup.line(line, 800) for line in words.error_lines(report)]
-    error_tone: Tone = "bad" if report.ruined_by_errors else "warn"
-    totals = markup.stats(*((each.label, each.value or figures.UNKNOWN, each.note) for each in words.figures(report)))
-    return [
-        markup.notice(errors[0], [h.p[line] for line in errors[1:]], tone=error_tone) if errors else None,
-        markup.verdict(report.conclusion, h.p[words.explanation(report)]),
-        h.section(".card")[totals],
-        markup.table(_COLUMNS, (_row(case) for case in report.cases if case.old or case.new)),
-    ]
-
-
-def _row(case: Result) -> list[Node]:
-    question = h.a(".lead", href=query_params.to("conversation", id=case.id))[markup.line(case.question) or case.id]
-    return [
-        [question, h.div(".note.one-line")[markup.line(words.reason_of(case), 200)]],
-        "failing" if case.failing else "healthy",
-        words.good_replies(case.old),
-        words.good_replies(case.new),
-        markup.badge(case.state.replace("_", " "), tone_of(case.state)),
-    ]
+def _setback(run: Run[Order, Tried]) -> Node:
+    """Says why the last run gave no result, if it gave none."""
+    if run.error or not run.result:
+        return launcher.failure(run, run.error)
+    report = run.result.report
+    lines = [markup.note(markup.line(line, 800)) for line in words.error_lines(report)]
+    if report.ruined_by_errors:
+        return launcher.failure(run, report.errors[0].message, lines)
+    return not report.replies and markup.notice("Stopped before the first reply.", tone="warn")

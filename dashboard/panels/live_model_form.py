@@ -1,22 +1,69 @@
 """What a fork and an experiment share: the edits to try, and where the model is.
 
 The environment's key goes only to the environment's address. For another address the visitor gives the key too, and it
-lives in their session alone: never in the address, the store or a page.
+lives in their session alone: never in the address, the store, a draft or a page.
+
+Every field is drawn before any is checked, so that a mistake in one takes no other away.
 """
 
+import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+import htpy as h
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from calltape.dashboard.panels import findings
+from calltape.dashboard.panels.draft import Draft
 from calltape.dashboard.ui import markup, query_params
-from calltape.replay.live.client import Endpoint
+from calltape.replay.live.client import LONGEST_TIMEOUT, TIMEOUT, Endpoint, base_url_of
 from calltape.replay.live.request_edits import Changes, system_prompt
 from calltape.tracer.errors import InputError
-from calltape.tracer.model import Api, Finding, Round
+from calltape.tracer.model import Api, Finding, Json, Round, ToolDefinition
 
 OFF = "This shared dashboard does not run code or call a model. The terminal that started it says how to allow that."
+_NUMBER_WIDTH = 130  # pixels
 _MOST_ADVICE = 2  # findings
+
+
+@dataclass(frozen=True)
+class Edits:
+    """The fields that differ from the recording, as they were typed."""
+
+    model: str | None
+    system: str | None
+    descriptions: dict[str, str]
+    parameters: dict[str, str]
+
+    def changes(self) -> Changes:
+        """May raise InputError."""
+        schemas = {name: _schema(name, text) for name, text in self.parameters.items()}
+        return Changes(self.model, self.system, descriptions=self.descriptions, parameters=schemas)
+
+
+@dataclass(frozen=True, repr=False)
+class Address:
+    api: Api
+    url: str
+    key: str
+    timeout: int
+
+    def endpoint(self) -> Endpoint:
+        """May raise InputError."""
+        if not base_url_of(self.api, self.url or None):
+            raise InputError("Give the base URL first: there is no default.")
+        return Endpoint.given(self.api, self.url or None, key=self.key or None, timeout=self.timeout)
+
+
+def introduction(draft: Draft, conversation_id: str, words: str) -> DeltaGenerator:
+    """Draws the row above the fields, to which a form adds its own choice."""
+    typed = [name for name in draft.typed if name.startswith(f"edit-{conversation_id}")]
+    row = st.container(horizontal=True, vertical_alignment="center", key="introduction")
+    with row:
+        markup.show(h.p[words])
+        st.button("Undo my edits", on_click=draft.forget, args=[typed], disabled=draft.locked or not typed)
+    return row
 
 
 def advice(faults: Sequence[Finding]) -> None:
@@ -25,63 +72,77 @@ def advice(faults: Sequence[Finding]) -> None:
         markup.show(map(findings.card, faults[:_MOST_ADVICE]))
 
 
-def changes(conversation_id: str, step: Round, tool: str = "") -> Changes:
+def edits(draft: Draft, conversation_id: str, step: Round, tool: str = "") -> Edits:
     """Draws fields that are filled from the round, and gives the edits made in them.
 
-    Edits to several tools add up. They last for the session, so that one that worked in a fork is there to be tried in
-    an experiment.
+    Edits to several tools add up. They belong to the conversation, so they hold in each of its rounds, and one that
+    worked in a fork is there to be tried in an experiment.
     """
-    key = f"edit-{conversation_id}-{step.number}"
-    recorded = {each.name: each.description for each in step.tools if each.name and each.kind != "provider"}
-    edits: dict[str, str] = st.session_state.setdefault(f"{key}-edits", {})
-    left, right = st.columns(2)
-    with left:
-        if recorded:
-            names, wanted = list(recorded), query_params.value("tool") or tool
-            first = names.index(wanted) if wanted in names else 0
-            index = st.selectbox(
-                "Tool", range(len(names)), first, lambda n: markup.visible(names[n]), key=f"{key}-tool"
-            )
-            name = names[index]
-            edits[name] = _edited("Its description", recorded[name], f"{key}-{index}", edits.get(name))
-        else:
-            markup.show(markup.note("This round offers no tool."))
-    with right:
-        model = st.text_input("Model", markup.visible(step.model), key=f"{key}-model", persist_state="session").strip()
-        prompt = _edited("System prompt", system_prompt(step), f"{key}-system")
-    return Changes(
-        model=model if model and model != markup.visible(step.model) else None,
-        system=None if prompt == system_prompt(step) else prompt,
-        descriptions={name: text for name, text in edits.items() if text != recorded.get(name)},
-    )
+    prefix = f"edit-{conversation_id}"
+    tools = {each.name: each for each in step.tools if each.name and each.kind != "provider"}
+    with st.container(horizontal=True, key="edits"):
+        if tools:
+            _tool_fields(draft, prefix, tools, query_params.value("tool") or tool)
+        with st.container():
+            model = draft.field(st.text_input, "Model", f"{prefix}-model", _shown(step.model)).strip()
+            draft.field(st.text_area, "System prompt", f"{prefix}-system", _shown(system_prompt(step)), height=130)
+
+    def by_tool(part: str) -> dict[str, str]:
+        return {name: draft.typed[field] for name in tools if (field := f"{prefix}-{part}-{name}") in draft.typed}
+
+    other_model = model if model and model != _shown(step.model) else None
+    return Edits(other_model, draft.typed.get(f"{prefix}-system"), by_tool("description"), by_tool("parameters"))
 
 
-def _edited(label: str, recorded: str, key: str, draft: str | None = None) -> str:
-    """Draws a text area and gives its text. A browser's line ends and the escapes of `visible` count as no edit."""
-    shown = markup.visible(recorded).replace("\r\n", "\n").replace("\r", "\n")
-    if key not in st.session_state:
-        st.session_state[key] = shown if draft in (None, recorded) else draft
-    text = st.text_area(label, key=key, height=130, persist_state="session")
-    return recorded if text == shown else text
+def _tool_fields(draft: Draft, prefix: str, tools: dict[str, ToolDefinition], wanted: str) -> None:
+    names = list(tools)
+    first = names.index(wanted) if wanted in names else 0
+    key = f"{prefix}-tool-{hash((*names, first))}"
+    with st.container():
+        index = st.selectbox("Tool", range(len(names)), first, lambda n: _shown(names[n]), key, persist_state="session")
+        tool = tools[names[index]]
+        field = f"{prefix}-description-{tool.name}"
+        draft.field(st.text_area, "Its description", field, _shown(tool.description), height=130)
+    if tool.kind == "function":
+        schema = _shown(markup.pretty({"type": "object"} if tool.parameters is None else tool.parameters))
+        with st.container(key="schema"):
+            field = f"{prefix}-parameters-{tool.name}"
+            draft.field(st.text_area, "Its parameters, as JSON Schema", field, schema, height=203)
 
 
-def endpoint(api: Api) -> Endpoint | None:
-    """Draws the fields for the model's address and key. It gives None until there is an address."""
+def _shown(recorded: str) -> str:
+    """Gives a text as a browser's field would give it back, so that its line ends and escapes count as no edit."""
+    return markup.visible(recorded).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _schema(tool: str, text: str) -> Json:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The parameters of {tool} are not JSON. {error}.") from error
+
+
+def address(draft: Draft, api: Api) -> Address:
+    """Draws the fields for the model's address, its key and the timeout."""
     usual = _checked(api, None)
-    hint = str(usual) if usual else "http://127.0.0.1:8000/v1"
-    url = st.text_input("Base URL of the model", key="base-url", placeholder=hint, persist_state="session").strip()
+    example = str(usual) if usual else "such as http://127.0.0.1:8000/v1"
+    url = draft.field(st.text_input, "Base URL of the model", "base-url", "", placeholder=example).strip()
     chosen = _checked(api, url) if url else usual
-    held = f"from {chosen.key_variable}" if chosen and chosen.key_variable else "none"
     key = st.text_input(
         "Key, if it needs one",
         key="api-key",
         type="password",
         autocomplete="off",
-        placeholder=held,
+        placeholder=f"from {chosen.key_variable}" if chosen and chosen.key_variable else "none",
         persist_state="session",
+        disabled=draft.locked,
         width=240,
     )
-    return Endpoint.given(api, url or None, key=key or None) if url or usual else None
+    return Address(api, url, key, number(draft, "Timeout, seconds", "timeout", int(TIMEOUT), 1, LONGEST_TIMEOUT))
+
+
+def number(draft: Draft, label: str, name: str, usual: int, least: int, most: int) -> int:
+    return draft.field(st.number_input, label, name, usual, min_value=least, max_value=most, width=_NUMBER_WIDTH)
 
 
 def _checked(api: Api, url: str | None) -> Endpoint | None:
@@ -90,9 +151,3 @@ def _checked(api: Api, url: str | None) -> Endpoint | None:
         return Endpoint.given(api, url)
     except InputError:
         return None
-
-
-def plan(calls: str, where: Endpoint | None, notes: list[str]) -> None:
-    """States the calls before any is made."""
-    words = f"{calls} at {where}." if where else f"{calls}. Give the base URL first: there is no default."
-    markup.show(markup.notice(words, markup.note(where.key_note if where else ""), map(markup.note, notes)))

@@ -10,6 +10,7 @@ from calltape.dashboard.panels.chat_layout import Called, Placed, Said
 from calltape.dashboard.ui import markup, query_params
 from calltape.dashboard.ui.workspace import Workspace
 from calltape.replay.json_diff import NOTHING, differences
+from calltape.replay.live.request_edits import opening_length, system_prompt
 from calltape.tracer.model import Conversation, Finding, Json, Message, Round
 from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.reader.lineage import is_held
@@ -24,7 +25,8 @@ def draw(workspace: Workspace, conversation: Conversation) -> None:
     rounds, left = chat_layout.place(conversation)
     number = query_params.number("round", 1, len(rounds))
     placed, step = rounds[number - 1], conversation.steps[number - 1]
-    before = conversation.steps[step.follows - 1] if step.follows else None
+    earlier = step.resends or step.follows
+    before = conversation.steps[earlier - 1] if earlier else None
     # A result's fault is the next request's, and is shown in that round.
     own = [finding for finding in conversation.findings if finding.round == number]
     of_request = [f for f in own if f.message_index is not None and 0 <= f.message_index < len(step.messages)]
@@ -79,29 +81,40 @@ def _seen(step: Round, before: Round | None, faults: list[Finding]) -> Iterator[
     ]
     offered = f"{counted(len(step.tools), 'tool')} offered"
     yield _fold(offered, h.dl(".facts")[tools]) if tools else markup.note("No tool was offered.")
-    if step.system:
-        yield transcript.message(Message("system", step.system))
+    prompt = transcript.message(Message("system", step.system)) if step.system else None
+    has_new_prompt = before is None or _prompt(step, before) != _prompt(before, step)
+    if not has_new_prompt:
+        yield prompt
     if is_held(step):
         yield markup.note("The server holds the earlier history, so the request carries only what is new.")
     old = len(step.messages) if step.resends else step.first_new
-    if old:
-        faulty = any((finding.message_index or 0) < old for finding in faults)
-        yield _fold(f"{counted(old, 'message')} that it had seen before", shown(range(old)), opened=faulty or old < 4)
+    renewed = min(old, opening_length(step.exchange.api, step.request)) if has_new_prompt else 0
+    if seen := range(renewed, old):
+        opened = len(seen) < 4 or any(finding.message_index in seen for finding in faults)
+        yield _fold(f"{counted(len(seen), 'message')} that it had seen before", shown(seen), opened=opened)
     changes = (
         [*differences(_settings(before, step), _settings(step, before), NOTHING)][:_MOST_CHANGES] if before else []
     )
+    is_repeat = step.resends and not changes
     yield h.div(".new.stack")[
-        h.h3[f"Nothing new: round {step.resends} is sent again" if step.resends else "New in this round"],
+        h.h3[f"Nothing new: round {step.resends} is sent again" if is_repeat else "New in this round"],
+        prompt if has_new_prompt else None,
+        shown(range(renewed)),
         diffs.of_requests(changes) if changes else None,
         shown(range(old, len(step.messages))),
     ]
+
+
+def _prompt(step: Round, other: Round) -> str:
+    """The system prompt, as far as both requests can carry one: a history that the server holds is in neither."""
+    return step.system if is_held(step) or is_held(other) else system_prompt(step)
 
 
 def _settings(step: Round, other: Round) -> dict[str, Json]:
     """The request, without the messages that the other had not sent too."""
     history = PROVIDERS[step.exchange.api].HISTORY
     later = max(step, other, key=lambda each: each.number)
-    old = step.messages if step is not later else step.messages[: step.first_new]
+    old = step.messages if step is not later or step.resends else step.messages[: step.first_new]
     kept = {key: value for key, value in step.request.items() if key not in (history, "previous_response_id")}
     return kept if is_held(later) else kept | {history: [message.raw for message in old]}
 

@@ -3,7 +3,6 @@
 What runs is chosen in the session and started by a press: no address can choose or start it.
 """
 
-import time
 from dataclasses import dataclass
 
 import htpy as h
@@ -11,6 +10,7 @@ import streamlit as st
 from htpy import Node
 
 from calltape.dashboard.panels import diffs, live_model_form, stress
+from calltape.dashboard.panels.runs import Run, Runs, awaited
 from calltape.dashboard.ui import downloads, figures, js_bridge, markup, query_params
 from calltape.dashboard.ui.workspace import Workspace
 from calltape.replay.process.job import Target
@@ -18,18 +18,21 @@ from calltape.replay.runner import Options
 from calltape.replay.stored_replay import StoredReplay
 from calltape.replay.tones import tone_of
 from calltape.replay.verdict.result import CallReport, Result
-from calltape.tracer.errors import CalltapeError, InputError
+from calltape.tracer.errors import InputError
 from calltape.tracer.model import Conversation
 from calltape.tracer.reports.presentation import counted
 
+_LONGEST_REASON = 1000  # characters
 _SHOWN_OUTPUT = 4000  # characters, from the end
 
 
 @dataclass(frozen=True)
-class _Run:
-    result: Result
+class _Settings:
+    """What a verdict depends on, beside the code. It is shown only under the offer that led to it."""
+
     target: Target
-    at: int
+    allow: list[str]
+    headers: list[str]
 
 
 def draw(workspace: Workspace, conversation: Conversation) -> None:
@@ -37,36 +40,37 @@ def draw(workspace: Workspace, conversation: Conversation) -> None:
     if not workspace.may_run:
         markup.show(markup.notice(live_model_form.OFF))
         return
-    top, report = st.container(horizontal=True, vertical_alignment="center"), st.empty()
+    top = st.container(horizontal=True, vertical_alignment="center", key="introduction")
     entry, allow, headers = _choices(conversation)
+    report = st.empty()
     try:
         stored = StoredReplay(workspace.diagnoser, conversation.id, entry)
     except InputError as error:
         with top:
             markup.show(markup.notice(str(error), tone="warn"))
         return
-    key, target, trouble = f"replay-{conversation.id}", stored.target, None
-    if asked == ["confirmed"] or (asked is not None and not target.needs_confirming):
-        st.session_state.pop(key, None)  # if this one fails, the last verdict must not pass for its answer
-        with report:
-            markup.show(markup.notice(h.progress, "Replaying"))
-        try:
-            st.session_state[key] = _Run(stored.run(Options.of(allow, headers=headers)), target, time.time_ns())
-        except CalltapeError as error:
-            trouble = markup.notice(str(error), tone="bad")
-    last: _Run | None = st.session_state.get(key)
-    last = last if last and last.target == target else None
+    settings = _Settings(stored.target, allow, headers)
+    runs: Runs[_Settings, Result] = st.session_state.setdefault(f"replay-{conversation.id}", Runs())
+
+    def work(run: Run[_Settings, Result]) -> None:
+        run.result = stored.run(Options.of(allow, headers=headers), cancel=run.progress.stop)
+
+    if asked == ["confirmed"] or (asked is not None and not stored.target.needs_confirming):
+        runs.start(len(runs.now()[0]), settings, work)
+    with report:
+        ended = awaited(runs, lambda run: markup.notice(h.progress, "Replaying"))
+    last = ended[0] if ended and ended[0].settings == settings else None
     with top:
-        markup.show(_offer(conversation, target, allow, again=bool(last)))
+        markup.show(_offer(conversation, stored.target, allow, again=bool(last)))
         no_test = _offer_test(stored, allow, headers, last.result if last else None)
     with report:
-        markup.show(trouble, _report(conversation, last) if last else None, markup.note(no_test))
-    stress.draw(stored)
+        markup.show(_report(conversation, last) if last else None, markup.note(no_test))
+    stress.draw(stored, headers)
 
 
 def _choices(conversation: Conversation) -> tuple[str, list[str], list[str]]:
     names = list(dict.fromkeys(call.name for round_ in conversation.rounds for call in round_.calls))
-    with st.container(horizontal=True):
+    with st.container(horizontal=True, key="replay-choices"):
         hint = "module:function, or empty for what was recorded"
         entry = st.text_input("Entry", key=f"entry-{conversation.id}", placeholder=hint, persist_state="session")
         chosen = st.multiselect(
@@ -109,15 +113,17 @@ def _offer_test(stored: StoredReplay, allow: list[str], headers: list[str], afte
     return ""
 
 
-def _report(conversation: Conversation, run: _Run) -> Node:
-    result = run.result
+def _report(conversation: Conversation, run: Run[_Settings, Result]) -> Node:
+    if (result := run.result) is None:
+        return markup.notice(run.error, tone="bad")
+    allowed = run.settings.allow and f"with {markup.line(', '.join(run.settings.allow))} allowed to really run"
     played = f"played {result.rounds_played} of {counted(result.rounds_recorded, 'recorded round')}"
     fork = h.a(href=query_params.to("replay", id=conversation.id, view="fork"))["A fork asks a live model"]
-    about = markup.dotted(figures.moment(run.at), played, result.verdict == "undecided" and fork)
+    about = markup.dotted(figures.moment(run.started_at), played, allowed, result.verdict == "undecided" and fork)
     crashed = not result.rounds_played or any(finding.symptom == "host_crash" for finding in result.came)
     output = markup.passage(result.output[-_SHOWN_OUTPUT:], code=True, shown=_SHOWN_OUTPUT)
     return [
-        markup.verdict(result.verdict, h.p[markup.line(result.reason, 1000)], markup.note(about)),
+        markup.verdict(result.verdict, h.p[markup.line(result.reason, _LONGEST_REASON)], markup.note(about)),
         diffs.of_findings(result.findings),
         bool(result.checks) and markup.card("What was checked", None, _checks(result)),
         [markup.card(f"Round {call.round}: {markup.line(call.tool, 60)}", None, _steps(call)) for call in result.calls],
@@ -132,13 +138,13 @@ def _report(conversation: Conversation, run: _Run) -> Node:
 
 
 def _checks(result: Result) -> Node:
-    return h.dl(".facts")[
-        (
-            (h.dt[markup.badge(check.state, tone_of(check.state))], h.dd[markup.line(check.text, 400)])
-            for check in result.checks
-        )
-    ]
+    rows = (
+        (h.dt[markup.badge(check.state, tone_of(check.state))], h.dd[markup.line(check.text, _LONGEST_REASON)])
+        for check in result.checks
+    )
+    return h.div(".labelled")[h.dl(".facts")[rows]]
 
 
 def _steps(call: CallReport) -> Node:
-    return markup.facts(*((label.capitalize(), markup.passage(text, code=True)) for label, text in call.steps.items()))
+    steps = ((label.capitalize(), markup.passage(text, code=True)) for label, text in call.steps.items())
+    return h.div(".labelled")[markup.facts(*steps)]

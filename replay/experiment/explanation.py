@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from calltape.replay.experiment.planner import Plan
-from calltape.replay.experiment.statistics import FEWEST_FAILING, Report, Result, Share, Shift, Trial, tally
+from calltape.replay.experiment.statistics import FEWEST_FAILING, CallError, Report, Result, Share, Shift, Trial, tally
 from calltape.tracer.hints import PYTHON, worded
 from calltape.tracer.model import Json
 from calltape.tracer.symptoms.analysis.message_format import listed
@@ -46,10 +46,7 @@ def _too_few(failing: int) -> str:
 def error_lines(report: Report) -> list[str]:
     """Says what went wrong with the calls, the commonest error first. These lines come before any result."""
     errors = report.errors
-    lines = [
-        f"No reply to {error.calls} of {report.calls} calls, among the {listed(error.sides)}: {error.message}"
-        for error in errors[:_MOST_ERRORS]
-    ]
+    lines = [_error_line(error, report.calls) for error in errors[:_MOST_ERRORS]]
     if others := sum(error.calls for error in errors[_MOST_ERRORS:]):
         lines.append(f"No reply to {others} more, with other errors.")
     if report.stopped:
@@ -57,6 +54,11 @@ def error_lines(report: Report) -> list[str]:
     elif report.dropped_models:
         lines.append(f"Calls to {listed(report.dropped_models)} kept failing, so the run went on without the rest.")
     return lines
+
+
+def _error_line(error: CallError, calls: int) -> str:
+    among = f", among the {listed(error.sides)}" if error.calls < calls else ""
+    return f"No reply to {error.calls} of {calls} calls{among}: {error.message}"
 
 
 def explanation(report: Report) -> str:

@@ -106,6 +106,8 @@ def review(api: Api, requests: Sequence[tuple[dict[str, Json], dict[str, Json]]]
     notes = [f"Tools {kind}: {', '.join(edited)}." for kind, edited in edits.items() if edited]
     if not notes and (changes.tools is not None or changes.descriptions or changes.parameters):
         notes.append("The given definitions are the same as the recorded ones.")
+    if changes.system is not None:
+        notes.append("The system prompt is replaced.")
     if any(without_remote_tools(api, recorded) != recorded for recorded, _ in requests):
         notes.append("The recorded MCP servers are left out, because the provider would run their real tools.")
     return notes

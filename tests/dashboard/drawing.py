@@ -32,6 +32,12 @@ class Drawn:
         self.text = words(self.html)
         return self
 
+    def finish(self):
+        """Draws the page again, as a browser would, until its run of calls to a model has ended."""
+        while any(button.label == "Stop" for button in self.test.button):
+            self.run()
+        return self
+
     def press(self, monkeypatch, action):
         """Whether or not the page offers it, as a visitor's own script could."""
         with monkeypatch.context() as patch:

@@ -285,8 +285,8 @@ def test_the_environment_s_key_goes_to_no_address_that_a_visitor_gives(local, mo
         page = Drawn(local, f"/replay?id={name}&view=fork")
         page.test.text_input("base-url").set_value(url)
         page.test.text_input("api-key").set_value(key)
-        page.run().test.button[0].click()
-        assert "It is warm." in page.run().text
+        page.run().test.button[-1].click()
+        assert "It is warm." in page.run().finish().text
         assert "sk-of" not in page.html + str(page.test.query_params)
     assert [each.get("Authorization") for each in sent] == [
         "Bearer sk-of-the-environment",

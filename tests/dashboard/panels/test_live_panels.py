@@ -25,7 +25,7 @@ def draw(model):
 
 def click(page, label):
     next(button for button in page.test.button if button.label.startswith(label)).click()
-    return page.run()
+    return page.run().finish()
 
 
 @pytest.mark.parametrize(("own", "typed", "sent"), [(True, "", KEY), (False, "", None), (False, "typed", "typed")])
@@ -54,7 +54,7 @@ def test_an_experiment_that_errors_ruin_leads_with_the_error(draw, model):
     page = draw("experiment")
     page.test.text_area[0].set_value("IMPROVED")
     text = click(click(page.run(), "Count the calls"), "Make").text
-    assert text.index("400: Invalid schema.") < text.index("inconclusive Too few failing conversations")
+    assert text.index("✕ 400: Invalid schema.") < text.index("inconclusive Too few failing conversations")
     assert "Chance could" not in text
 
 

@@ -188,6 +188,16 @@ def test_a_reply_that_never_comes_times_out_and_is_not_paid_for_again(model):
     assert (exchange.error.type, exchange.attempts) == ("TimeoutError", 1)
 
 
+@pytest.mark.parametrize(("comes_soon", "error"), [(True, None), (False, "abandoned")])
+def test_closing_still_takes_a_reply_that_comes_soon_and_gives_up_another(model, monkeypatch, comes_soon, error):
+    monkeypatch.setattr(live_client, "_GRACE", 120 if comes_soon else 0)
+    client, release = Client(Endpoint.given("chat")), threading.Event()
+    model.respond = lambda request: client.close() or ((comes_soon or release.wait()) and says("late"))
+    exchange = client.ask(REQUEST)
+    release.set()
+    assert (exchange.error and exchange.error.type, "late" in exchange.body) == (error, comes_soon)
+
+
 def test_a_broken_connection_is_retried(model):
     class Dropping(model.RequestHandlerClass):
         def do_POST(self):
