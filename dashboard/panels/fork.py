@@ -38,7 +38,9 @@ def draw(workspace: Workspace, conversation: Conversation) -> None:
         other = workspace.diagnoser.conversation(name)
         back = "← Try another change" if workspace.may_run else "← All forks"
         again = h.div(".row")[h.a(".button", href=query_params.here(**{"with": None}))[back]]
-        markup.show(again, _ending(ending_of(other.scope)), side_by_side(compare(conversation, other)))
+        with launcher.row():
+            markup.show(again, _ending(ending_of(other.scope)))
+        markup.show(side_by_side(compare(conversation, other)))
         return
     forks = _earlier_forks(workspace, conversation)
     with st.container():

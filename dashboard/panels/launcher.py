@@ -4,7 +4,8 @@ Runs belong to the dashboard and not to a session, so a reload or a second tab f
 """
 
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any, Generic
@@ -13,7 +14,6 @@ from weakref import WeakKeyDictionary
 import htpy as h
 import streamlit as st
 from htpy import Element, Node
-from streamlit.delta_generator import DeltaGenerator
 
 from calltape.dashboard.panels.runs import Result, Run, Runs
 from calltape.dashboard.ui import figures, markup
@@ -52,7 +52,6 @@ class Launcher(Generic[Result]):
         elif watched := st.session_state.pop(f"{form}-watched", None):
             self.just_ended = watched
             reveal()
-        self._reveal = st.session_state.pop("reveal", "")
         pressed_late = st.session_state.pop(f"{form}-pressed", len(self.ended)) < len(self.ended)
         self._was_overtaken = pressed_late and not self.just_ended
 
@@ -70,7 +69,6 @@ class Launcher(Generic[Result]):
             self._runs.start(seen, order, work)
             ended, active = self._runs.now()
             st.session_state[f"{self._form}-watched"] = active or ended[0]
-            reveal()
             st.rerun()
 
     def status(self, *idle: Node) -> None:
@@ -84,12 +82,15 @@ class Launcher(Generic[Result]):
             else:
                 late = "Another tab has made a run meanwhile, so this click started none."
                 markup.show(self._was_overtaken and markup.notice(late, tone="warn"), *idle)
-        st.components.v2.component("calltape_reveal", js=_SCRIPT)(key="unseen-reveal", data=self._reveal)
 
 
-def row() -> DeltaGenerator:
-    """The box for a form's buttons and its status."""
-    return st.container(horizontal=True, key="launcher")
+@contextmanager
+def row() -> Iterator[None]:
+    """Draws the box for a form's buttons and its status, or for what a run has led to."""
+    with st.container(horizontal=True, key="launcher"):
+        yield
+        token = st.session_state.pop("reveal", "")
+        st.components.v2.component("calltape_reveal", js=_SCRIPT)(key="unseen-reveal", data=token)
 
 
 def reveal() -> None:
@@ -128,6 +129,6 @@ def _progress(run: Run[Order, Any]) -> Node:
     return markup.notice(
         h.progress(value=progress.done or None, max=order.most_calls),
         "Stopping. No further call is sent." if progress.stop.is_set() else awaited if waits else "Working.",
-        markup.note(f"{made} The run ends if one takes longer than {order.timeout:g} s."),
+        markup.note(f"{made} The run ends if a reply takes over {order.timeout:g} s."),
         markup.note(progress.retried_error and f"Trying again after {progress.retried_error}"),
     )

@@ -1,7 +1,9 @@
 """A hint survives all that a message goes through, and each front end has its own words for it."""
 
+import ast
 import copy
 import pickle
+import re
 
 import pytest
 
@@ -10,6 +12,7 @@ from calltape.dashboard.ui import markup
 from calltape.dashboard.ui.hints import DASHBOARD
 from calltape.tracer.errors import InputError
 from calltape.tracer.hints import PYTHON, hint, masked_message, worded
+from tests.support import ROOT
 
 MESSAGE = "Your code runs {x}. " + hint("allow", "send_email")
 
@@ -47,3 +50,16 @@ def test_every_hint_has_words_in_every_front_end():
     for action in PYTHON:
         quotes_its_value = {"VALUE" in worded(hint(action, "VALUE"), words) for words in (TERMINAL, DASHBOARD, PYTHON)}
         assert len(quotes_its_value) == 1, action
+
+
+def test_no_text_outside_the_terminal_names_one_of_its_flags():
+    """Any of these texts may reach a page or a Python caller, so it must give its advice as a hint."""
+    flags = set(re.findall(r" (--[\w-]+)", (ROOT / "tests/released/surface.txt").read_text("utf-8")))
+    files = [file for name in ("tracer", "replay", "dashboard") for file in (ROOT / name).rglob("*.py")]
+    named = set()
+    for file in (file for file in files if file.parent != ROOT / "dashboard/server"):  # it prints to the terminal
+        nodes = list(ast.walk(ast.parse(file.read_text("utf-8"))))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        texts = (str(node.value) for node in nodes if isinstance(node, ast.Constant) and node not in docstrings)
+        named |= {(file.name, word) for text in texts for word in re.findall(r"--[\w-]+", text) if word in flags}
+    assert ("--allow" in flags, named) == (True, set())

@@ -26,11 +26,11 @@ def answer(request):
     return asks(call("w", "get_weather", {"city": "Oslo"})) if "Always" in json.dumps(request) else DENIAL
 
 
-def failure(status, message):
-    return {"status": status, "json": {"error": {"message": message}}, "headers": {"retry-after-ms": "1"}}
-
-
 class Model(ModelServer):
+    def fail(self, status, message):
+        error = {"status": status, "json": {"error": {"message": message}}, "headers": {"retry-after-ms": "1"}}
+        self.respond = lambda request: error
+
     def hang(self):
         """Holds every request until `release` is set."""
         self.release = release = threading.Event()
@@ -141,7 +141,7 @@ def test_a_providers_error_is_the_headline_in_view_beside_the_button(page, form,
     start = form(view)
     for width, code, message in ((1280, 401, "Wrong key."), (320, 500, "The server is down.")):
         page.set_viewport_size({"width": width, "height": 600})
-        live.respond = lambda request, error=failure(code, message): error  # noqa: B008
+        live.fail(code, message)
         start.click()
         headline = status(page).locator(".bad strong")
         expect(headline).to_contain_text(f"{code}: {message}")
@@ -159,7 +159,7 @@ def test_a_report_outlasts_a_failed_run_and_a_reload_and_is_marked_under_other_s
     fill(page, "Call limit", "4")
     button(page, "Count the calls").click()
     expect(status(page)).to_contain_text("Too few conversations fail")
-    live.respond = lambda request: failure(500, "Down.")
+    live.fail(500, "Down.")
     button(page, "Make 4 calls").click()
     expect(status(page)).to_contain_text("500: Down.")
     page.reload()
@@ -170,6 +170,8 @@ def test_a_report_outlasts_a_failed_run_and_a_reload_and_is_marked_under_other_s
     button(page, "Count the calls").click()
     button(page, "Make 4 calls").click()
     expect(page.locator(".verdict > b")).to_have_text("! inconclusive")
+    page.reload()
+    settle(page)
     page.get_by_role("combobox", name="Run").click()
     page.get_by_role("option", name="better").click()
     expect(page.locator(".verdict > b")).to_have_text("✓ better")
@@ -213,8 +215,9 @@ def test_parameters_are_edited_and_a_mistake_in_them_is_named_and_sends_nothing(
 
 
 def test_a_stopped_fork_keeps_its_reason_and_its_result_field_and_fits_a_narrow_window(page, form, live):
+    page.set_viewport_size({"width": 390, "height": 500})
     form("fork").click()
-    expect(outcome(page)).to_be_visible()
+    expect(page.locator(".notice.warn")).to_be_in_viewport(ratio=1)
     page.reload()
     expect(page.locator(".notice.warn")).to_contain_text("calls get_weather, and no recorded result fits")
     assert_fits(page)

@@ -21,6 +21,22 @@ def from_file(tmp_path, tools):
 
 
 @every_api
+def test_other_parameters_replace_those_of_one_tool_alone(api):
+    edits = Changes(
+        descriptions={"get_weather": BETTER["function"]["description"]},
+        parameters={"get_weather": BETTER["function"]["parameters"]},
+    )
+    changed = edits.applied(api, request_of(api, user("天气?")))
+    assert changed["tools"] == [definition(api, BETTER), definition(api, EMAIL)]
+
+
+@pytest.mark.parametrize("schema", [[], None, {"type": "text"}, {"enum": "metric"}])
+def test_parameters_that_are_no_schema_are_refused(schema):
+    with pytest.raises(InputError, match="get_weather are not a valid JSON Schema"):
+        Changes(parameters={"get_weather": schema})
+
+
+@every_api
 @pytest.mark.parametrize("form", ["chat", "responses", "anthropic", "mcp"])
 def test_definitions_of_any_form_are_sent_in_the_form_of_the_api(api, form, tmp_path):
     new = tool("now", "The time.")
