@@ -22,6 +22,7 @@ from calltape.tracer.symptoms import catalogue
 PAGE = 50
 _MOST_IN_CSV = 10_000
 _LAST_PAGE = 10**6
+_LINE = 22  # pixels
 # Filters that only a link sets, and the words for each.
 _NARROWERS = {
     "cause": "cause: {}",
@@ -75,12 +76,14 @@ def draw(workspace: Workspace) -> None:
         return
     summaries = list(queries.summaries(store, ids[:PAGE]))
     hits = listed_hits(store, workspace.diagnoser.redactor, summaries, where.search)
-    about = st.container()
+    if narrowers := _narrowers(where):
+        markup.show(narrowers)
+    about = st.container(height=_LINE, border=False)  # of a fixed height, so that the rows stay where they are
     markup.show(conversation_table.table(summaries, partial(_link, where), header, hits, muted=where.muted))
     # The rows are sent first: counting the matches of a search may take longer than finding a page of them.
     total = queries.count(store, where) if ids[PAGE:] else skipped + len(ids)
     with about:
-        markup.show(_narrowers(where, h.b(".total")[counted(total, "conversation")]))
+        markup.show(h.b(".total")[counted(total, "conversation")])
     place = f"{skipped + 1:,} to {skipped + len(summaries):,} of {total:,}"
     if total > PAGE:
         markup.show(markup.pager(place, *query_params.neighbours("page", page, page + 1 if ids[PAGE:] else page)))
@@ -117,7 +120,7 @@ def _filter(workspace: Workspace) -> Filter:
     )
 
 
-def _narrowers(where: Filter, total: Node = None) -> Node:
+def _narrowers(where: Filter) -> Node:
     """What the drop-downs do not show, each with a way to lift it; and what the chosen symptom means."""
     links = [
         h.a(".button", href=query_params.here(**{name: None, "page": None}), title="Remove this filter")[
@@ -128,7 +131,7 @@ def _narrowers(where: Filter, total: Node = None) -> Node:
     ]
     entry = catalogue.entry(where.symptom)
     meaning = where.symptom and h.p[h.b[entry.title, ". "], entry.seen_when, " ", h.span(".note")[entry.check]]
-    return [meaning, h.div(".narrowers")[total, links] if total or links else None]
+    return h.div(".narrowers")[meaning, links] if links or meaning else None
 
 
 def _csv_row(summary: Summary) -> dict[str, object]:

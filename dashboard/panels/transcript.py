@@ -161,7 +161,8 @@ def _result(result: ToolResult, marks: Sequence[str], role: str = "", whole: Nod
     to = markup.dotted(
         ["answers ", _id(result.call_id, marks)], role and ["as ", h.mark[role]], result.is_error and "an error"
     )
-    return [_payload(result.text, marks, whole), h.div(".note")[to]]
+    text = _payload(result.text, marks, whole) if result.text.strip() else h.div(".note")["an empty text"]
+    return [text, h.div(".note")[to]]
 
 
 def _payload(text: str, marks: Sequence[str], whole: Node = _RAW) -> Node:

@@ -87,14 +87,20 @@ class Summary:
 
 
 def matching(
-    connection: Connection, profile: int, where: Filter, sort: Sort | None = None, descending: bool = True
+    connection: Connection,
+    profile: int,
+    where: Filter,
+    sort: Sort | None = None,
+    descending: bool = True,
+    *,
+    whole: bool = False,
 ) -> Select[Any]:
-    """Gives a query for the ids of the conversations that match."""
+    """Gives a query for the ids of the conversations that match. `whole` says that all its rows will be read."""
     c, s = conversations.c, tables.summaries.c
     query: Select[Any] = select(c.id)
     started_at, key = c.started_at, c.id
     if where.needs_diagnosis or sort not in (None, "started_at"):
-        query = _diagnosed(connection, profile, where)
+        query = _diagnosed(connection, profile, where, whole)
         started_at, key = s.started_at, s.conversation_id
     if where.muted:
         query = _muted(query, profile, where)
@@ -113,7 +119,7 @@ def matching(
     return query
 
 
-def _diagnosed(connection: Connection, profile: int, where: Filter) -> Select[Any]:
+def _diagnosed(connection: Connection, profile: int, where: Filter, whole: bool) -> Select[Any]:
     s = tables.summaries.c
     query: Select[Any] = select(s.conversation_id).where(s.profile == profile)
     if where.faulty is False:
@@ -126,7 +132,7 @@ def _diagnosed(connection: Connection, profile: int, where: Filter) -> Select[An
             query = query.where(exists().where(*_of_summary(column.table), column == storable_name(value)))
     if where.search.strip():
         terms = words.as_phrase(where.search) * where.together + words.terms(where.search)
-        query = query.where(*text_index.conditions(connection, profile, terms))
+        query = query.where(*text_index.conditions(connection, profile, terms, whole=whole))
     return query
 
 
@@ -201,7 +207,7 @@ def count(store: Store, where: Filter | None = None, *, at_most: int | None = No
     with profiles.reading(store) as connection:
         if at_most is None and _is_tallied(where):
             return int(connection.scalar(_tally(store.profile, where)) or 0)
-        chosen = matching(connection, store.profile, where).limit(at_most).subquery()
+        chosen = matching(connection, store.profile, where, whole=at_most is None).limit(at_most).subquery()
         return connection.scalar(select(func.count()).select_from(chosen)) or 0
 
 

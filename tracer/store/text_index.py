@@ -112,13 +112,22 @@ def forget(connection: Connection, ids: Sequence[str], profile: int | None = Non
         connection.execute(delete(passages).where(chosen))
 
 
-def conditions(connection: Connection, profile: int, terms: Iterable[Term]) -> list[ColumnElement[bool]]:
-    """Chooses the rows of `summaries` whose conversations hold every term. With no term, it chooses none."""
+def conditions(
+    connection: Connection, profile: int, terms: Iterable[Term], *, whole: bool = False
+) -> list[ColumnElement[bool]]:
+    """Chooses the rows of `summaries` whose conversations hold every term. With no term, it chooses none.
+
+    A common term is looked for row by row, which soon fills a page. Where the `whole` result is read, as for a count,
+    it is quicker to list the term's holders once.
+    """
     p, s = postings.c, summaries.c
     found: list[ColumnElement[bool]] = []
     for term in terms:
         from_index, from_postings = (_in_fts if connection.dialect.name == "sqlite" else _in_gin)(term)
         holders = select(p.conversation_id).where(from_index, p.profile + 0 == profile)
+        if whole:
+            found.append(s.conversation_id.in_(holders))
+            continue
         if not (few := connection.scalars(holders.limit(_FEW + 1)).all()):
             return [false()]
         holds = exists().where(p.conversation_id == s.conversation_id, p.profile == s.profile, from_postings)

@@ -112,6 +112,12 @@ def test_a_message_that_the_host_rewrote_does_not_pass_for_a_reply(local):
     assert "assistant message 2 of the request Greetings." in Drawn(local, f"/conversation?id={log.id}").text
 
 
+def test_an_empty_result_is_said_to_be_empty(local):
+    log = chat_log(user("Go."), asks(call("a", "get_weather", {"city": "Rome"})), result("a", ""), says("Done."))
+    fill(local.store, log)
+    assert "Sent back an empty text" in Drawn(local, f"/conversation?id={log.id}").text
+
+
 def test_a_problem_says_what_its_rate_is_a_share_of(local):
     fill(local.store, weather("a", "bad_args"), weather("b"), weather("c"), chat_log(user("Hi"), says("Hi."), tools=()))
     assert "1 of 3 conversations (33.3%)" in Drawn(local, "/").text
