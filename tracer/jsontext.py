@@ -76,3 +76,14 @@ def as_text(value: Json) -> str:
 
 def as_id(value: Json) -> str | None:
     return None if value is None else as_text(value)
+
+
+def camel_cased(value: Json) -> dict[str, Json]:
+    """Gives an object's members that are not null, under camelCase names. Their values are left as they are."""
+    members = value.items() if isinstance(value, dict) else ()
+    return {_camel_case(name): member for name, member in members if member is not None}
+
+
+def _camel_case(name: str) -> str:
+    first, *others = name.split("_")
+    return first + "".join(map(str.capitalize, others))

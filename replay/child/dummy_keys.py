@@ -22,14 +22,14 @@ _OF_CLIENTS = {
 
 def supply(conversation: Conversation) -> None:
     _Environment.keyless = not any(name.endswith("API_KEY") for name in os.environ)
-    for round_ in conversation.steps:
-        os.environ.setdefault(_variable(round_.exchange), DUMMY)
+    for name in {name for round_ in conversation.steps for name in _variables(round_.exchange)}:
+        os.environ.setdefault(name, DUMMY)
     os.environ.__class__ = _Environment
 
 
-def _variable(exchange: Exchange) -> str:
-    is_azure = "/openai/deployments/" in exchange.url
-    return "AZURE_OPENAI_API_KEY" if is_azure else PROVIDERS[exchange.api].VENDOR.key_variables[0]
+def _variables(exchange: Exchange) -> tuple[str, ...]:
+    vendor, is_azure = PROVIDERS[exchange.api].VENDOR, "/openai/deployments/" in exchange.url
+    return ("AZURE_OPENAI_API_KEY",) if is_azure else vendor.signing_variables or vendor.key_variables[:1]
 
 
 class _Environment(os._Environ):  # type: ignore[type-arg]

@@ -37,6 +37,7 @@ from calltape.tracer.failsafe import Halt
 from calltape.tracer.hints import hint
 from calltape.tracer.jsontext import as_text
 from calltape.tracer.model import OWN_ROLES, Exchange, Failure, HttpCall, Json, Round, ToolRun
+from calltape.tracer.providers import declarations_of
 from calltape.tracer.redaction.patterns import without_credentials
 from calltape.tracer.user_code import user_frames
 
@@ -127,7 +128,7 @@ class Player(Interceptor):
         with self._lock:
             if self.stopped:
                 self.stop("blocked", "")
-            if asked.request.get("tools") or asked.request.get("functions"):
+            if declarations_of(asked):
                 self._early.end()
             track = self._tracks.get(conversation) or self._choose_track(conversation, asked)
             self._expire(conversation, track.last)
@@ -189,7 +190,7 @@ class Player(Interceptor):
             return exact
         # An earlier or later run may have had today's prompt, and is no reason to pass this conversation by.
         about, steps = main.is_about(asked), main.conversation.steps
-        if about and not self.started and bool(asked.request.get("tools")) == bool(steps[0].request.get("tools")):
+        if about and not self.started and bool(declarations_of(asked)) == bool(declarations_of(steps[0].exchange)):
             return main
         if exact or about:
             return exact or main
@@ -200,7 +201,7 @@ class Player(Interceptor):
         """Chooses among the conversations that the web request once had. Two turns' histories may start alike."""
 
         def distance(track: TapeMatcher) -> tuple[bool, ...]:
-            has_same_tools = track.conversation.steps[0].request.get("tools") == asked.request.get("tools")
+            has_same_tools = declarations_of(track.conversation.steps[0].exchange) == declarations_of(asked)
             return not track.starts_with(asked), not has_same_tools, not track.is_about(asked)
 
         left = [track for track in self.expected if track in self._companions or track is self.track]

@@ -64,14 +64,16 @@ def parallel_calls(scene: Scene) -> Recording | None:
     """The reply has a further call."""
     request = scene.round.request
     if (
-        not scene.call.id
+        (scene.provider.HISTORY_RULES.needs_ids and not scene.call.id)
         or request.get("parallel_tool_calls") is False
         or "disable_parallel" in as_text(request.get("tool_choice"))
     ):
         return None
     others = (scene.arguments | {name: _another(value)} for name, value in scene.arguments.items())
     valid = (each for each in others if each != scene.arguments and not violations(each, scene.schema, masked=True))
-    further = replace(scene.call, id=f"{scene.call.id}_2", arguments=as_text(next(valid, scene.arguments)))
+    further = replace(
+        scene.call, id=scene.call.id and f"{scene.call.id}_2", arguments=as_text(next(valid, scene.arguments))
+    )
     return scene.with_reply([*scene.round.calls, further])
 
 

@@ -12,7 +12,7 @@ from calltape.tracer.redaction import masks
 from calltape.tracer.serialize.values import Opaque
 from calltape.tracer.symptoms.rules.bad_result import IN_THE_TOOL
 
-_SDKS = {provider.VENDOR.name for provider in PROVIDERS.values()}
+_SDKS = {package for provider in PROVIDERS.values() for package in provider.VENDOR.packages}
 _PASSING = ("rate_limit", "server_error", "connection")
 
 

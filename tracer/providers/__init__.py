@@ -5,13 +5,30 @@ from dataclasses import replace
 from calltape.tracer.jsontext import as_dict, as_dicts, as_list, as_text, loads_or
 from calltape.tracer.model import Api, Exchange, Failure, Json, Message, Reply
 from calltape.tracer.providers.anthropic import Anthropic
+from calltape.tracer.providers.anthropic_bedrock import AnthropicOnBedrock
 from calltape.tracer.providers.base import Provider
+from calltape.tracer.providers.bedrock import BedrockConverse
+from calltape.tracer.providers.dashscope import DashScope
+from calltape.tracer.providers.gemini import Gemini
+from calltape.tracer.providers.ollama import Ollama
 from calltape.tracer.providers.openai_chat import OpenAIChat
 from calltape.tracer.providers.openai_responses import OpenAIResponses
 
 CHAT: Provider = OpenAIChat()  # what calltape writes itself, and assumes where nothing tells the API
 # Where two providers recognise the same thing, the earlier one has it.
-PROVIDERS: dict[Api, Provider] = {provider.NAME: provider for provider in (CHAT, OpenAIResponses(), Anthropic())}
+PROVIDERS: dict[Api, Provider] = {
+    provider.NAME: provider
+    for provider in (
+        CHAT,
+        OpenAIResponses(),
+        Anthropic(),
+        AnthropicOnBedrock(),
+        BedrockConverse(),
+        DashScope(),
+        Gemini(),
+        Ollama(),
+    )
+}
 HISTORY_KEYS = tuple(dict.fromkeys(provider.HISTORY for provider in PROVIDERS.values()))
 
 _LONGEST_ERROR = 2000  # characters kept of an error page that is not JSON
@@ -47,9 +64,9 @@ def items_of(reply: Message | None) -> list[Json]:
 
 
 def history_of(api: Api, request: dict[str, Json]) -> list[Json]:
-    """Lists the request's raw messages. A bare string, which the Responses API allows, counts as one."""
+    """Lists the request's raw messages. A bare string or object, which some APIs allow, counts as one."""
     history = request.get(PROVIDERS[api].HISTORY)
-    return [history] if isinstance(history, str) else as_list(history)
+    return [history] if isinstance(history, str | dict) else as_list(history)
 
 
 def read_reply(exchange: Exchange) -> Reply:
@@ -58,11 +75,23 @@ def read_reply(exchange: Exchange) -> Reply:
         body = provider.assemble(provider.events(exchange.body))
     else:
         body = loads_or(exchange.body, None)
-        if isinstance(body, list) and body:  # Gemini's compatible endpoint wraps its errors in a list
-            body = body[0]
+        if isinstance(body, list) and body:  # Gemini wraps an error in a list, and may send a stream as one
+            body = provider.assemble(as_dicts(body)) if len(body) > 1 else body[0]
     reply = provider.reply(as_dict(body))
     error = exchange.error or reply.error or _unspoken_error(exchange, reply)
     return replace(reply, error=error) if error is not reply.error else reply
+
+
+def as_served(exchange: Exchange) -> tuple[str, bytes]:
+    """Gives a kept response's content type and bytes, as its server would send them."""
+    framing = PROVIDERS[exchange.api].FRAMING
+    if exchange.streamed:
+        return framing.CONTENT_TYPE, framing.from_sse(exchange.body)
+    return "application/json; charset=utf-8", exchange.body.encode("utf-8", "replace")
+
+
+def declarations_of(exchange: Exchange) -> list[Json]:
+    return PROVIDERS[exchange.api].declarations(exchange.request)
 
 
 def _unspoken_error(exchange: Exchange, reply: Reply) -> Failure | None:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Container, Iterable, Sequence
 
 from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_id, as_text, loads_or
-from calltape.tracer.model import Json, Message, Reply, ToolCall, ToolDefinition, ToolResult, Usage
-from calltape.tracer.providers import anthropic_check, sse
+from calltape.tracer.model import Json, Message, Reply, ToolCall, ToolDefinition, ToolResult
+from calltape.tracer.providers import anthropic_check, sse, usage
 from calltape.tracer.providers.base import Answer, HistoryRules, Object, Provider, ToolRules, Vendor
 from calltape.tracer.providers.content import extend, failure_of, function_fields, joined, text_of
 from calltape.tracer.providers.problems import Item, RequestProblem
@@ -22,8 +22,14 @@ _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLen
 
 class Anthropic(Provider):
     NAME = "anthropic"
-    VENDOR = Vendor("anthropic", "ANTHROPIC_BASE_URL", "https://api.anthropic.com", (_KEY, _TOKEN))
-    PATHS = ("/messages", ":rawPredict", ":streamRawPredict")  # the last two are Vertex AI's
+    VENDOR = Vendor(
+        "anthropic",
+        "ANTHROPIC_BASE_URL",
+        "https://api.anthropic.com",
+        (_KEY, _TOKEN),
+        ("anthropic", "langchain_anthropic"),
+    )
+    PATHS: tuple[str, ...] = ("/messages", ":rawPredict", ":streamRawPredict")  # the last two are Vertex AI's
     SHARES_PATH = True  # with OpenAI's Assistants
     SYSTEM = "system"
     LAST_EVENT = re.compile(rb'stop_reason": ?"')
@@ -86,7 +92,7 @@ class Anthropic(Provider):
             model=as_text(body.get("model")),
             finish_reason=finish_reason,
             truncated=finish_reason in ("max_tokens", "model_context_window_exceeded"),
-            usage=_usage(as_dict(body.get("usage"))),
+            usage=usage.of_anthropic(body),
             error=failure_of(body.get("error")),
             body=body,
         )
@@ -106,8 +112,8 @@ class Anthropic(Provider):
                     if key != "type" and isinstance(piece, str):
                         extend(blocks.setdefault(index, {"type": "text"}), key, piece)
             elif kind == "message_delta":
-                usage = {key: value for key, value in as_dict(event.get("usage")).items() if value is not None}
-                body.update(as_dict(event.get("delta")), usage={**as_dict(body.get("usage")), **usage})
+                counts = {key: value for key, value in as_dict(event.get("usage")).items() if value is not None}
+                body.update(as_dict(event.get("delta")), usage={**as_dict(body.get("usage")), **counts})
             elif event.get("error"):
                 body["error"] = event["error"]
         if blocks:
@@ -129,8 +135,8 @@ class Anthropic(Provider):
         return {**body, "content": blocks, "stop_reason": self.STOP if says_stop or not calls else "tool_use"}
 
     def stream_of(self, body: Object, size: int) -> str:
-        usage = {"input_tokens": 0, "output_tokens": 0} | as_dict(body.get("usage"))
-        start: Object = {**body, "content": [], "stop_reason": None, "usage": usage}
+        counts = {"input_tokens": 0, "output_tokens": 0} | as_dict(body.get("usage"))
+        start: Object = {**body, "content": [], "stop_reason": None, "usage": counts}
         events: list[Object] = [{"type": "message_start", "message": start}]
         for index, block in enumerate(body["content"]):
             member, empty, kind, key = _STREAMED.get(block.get("type"), ("type", block.get("type"), "", ""))
@@ -138,7 +144,7 @@ class Anthropic(Provider):
             for piece in sse.pieces(as_text(block[member]), size) if kind else ():
                 events.append({"type": "content_block_delta", "index": index, "delta": {"type": kind, key: piece}})
             events.append({"type": "content_block_stop", "index": index})
-        end = {"type": "message_delta", "delta": {"stop_reason": body["stop_reason"]}, "usage": usage}
+        end = {"type": "message_delta", "delta": {"stop_reason": body["stop_reason"]}, "usage": counts}
         return sse.written([*events, end, {"type": "message_stop"}])
 
     def result_contents(self, raw: Object) -> list[Json]:
@@ -171,14 +177,6 @@ class Anthropic(Provider):
     def headers(self, key: str, key_variable: str, query: str) -> dict[str, str]:
         credential = {"Authorization": f"Bearer {key}"} if key_variable == _TOKEN else {"x-api-key": key}
         return {"anthropic-version": "2023-06-01"} | (credential if key else {})
-
-
-def _usage(raw: Object) -> Usage | None:
-    """This API leaves cached tokens out of `input_tokens`; the model counts them in."""
-    if not raw:
-        return None
-    read, written = as_count(raw.get("cache_read_input_tokens")), as_count(raw.get("cache_creation_input_tokens"))
-    return Usage(as_count(raw.get("input_tokens")) + read + written, as_count(raw.get("output_tokens")), read, written)
 
 
 def _whole(block: Object) -> Object:

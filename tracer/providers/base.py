@@ -5,14 +5,16 @@ of its arguments, and reads any JSON without raising.
 """
 
 import re
-from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
+from urllib.parse import quote, urlsplit
 
-from calltape.tracer.jsontext import as_dicts
+from calltape.tracer.jsontext import as_dict, as_dicts, as_text
 from calltape.tracer.model import Api, Json, Message, Reply, ToolCall, ToolDefinition
 from calltape.tracer.providers import sse
 from calltape.tracer.providers.content import text_of
+from calltape.tracer.providers.framing import Framing, ServerSentEvents
 from calltape.tracer.providers.problems import Item, RequestProblem
 
 Object = dict[str, Json]
@@ -26,6 +28,8 @@ class Vendor:
     url_variable: str
     default_url: str
     key_variables: tuple[str, ...]  # in the order in which the SDK tries them
+    packages: tuple[str, ...]  # whose exceptions tell of this vendor's errors
+    signing_variables: tuple[str, ...] = ()  # what the SDK signs a request with, where it usually takes no key
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +41,7 @@ class HistoryRules:
     results_follow_calls: bool = True  # nothing may stand between a call and its result
     merges_replies: bool = True  # assistant messages in a row count as one
     splits_replies: bool = False  # one reply is several items, and not every item has a role
+    needs_ids: bool = True  # otherwise a result that has no id belongs to the next call of its name
     previous_reply: str = ""  # the request's member that names a reply whose history the server holds
     thread: str = ""  # the request's member that names a conversation which the server holds
 
@@ -71,6 +76,15 @@ class CallPiece:
     name: Json
 
 
+@dataclass(frozen=True, slots=True)
+class Post:
+    """A request as it goes out."""
+
+    url: str
+    body: Object
+    headers: dict[str, str] = field(default_factory=dict)
+
+
 class Provider(Protocol):
     """Recognises, reads and writes the requests and replies of one API."""
 
@@ -82,10 +96,24 @@ class Provider(Protocol):
     """How the path of a request ends: first at the vendor itself, then at clouds that resell it."""
     SHARES_PATH: bool = False
     """Whether an SDK also posts other things to that path, so that only the body tells a model request."""
+    NESTED: tuple[str, ...] = ()
+    """The members of a body that only group others. A request is kept with what they hold at its top level."""
     HISTORY: str = "messages"
     """The request's member that holds the messages."""
     SYSTEM: str = ""
     """The request's member that holds the system prompt. It is empty where the prompt is a message."""
+    TOOL_MEMBERS: tuple[str, ...] = ("tools",)
+    """The request's members that declare tools."""
+    CHOICE_MEMBERS: tuple[str, ...] = ("tool_choice",)
+    """The request's other members that say whether, and which, tools are to be called."""
+    SETTINGS: str = ""
+    """The request's member that holds the temperature and the token limit. It is empty where they stand alone."""
+    LIMITS: tuple[str, ...] = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+    """The names of the setting that limits a reply's tokens."""
+    FRAMING: Framing = ServerSentEvents()
+    """How a stream's events are delimited on the wire."""
+    PIECES: tuple[str, ...] = ("delta",)
+    """The members of an event in or under which a text comes in pieces. A secret is looked for in the whole text."""
     LAST_EVENT: re.Pattern[bytes]
     """Matches the event of a stream that says why the model stopped."""
     CUT_ARGUMENTS: str = ""
@@ -116,6 +144,25 @@ class Provider(Protocol):
 
     # Reading.
 
+    def implied(self, url: str, headers: Mapping[bytes, bytes]) -> Object:
+        """Gives the `model` and `stream` of a request whose body does not say them. They are kept as its members."""
+        return {}
+
+    def settings(self, request: Object) -> Object:
+        return as_dict(request.get(self.SETTINGS)) if self.SETTINGS else request
+
+    def tool_choice(self, request: Object) -> tuple[str, str]:
+        """Reads the mode (auto, none or required), and the tool's name if one is forced."""
+        choice = next(filter(None, map(request.get, self.CHOICE_MEMBERS)), None)
+        fields = as_dict(choice)
+        kind = as_text(fields.get("type") if fields else choice)
+        if kind == "allowed_tools":
+            kind = as_text(as_dict(fields.get(kind)).get("mode") or fields.get("mode"))
+        name = as_text(fields.get("name") or as_dict(fields.get(kind)).get("name"))
+        if name or kind in ("required", "any"):
+            return "required", name
+        return "none" if kind == "none" else "auto", ""
+
     def system(self, request: Object) -> str:
         """Reads the system prompt that stands outside the history."""
         return text_of(request.get(self.SYSTEM)) if self.SYSTEM else ""
@@ -136,6 +183,10 @@ class Provider(Protocol):
 
     def result_contents(self, raw: Object) -> list[Json]:
         """Lists the content of each result in an item as it was sent, since its text alone would lose a picture."""
+
+    def beside_results(self, raw: Object) -> list[Object]:
+        """Lists the parts of an item that are no results. A part of text has the member `text`."""
+        return [part for part in as_dicts(raw.get("content")) if part.get("type") != "tool_result"]
 
     def reply(self, body: Object) -> Reply:
         """Reads a plain response."""
@@ -175,6 +226,10 @@ class Provider(Protocol):
         """Makes the items in which the next request repeats a reply."""
         return [reply.raw]
 
+    def user_item(self, parts: list[Json]) -> Object:
+        """Makes an item in which the user sends these parts."""
+        return {"role": "user", "content": parts}
+
     def result_items(self, reply: Message, answers: Sequence[tuple[ToolCall, Answer]]) -> list[Json]:
         """Makes the items that carry the results of a reply's calls."""
 
@@ -190,10 +245,48 @@ class Provider(Protocol):
 
     def limit_members(self, request: Object, max_tokens: int | None) -> Object:
         """Makes the members that set the token limit. None keeps the request's own."""
+        return self.setting_members(request, {self.LIMITS[0]: max_tokens}) if max_tokens else {}
+
+    def setting_members(self, request: Object, settings: Object) -> Object:
+        """Makes the members that give these settings, such as the temperature, and keep the others."""
+        return {self.SETTINGS: self.settings(request) | settings} if self.SETTINGS else settings
+
+    def system_value(self, text: str) -> Json:
+        """Writes a system prompt as the value of `SYSTEM`."""
+        return text
 
     def path_under(self, root: str) -> str:
         """Gives the path to post to, from the path of a base URL, which may already end with it."""
         return root.removesuffix(self.PATHS[0]) + self.PATHS[0]
 
+    def post(self, url: str, request: Object) -> Post:
+        """Undoes `NESTED` and `implied`. The URL has the path that `path_under` gave."""
+        return Post(url, request)
+
     def headers(self, key: str, key_variable: str, query: str) -> dict[str, str]:
         """Makes the headers that the API needs. The key may be empty; `query` is that of the URL."""
+
+
+class Unclaimed:
+    """Mixed into a provider that is known by its URL alone. Logs of its API are read by `files.forms`, as chat."""
+
+    def owns_response(self, body: Object) -> bool:
+        return False
+
+    def owns_message(self, raw: Object) -> bool:
+        return False
+
+    def owns_request(self, request: Object) -> bool:
+        return False
+
+
+def under_model(url: str, request: Object, action: str) -> Post:
+    """Makes the post of an API whose path ends with the model and then an action."""
+    parts = urlsplit(url)
+    path = f"{parts.path}/{quote(as_text(request.get('model')), safe=':')}{action}"
+    body = {key: value for key, value in request.items() if key not in ("model", "stream")}
+    return Post(parts._replace(path=path).geturl(), body)
+
+
+def bearer(key: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}

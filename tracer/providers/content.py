@@ -1,6 +1,10 @@
 """What the APIs spell alike: content parts, errors, functions and streamed text."""
 
-from calltape.tracer.jsontext import as_dict, as_text
+import itertools
+import operator
+from collections.abc import Sequence
+
+from calltape.tracer.jsontext import as_dict, as_dicts, as_text
 from calltape.tracer.model import Failure, Json, ToolDefinition
 
 _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
@@ -21,6 +25,26 @@ def _part_text(part: Json) -> str:
     if kind in _TEXT_PARTS:
         return as_text(part.get(_TEXT_PARTS[kind], part.get("content")))
     return next((f"[{media}]" for media in _MEDIA_PARTS if media in kind), "")
+
+
+def text_of_blocks(content: Json) -> str:
+    """As `text_of`, for parts that have no type, but one member whose name is their kind."""
+    if not isinstance(content, list):
+        return as_text(content)
+    pairs = (pair for block in as_dicts(content) for pair in block.items())
+    return "\n".join(filter(None, (_block_text(*pair) for pair in pairs)))
+
+
+def _block_text(kind: str, value: Json) -> str:
+    if kind in ("text", "json"):
+        return as_text(value)
+    return f"[{kind}]" if kind in _MEDIA_PARTS else ""
+
+
+def is_cumulative(texts: Sequence[str]) -> bool:
+    """Whether each piece of a stream repeats all that came before it, and so the last is the whole."""
+    pieces = list(itertools.dropwhile(operator.not_, texts))
+    return len(pieces) > 1 and all(later.startswith(earlier) for earlier, later in itertools.pairwise(pieces))
 
 
 def failure_of(error: Json) -> Failure | None:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Container, Iterable, Sequence
 
 from calltape.tracer.errors import InputError
-from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_id, as_text
-from calltape.tracer.model import Json, Message, Reply, ToolCall, ToolDefinition, ToolResult, Usage
-from calltape.tracer.providers import openai_chat_check, openai_chat_stream
+from calltape.tracer.jsontext import as_dict, as_dicts, as_id, as_text
+from calltape.tracer.model import Json, Message, Reply, ToolCall, ToolDefinition, ToolResult
+from calltape.tracer.providers import openai_chat_check, openai_chat_stream, usage
 from calltape.tracer.providers.base import Answer, CallPiece, HistoryRules, Object, Provider
 from calltape.tracer.providers.content import failure_of, function_fields, text_of
 from calltape.tracer.providers.openai_common import OPENAI, OPENAI_TOOL_RULES, key_headers
@@ -18,7 +18,9 @@ _REASONING = ("reasoning_content", "reasoning", "reasoning_text")
 class OpenAIChat(Provider):
     NAME = "chat"
     VENDOR = OPENAI
-    PATHS = ("/chat/completions",)  # also Azure's, under /openai/deployments/NAME
+    PATHS: tuple[str, ...] = ("/chat/completions",)  # also Azure's, under /openai/deployments/NAME
+    TOOL_MEMBERS = ("tools", "functions")
+    CHOICE_MEMBERS = ("tool_choice", "function_call")
     LAST_EVENT = re.compile(rb'finish_reason": ?"\w')
     STOP = "stop"
     HISTORY_RULES = HistoryRules("tool_call_id", merges_replies=False)
@@ -81,7 +83,7 @@ class OpenAIChat(Provider):
             model=as_text(body.get("model")),
             finish_reason=finish_reason,
             truncated=finish_reason == "length",
-            usage=_usage(as_dict(body.get("usage"))),
+            usage=usage.of_chat(body),
             error=failure_of(body.get("error") or choice.get("error")),
             body=body,
         )
@@ -163,12 +165,3 @@ def _call(raw: Object) -> ToolCall:
         return ToolCall(as_id(raw.get("id")), as_text(custom.get("name")), as_text(custom.get("input")), "custom")
     function = as_dict(raw.get("function")) or raw
     return ToolCall(as_id(raw.get("id")), as_text(function.get("name")), as_text(function.get("arguments")))
-
-
-def _usage(raw: Object) -> Usage | None:
-    if not raw:
-        return None
-    details = as_dict(raw.get("prompt_tokens_details"))
-    cached = details.get("cached_tokens") or raw.get("prompt_cache_hit_tokens") or raw.get("cached_tokens")
-    counts = (raw.get("prompt_tokens"), raw.get("completion_tokens"), cached, details.get("cache_write_tokens"))
-    return Usage(*map(as_count, counts))

@@ -1,13 +1,13 @@
 """What OpenAI's two APIs have in common."""
 
-from calltape.tracer.providers.base import ToolRules, Vendor
+from calltape.tracer.providers.base import ToolRules, Vendor, bearer
 
-OPENAI = Vendor("openai", "OPENAI_BASE_URL", "https://api.openai.com/v1", ("OPENAI_API_KEY",))
+OPENAI = Vendor(
+    "openai", "OPENAI_BASE_URL", "https://api.openai.com/v1", ("OPENAI_API_KEY",), ("openai", "langchain_openai")
+)
 OPENAI_TOOL_RULES = ToolRules(longest_name=64, arrays_need_items=True, strict_refuses=frozenset({"allOf"}))
 
 
 def key_headers(key: str, query: str) -> dict[str, str]:
     """Makes the header that carries the key. Azure's deployments, known by their query, have one of their own."""
-    if not key:
-        return {}
-    return {"api-key": key} if "api-version=" in query else {"Authorization": f"Bearer {key}"}
+    return {"api-key": key} if key and "api-version=" in query else bearer(key)

@@ -5,8 +5,8 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_id, as_list, as_text
-from calltape.tracer.model import Json, Message, Reply, ToolCall, ToolDefinition, ToolResult, Usage
-from calltape.tracer.providers import openai_responses_check, sse
+from calltape.tracer.model import Json, Message, Reply, ToolCall, ToolDefinition, ToolResult
+from calltape.tracer.providers import openai_responses_check, sse, usage
 from calltape.tracer.providers.base import Answer, HistoryRules, Object, Provider
 from calltape.tracer.providers.content import extend, failure_of, function_fields, joined, text_of
 from calltape.tracer.providers.openai_common import OPENAI, OPENAI_TOOL_RULES, key_headers
@@ -104,7 +104,7 @@ class OpenAIResponses(Provider):
             model=as_text(body.get("model")),
             finish_reason=reason or as_text(body.get("status")),
             truncated=reason == "max_output_tokens",
-            usage=_usage(as_dict(body.get("usage"))),
+            usage=usage.of_responses(body),
             error=failure_of(body.get("error")),
             body=body,
         )
@@ -225,11 +225,3 @@ def _call(kind: str, item: Object) -> ToolCall:
         return ToolCall(call_id, name, as_text(item.get("input")), "custom", namespace)
     arguments = as_text(item.get("arguments") or item.get("action"))
     return ToolCall(call_id or as_id(item.get("id")), name or kind.removesuffix("_call"), arguments, "provider")
-
-
-def _usage(raw: Object) -> Usage | None:
-    if not raw:
-        return None
-    details = as_dict(raw.get("input_tokens_details"))
-    cache = (details.get("cached_tokens"), details.get("cache_write_tokens"))
-    return Usage(*map(as_count, (raw.get("input_tokens"), raw.get("output_tokens"), *cache)))

@@ -5,8 +5,9 @@ Ids are paired within one reply and its results, since servers reuse them later.
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
 
 from calltape.tracer.jsontext import as_dict, as_dicts, as_id, as_text
 from calltape.tracer.model import Message, ToolCall, ToolResult
@@ -39,12 +40,14 @@ class PairingFault:
     index: int  # of the message at fault; for an unanswered call, of the message that makes it
     call: ToolCall | None = None
     result: ToolResult | None = None
+    by_name: bool = False  # the tool's name stands for the id
 
     def terms(self, messages: Sequence[Message]) -> dict[str, str]:
         """Gives the id that was sent, the id that was wanted, and the role of the message at fault."""
+        call, result = self.call, self.result
         return {
-            "sent": (self.result and self.result.call_id) or "",
-            "wanted": (self.call and self.call.id) or "",
+            "sent": (result and (result.call_id or (self.by_name and result.name))) or "",
+            "wanted": (call and (call.id or (self.by_name and call.name))) or "",
             "role": messages[self.index].role if self.index != HELD else "",
         }
 
@@ -89,7 +92,8 @@ class Pairing:
         """Lists the faults from the message `start` on, in order."""
         faults = [fault for block in self._blocks(start) for fault in self._pair(block)]
         faults += [PairingFault("unanswered", index, call) for calls in self._open.values() for index, call in calls]
-        return sorted(self._merged(faults), key=lambda fault: fault.index)
+        told = self._merged(faults) if self.rules.needs_ids else (replace(each, by_name=True) for each in faults)
+        return sorted(told, key=lambda fault: fault.index)
 
     def _blocks(self, start: int) -> Iterator[_Block]:
         block = _Block()
@@ -111,11 +115,12 @@ class Pairing:
 
     def _pair(self, block: _Block) -> Iterator[PairingFault]:
         waiting: defaultdict[str | None, _Calls] = defaultdict(deque)
+        of_call, of_result = self._marks(block)
         for entry in block.calls:
-            waiting[entry[1].id or None].append(entry)
+            waiting[of_call(entry[1]) or None].append(entry)
         unmatched, misplaced = [], False
         for index, result in block.results:
-            if queue := waiting.get(result.call_id or None):
+            if queue := waiting.get(of_result(result) or None):
                 # Where results need not follow, two replies in a row read as one, and an id that recurs is the later's.
                 call = (queue.popleft() if self.rules.results_follow_calls else queue.pop())[1]
                 if not misplaced and (fault := self._placement(block, index, call, result)):
@@ -126,14 +131,23 @@ class Pairing:
         unanswered = {id(entry) for queue in waiting.values() for entry in queue}
         left = deque(entry for entry in block.calls if id(entry) in unanswered)
         for index, result in unmatched:
-            yield from self._unmatched(index, result, left, answered=(result.call_id or None) in waiting)
+            yield from self._unmatched(index, result, of_result(result) or None, left, waiting)
         for index in block.others:
             if left and self.carries_result(self.messages[index], left[0][1]):
                 yield PairingFault("wrong_role", index, left.popleft()[1])
-        id_faults = (_shared_id(block), self._without_id(block))
+        id_faults = (_shared_id(block), self._without_id(block)) if self.rules.needs_ids else ()
         yield from [fault for fault in id_faults if fault and fault.cause in self.id_causes][:1]
         for entry in left:
-            self._open[entry[1].id or None].append(entry)
+            self._open[of_call(entry[1]) or None].append(entry)
+
+    def _marks(self, block: _Block) -> tuple[Callable[[ToolCall], str | None], Callable[[ToolResult], str | None]]:
+        """Chooses what pairs a block's calls and results: the id, or where an API needs none, the name or the order."""
+        calls, results = [call for _, call in block.calls], [result for _, result in block.results]
+        if self.rules.needs_ids or (all(call.id for call in calls) and all(result.call_id for result in results)):
+            return attrgetter("id"), attrgetter("call_id")
+        if all(result.name for result in results):
+            return attrgetter("name"), attrgetter("name")
+        return lambda call: None, lambda result: None
 
     def _without_id(self, block: _Block) -> PairingFault | None:
         """Finds a call and a result that both lack an id. Legacy functions have none, and need none."""
@@ -154,9 +168,12 @@ class Pairing:
         self._in_order = index
         return None
 
-    def _unmatched(self, index: int, result: ToolResult, left: _Calls, answered: bool) -> Iterator[PairingFault]:
-        """Explains a result whose id is that of no open call of its own reply."""
-        if earlier := self._open.get(result.call_id or None):
+    def _unmatched(
+        self, index: int, result: ToolResult, mark: str | None, left: _Calls, asked: Container[str | None]
+    ) -> Iterator[PairingFault]:
+        """Explains a result whose mark is that of no open call of its own reply."""
+        answered = mark in asked
+        if earlier := self._open.get(mark):
             asked_at, call = earlier.pop()
             if self.rules.results_follow_calls:
                 if asked_at not in self._interruptions:
@@ -164,7 +181,7 @@ class Pairing:
                     self._interruptions[asked_at] = next(between, index)
                 yield PairingFault("message_between", self._interruptions[asked_at], call, result)
         elif left:
-            cause = "missing_id" if not result.call_id else "repeated_id" if answered else "wrong_id"
+            cause = "missing_id" if not mark else "repeated_id" if answered else "wrong_id"
             legacy = self.messages[index].role == "function"
             yield PairingFault("wrong_role" if legacy else cause, index, left.popleft()[1], result)
         elif answered:
@@ -221,5 +238,6 @@ def _shared_id(block: _Block) -> PairingFault | None:
 
 
 def _text_comes_first(message: Message) -> bool:
+    """Only the APIs whose blocks have a type demand an order."""
     kinds = [block.get("type") for block in as_dicts(as_dict(message.raw).get("content"))]
-    return any(kind != "tool_result" for kind in kinds[: len(message.results)])
+    return any(kind not in ("tool_result", None) for kind in kinds[: len(message.results)])

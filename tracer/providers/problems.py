@@ -2,9 +2,10 @@
 
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from calltape.tracer.jsontext import as_dict, dumps
-from calltape.tracer.model import Json
+from calltape.tracer.model import Json, Message
 
 _LONGEST_QUOTE = 80
 _KINDS = {dict: "an object", list: "a list", str: "text", bool: "a boolean", int: "a number", float: "a number"}
@@ -48,6 +49,13 @@ def kind_of(value: Json) -> str:
 def check_role(item: Item, roles: Sequence[str]) -> Iterator[RequestProblem]:
     if (role := item.fields.get("role")) not in roles:
         yield item.problem("role", "role", f"its role is {quoted(role)}, and must be one of {', '.join(roles)}.")
+
+
+def check_results_together(items: Sequence[Item], messages: Sequence[Message]) -> Iterator[RequestProblem]:
+    """Checks that the results for one reply are in one message, in an API that does not merge messages."""
+    for item, (before, message) in zip(items[1:], pairwise(messages), strict=False):
+        if before.results and message.results:
+            yield item.problem("results_apart", "", "its results belong in the message before it, with the others.")
 
 
 def check_text(item: Item, field: str, value: Json) -> Iterator[RequestProblem]:

@@ -1,11 +1,11 @@
 """Splits a request into the JSON text of each member and each message, without parsing them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
 
-from calltape.tracer.jsontext import dumps, loads, plain
+from calltape.tracer.jsontext import as_dict, dumps, loads, plain
 from calltape.tracer.model import Json
 from calltape.tracer.providers import HISTORY_KEYS
 
@@ -70,6 +70,17 @@ def split_parsed(request: dict[str, Json]) -> Request:
     members: dict[str, Raw] = {name: b"[]" if name == key else text_of(value) for name, value in request.items()}
     history = [text_of(item) for item in request[key]] if key else []
     return Request(members, key, history, sum(map(len, history)) + sum(map(len, members.values())))
+
+
+def as_kept(request: Request, nested: Container[str], implied: dict[str, Json]) -> Request:
+    """Lifts what the `nested` members hold to the top level, and adds the `implied` ones that the body lacks."""
+    if any(key in nested for key in request.members):
+        whole = {key: loads(bytes(raw)) for key, raw in request.members.items()}
+        lifted = {name: value for key in whole if key in nested for name, value in as_dict(whole[key]).items()}
+        return split_parsed(implied | {key: value for key, value in whole.items() if key not in nested} | lifted)
+    if not (added := {key: text_of(value) for key, value in implied.items() if key not in request.members}):
+        return request
+    return Request({**added, **request.members}, request.history_key, request.history, request.size)
 
 
 def history_key(request: dict[str, Json]) -> str:

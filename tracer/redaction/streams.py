@@ -8,12 +8,13 @@ from contextlib import suppress
 from calltape.tracer.jsontext import as_dicts, as_text, dumps, loads, plain
 from calltape.tracer.model import Api, Json
 from calltape.tracer.providers import PROVIDERS, sse
+from calltape.tracer.providers.content import is_cumulative
 from calltape.tracer.redaction.bodies import drop_logprobs
 from calltape.tracer.redaction.patterns import mask_mcp_servers
 from calltape.tracer.redaction.redactor import Redactor
 
 _LINE_END = re.compile(r"(\r\n|\r|\n)")
-_PLACES = ("index", "output_index", "content_index", "summary_index", "type")
+_PLACES = ("index", "output_index", "content_index", "summary_index", "contentBlockIndex", "thought", "type")
 _LABELS = ("type", "role", "id")  # a delta repeats these; they are not pieces of a text
 _EVENT_WITH_PIECE = re.compile(
     r'(?P<opening>\ndata:.{1,999}"(?:content|reasoning_content|arguments)": ?")'
@@ -45,17 +46,21 @@ class GrowingStream:
 
     def masked(self, body: str) -> str:
         only_adds_events = sse.ends_an_event(self._body) and body.startswith(self._body)
-        if not only_adds_events or '"delta"' in body[len(self._body) :]:
+        if not only_adds_events or _has_pieces(body[len(self._body) :], self._api):
             self.forget()
         self._masked += masked_stream(body[len(self._body) :], self._api, self._redactor)
         self._body = body
         return self._masked
 
 
+def _has_pieces(events: str, api: Api) -> bool:
+    return any(f'"{member}"' in events for member in PROVIDERS[api].PIECES)
+
+
 def masked_stream(body: str, api: Api, redactor: Redactor) -> str:
     """Masks each text of a stream whole, since a model sends a secret a few characters at a time."""
     provider, short = PROVIDERS[api], shortened(body)
-    whole_texts = plain(provider.assemble(provider.events(short))) if '"delta"' in short else b""
+    whole_texts = plain(provider.assemble(provider.events(short))) if _has_pieces(short, api) else b""
     if not redactor.suspects(b"%b\n%b" % (whole_texts, short.encode("utf-8", "surrogatepass"))):
         return body
     lines = _LINE_END.split(body)
@@ -63,29 +68,29 @@ def masked_stream(body: str, api: Api, redactor: Redactor) -> str:
     texts: defaultdict[Hashable, list[Slot]] = defaultdict(list)
     for number, event in _events(lines):
         events[number] = event
-        for place, holder, key in _pieces(event, ()):
+        for place, holder, key in _pieces(event, provider.PIECES):
             texts[place].append((number, holder, key))
     changed = {number for slots in texts.values() for number in _redistribute(slots, redactor)}
     for number, event in events.items():
         if mask_mcp_servers(event) | bool(changed and (drop_logprobs(event) or number in changed)):
             lines[number] = f"data: {dumps(event).decode()}"
     return "".join(
-        _masked_event(line, events[number], redactor) if number in events else redactor.text(line)
+        _masked_event(line, events[number], provider.PIECES, redactor) if number in events else redactor.text(line)
         for number, line in enumerate(lines)
     )
 
 
-def _masked_event(line: str, event: Json, redactor: Redactor) -> str:
+def _masked_event(line: str, event: Json, members: tuple[str, ...], redactor: Redactor) -> str:
     """Masks all but the pieces of texts. They were masked whole, and alone a piece may look like a secret."""
     if redactor.document(line) == line:
         return line
     texts = []
-    for _, holder, key in _pieces(event, ()):
+    for _, holder, key in _pieces(event, members):
         texts.append(holder[key])
         holder[key] = ""
     if (masked := loads(redactor.document(dumps(event).decode()))) == event:
         return line
-    for (_, holder, key), text in zip(_pieces(masked, ()), texts, strict=False):
+    for (_, holder, key), text in zip(_pieces(masked, members), texts, strict=False):
         holder[key] = text
     return f"data: {dumps(masked).decode()}"
 
@@ -109,19 +114,24 @@ def _events(lines: list[str]) -> Iterator[tuple[int, Json]]:
             data = []
 
 
-def _pieces(value: Json, path: tuple[str, ...]) -> Iterator[tuple[Hashable, dict[str, Json], str]]:
+def _pieces(
+    value: Json, members: tuple[str, ...], path: tuple[str, ...] = ()
+) -> Iterator[tuple[Hashable, dict[str, Json], str]]:
     for holder in as_dicts(value if isinstance(value, list) else [value]):
         place = (*path, *(as_text(holder.get(name)) for name in _PLACES if name != "type" or not path))
         for key, item in holder.items():
             if not isinstance(item, str):
-                yield from _pieces(item, (*place, key))
-            elif key == "delta" or ("delta" in path and key not in _LABELS):
+                yield from _pieces(item, members, (*place, key))
+            elif key in members or (key not in _LABELS and not set(members).isdisjoint(path)):
                 yield (*place, key), holder, key
 
 
 def _redistribute(slots: list[Slot], redactor: Redactor) -> Iterator[int]:
     """Pieces before the first secret and after the last stay as they are. Yields the lines that changed."""
-    text = "".join(holder[key] for _, holder, key in slots)
+    if is_cumulative(pieces := [holder[key] for _, holder, key in slots]):
+        yield from _mask_each_start(slots, redactor)
+        return
+    text = "".join(pieces)
     if (masked := redactor.text(text)) == text:
         return
     first = _shared_start(text, masked)
@@ -133,6 +143,17 @@ def _redistribute(slots: list[Slot], redactor: Redactor) -> Iterator[int]:
             holder[key], middle = text[start:first] + middle + text[last:end], ""
             yield number
         start = end
+
+
+def _mask_each_start(slots: list[Slot], redactor: Redactor) -> Iterator[int]:
+    """Masks pieces of which each is a longer start of the last. One that ends inside a secret ends before it."""
+    _, holder, key = slots[-1]
+    masked = redactor.text(text := holder[key])
+    safe = _shared_start(text, masked)
+    for number, holder, key in slots:
+        if len(holder[key]) > safe:
+            holder[key] = masked if holder[key] == text else text[:safe]
+            yield number
 
 
 def _shared_start(one: str, other: str) -> int:

@@ -13,19 +13,20 @@ from calltape.replay.verdict.failure_reports import reports_failure
 from calltape.replay.verdict.notation import leaves_of, surplus
 from calltape.tracer.jsontext import as_dict, as_dicts, as_text
 from calltape.tracer.model import INSTRUCTIONS, Json, Message, Round, ToolResult
-from calltape.tracer.providers import PROVIDERS
+from calltape.tracer.providers import CHAT, PROVIDERS
 from calltape.tracer.reader.lineage import is_held
+from calltape.tracer.symptoms.analysis.facts import tool_choice
 
 Said = list[tuple[str, str]]  # each with its role or kind
 
 # Members of a request that do not bear on the reply. Any other does.
 _OF_THE_CACHE = ("cache_control", "prompt_cache_key", "prompt_cache_retention")
 _INERT = {"metadata", "safety_identifier", "service_tier", "store", "stream", "stream_options", "user", *_OF_THE_CACHE}
-_OF_THE_CODE = ("tool_choice", "function_call", "previous_response_id", "conversation")  # the rest is of the prompt
 _DEFAULTS: dict[str, Json] = {"parallel_tool_calls": [True], "n": [1]}
 _DEFAULTS |= dict.fromkeys(("tool_choice", "function_call"), ("auto", {"type": "auto"}))
-_NAMES = {"model": "the model", "tools": "the tool definitions", "functions": "the tool definitions"}
-_NAMES |= dict.fromkeys(("system", "instructions", "prompt"), "the prompt")
+_NAMES = {"model": "the model", "prompt": "the prompt"}
+_NAMES |= {provider.SYSTEM: "the prompt" for provider in PROVIDERS.values()}
+_NAMES |= {member: "the tool definitions" for provider in PROVIDERS.values() for member in provider.TOOL_MEMBERS}
 _RESHAPED = ("orphan_result", "result_lost")  # a fix for these changes how far back a history goes
 _MISCAST = ("wrong_role", "message_between", "text_before_result")  # and for these, what one message is
 
@@ -48,6 +49,7 @@ class _Comparison:
 
     def __init__(self, case: Evidence) -> None:
         self._case, steps = case, case.recorded.steps
+        self._provider = PROVIDERS[steps[0].exchange.api] if steps else CHAT
         self._masked = cache(case.ignore.masked)
         self._arguments = cache(lambda text: sorted(map(str, leaves_of(text or "{}", case.exact.masked).items())))
         self._causes = {finding.cause for finding in case.faults}
@@ -101,19 +103,25 @@ class _Comparison:
         return self._earlier_result(now.messages, None, before) if self._goes_on_from(before, now) else "the history"
 
     def _setting(self, then: Round, now: Round, before: Round | None, spared: Iterable[str] = ()) -> str:
-        case = self._case
-        free = {PROVIDERS[then.exchange.api].HISTORY, *_INERT, *spared}
-        free |= {"tool_choice"} if "forced_tool_choice" in self._causes else set()
+        case, provider = self._case, PROVIDERS[then.exchange.api]
+        free, rules = {provider.HISTORY, *_INERT, *spared}, provider.HISTORY_RULES
+        of_the_code = (*provider.CHOICE_MEMBERS, rules.previous_reply, rules.thread)  # the rest is of the prompt
+        may_choose = "forced_tool_choice" in self._causes or not free.isdisjoint(provider.CHOICE_MEMBERS)
+        free |= {*provider.CHOICE_MEMBERS} if may_choose else set()
         for key in then.request | now.request:
             old, new = _unless_default(key, then), _unless_default(key, now)
             names_last_reply = before is not None and new == before.reply.id != ""
-            is_compared = key not in free and not names_last_reply and (key in _OF_THE_CODE or not case.ignore_prompt)
+            is_compared = key not in free and not names_last_reply and (key in of_the_code or not case.ignore_prompt)
             if is_compared and first_difference(old, new, case.ignore, (key,)):
                 return _NAMES.get(key, f"the setting {key[:40]}")
+        if tool_choice(then) != tool_choice(now) and not may_choose and free.isdisjoint(provider.TOOL_MEMBERS):
+            return "the tool choice"  # in some APIs it stands among the definitions
         # Even where the prompt is ignored, each tool is still offered with all its parameters.
         old, new = ({tool.name: {"parameters": tool.parameters} for tool in each.tools} for each in (then, now))
         has_lost_some = (
-            case.ignore_prompt and "tools" not in free and any(map(_is_a_loss, differences(old, new, case.ignore)))
+            case.ignore_prompt
+            and free.isdisjoint(provider.TOOL_MEMBERS)
+            and any(map(_is_a_loss, differences(old, new, case.ignore)))
         )
         return "the tool definitions" if has_lost_some else ""
 
@@ -144,8 +152,8 @@ class _Comparison:
         said = []
         for message in messages:
             if message.role in roles and not (self._case.ignore_prompt and message.role in INSTRUCTIONS):
-                parts = as_dicts(as_dict(message.raw).get("content"))
-                files = [as_text(part) for part in parts if "text" not in part and part.get("type") != "tool_result"]
+                parts = self._provider.beside_results(as_dict(message.raw))
+                files = [as_text(part) for part in parts if "text" not in part]
                 texts = (text for text in (message.text, *files) if text and text not in self._miscast)
                 said += [(message.role, self._masked(text)) for text in texts]
         return said

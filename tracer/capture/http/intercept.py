@@ -9,7 +9,7 @@ from calltape.tracer.capture.session.live_conversation import place
 from calltape.tracer.capture.session.model_call import ModelCall, sending
 from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.providers import PROVIDERS
-from calltape.tracer.providers.raw_request import Request, split
+from calltape.tracer.providers.raw_request import Request, as_kept, split
 from calltape.tracer.redaction import patterns
 
 
@@ -28,7 +28,7 @@ def begin(
     headers, body = {name.lower(): value for name, value in raw_headers}, read_body()
     provider = PROVIDERS[endpoint.api]
     from_an_sdk = b"x-stainless-lang" in headers and not provider.SHARES_PATH
-    request = _split(body)
+    request = (sent := _split(body)) and as_kept(sent, provider.NESTED, provider.implied(url, headers))
     if not (request and (from_an_sdk or provider.accepts(request.members))):
         other = None if from_an_sdk else begin_other(method, url, headers.items(), read_body)
         if from_an_sdk or (runtime.replaying and not other):

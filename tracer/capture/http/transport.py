@@ -14,6 +14,7 @@ from calltape.tracer.capture.session.model_call import ModelCall
 from calltape.tracer.capture.session.recorder import is_intercepting
 from calltape.tracer.failsafe import suppress_internal_errors
 from calltape.tracer.model import Exchange, HttpCall
+from calltape.tracer.providers import as_served
 
 _LIBRARIES = ("httpx2", "httpx")  # the current SDKs use the first, and older ones the second
 _WAITS = ("connect", "read", "write", "pool")
@@ -89,11 +90,11 @@ class _Transport:
             if answer.status is None:
                 raise error
         if isinstance(answer, HttpCall):
-            text, headers = answer.response, served_headers(answer)
+            data, headers = answer.response.encode("utf-8", "replace"), served_headers(answer)
         else:
-            content_type = "text/event-stream" if answer.streamed else "application/json"
-            text, headers = answer.body, {"content-type": f"{content_type}; charset=utf-8", "x-should-retry": "false"}
-        body = _ServedBody(text.encode("utf-8", "replace"), error)
+            content_type, data = as_served(answer)
+            headers = {"content-type": content_type, "x-should-retry": "false"}
+        body = _ServedBody(data, error)
         return library.Response(answer.status, headers=headers, stream=body, request=request)
 
 

@@ -202,6 +202,7 @@ class LiveRound:
         exchange.started_at = time.time_ns()
         self._lock = threading.RLock()
         self._last_event = PROVIDERS[exchange.api].LAST_EVENT
+        self._framing = PROVIDERS[exchange.api].FRAMING
         self._reply: Reply | None = None
         self._unread: Exchange | None = None  # not masked
         self._history: History | None = history
@@ -248,6 +249,7 @@ class LiveRound:
         self._chunks: list[bytes] = []
         self._size = self._read = 0
         self._has_finish_reason = False
+        self._content_type, self._open_frame = "", b""
         self._stream = streams.GrowingStream(self.exchange.api, runtime.redactor)
         self._decode: Decode = b"".join
         self.exchange.cut = self._request_cut
@@ -266,7 +268,8 @@ class LiveRound:
             self._span.update()
 
     def responded(self, response: Response) -> None:
-        streamed = "event-stream" in response.headers.get("content-type", "")
+        self._content_type = response.headers.get("content-type", "")
+        streamed = "event-stream" in self._content_type or self._framing.frames(self._content_type, b"")
         self.exchange.status, self.exchange.streamed, self._decode = response.status, streamed, response.decode
         if response.body is not None:
             self.received(response.body)
@@ -277,9 +280,11 @@ class LiveRound:
         if self._size <= SIZE_LIMIT:
             self._chunks.append(chunk)
         self._size += len(chunk)
-        if self.exchange.streamed and not self._has_finish_reason and self._last_event.search(chunk):
-            self._has_finish_reason = True  # only the first counts, as some servers repeat it in every event
-            self.checkpoint()
+        if self.exchange.streamed and not self._has_finish_reason and self._size <= SIZE_LIMIT:
+            events, self._open_frame = self._framing.to_sse(self._open_frame + chunk)
+            if self._last_event.search(events):
+                self._has_finish_reason = True  # only the first counts, as some servers repeat it in every event
+                self.checkpoint()
 
     def checkpoint(self) -> None:
         """Journals what has come so far, since the program may act on it and read no further."""
@@ -339,6 +344,8 @@ class LiveRound:
         exchange, self._read = self.exchange, self._size
         data = self._decode(self._chunks)
         exchange.cut = self._request_cut or max(len(data), self._size) > SIZE_LIMIT
+        if self._framing.frames(self._content_type, data) and (events := self._framing.to_sse(data)[0]):
+            data = events
         body = data[:SIZE_LIMIT].decode("utf-8", "replace")
         if start := body.lstrip():  # some servers label a stream as JSON, and some an error as a stream
             exchange.streamed = start[0] not in "{[" and (exchange.streamed or sse.is_stream(body))

@@ -37,7 +37,8 @@ def _settle(conversation: LiveConversation, api: Api, request: Request) -> None:
 
 def _note(conversation: LiveConversation, api: Api, request: Request) -> None:
     """Looks each name up once in a conversation, since its functions may be closures that were made for it."""
-    offered = [_names(api, key, bytes(raw)) for key in ("tools", "functions") if (raw := request.members.get(key))]
+    members = PROVIDERS[api].TOOL_MEMBERS
+    offered = [_names(api, key, bytes(raw)) for key in members if (raw := request.members.get(key))]
     if not (names := frozenset().union(*offered) - conversation.searched):
         return
     conversation.searched |= names

@@ -54,14 +54,3 @@ def not_understood(what: str, value: Json) -> InputError:
         members = ", ".join(repr(name[:30]) for name in list(value)[:6])
         return InputError(f"{what} with {members or 'no members'} is not understood.")
     return InputError(f"{what} {as_text(value)[:40]!r} is not understood.")
-
-
-def camel_cased(value: Json) -> Object:
-    """Gives an object's members that are not null, under camelCase names. Their values are left as they are."""
-    members = value.items() if isinstance(value, dict) else ()
-    return {_camel_case(name): member for name, member in members if member is not None}
-
-
-def _camel_case(name: str) -> str:
-    first, *others = name.split("_")
-    return first + "".join(map(str.capitalize, others))

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from calltape.tracer.files.forms import gemini_tools
-from calltape.tracer.files.forms.base import Container, Dialect, Object, camel_cased, not_understood
+from calltape.tracer.files.forms.base import Container, Dialect, Object, not_understood
 from calltape.tracer.files.forms.chat_parts import MEDIA, SERVER_TOOL, completion, kept_part, parts_of, text_part
 from calltape.tracer.files.forms.chat_writer import ChatWriter, call_of
 from calltape.tracer.files.forms.roles import role_of
-from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_list, as_text
+from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_list, as_text, camel_cased
 from calltape.tracer.model import Json, Usage
 
 _SETTINGS = {"temperature": "temperature", "topP": "top_p", "seed": "seed", "maxOutputTokens": "max_tokens"}

@@ -1,12 +1,12 @@
-"""Rewrites Gemini's tools, whose schemas are a subset of OpenAPI, as functions with JSON Schema."""
+"""Rewrites Gemini's tools as functions with JSON Schema."""
 
-from calltape.tracer.files.forms.base import Object, camel_cased
+from calltape.tracer.files.forms.base import Object
 from calltape.tracer.files.forms.chat_parts import function, tools_in
-from calltape.tracer.jsontext import as_dict, as_list, as_text, loads_or, parsed
+from calltape.tracer.jsontext import as_list, as_text, camel_cased, parsed
 from calltape.tracer.model import Json
+from calltape.tracer.providers.gemini_schema import as_json_schema
 
 _CHOICES = {"AUTO": "auto", "ANY": "required", "NONE": "none"}
-_COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")  # sent as text
 
 
 def members(request: Object) -> Object:
@@ -29,35 +29,5 @@ def tools(declared: Json) -> list[Object]:
 
 
 def _function(declaration: Object) -> Object:
-    schema = declaration.get("parametersJsonSchema") or _json_schema(declaration.get("parameters"))
+    schema = declaration.get("parametersJsonSchema") or as_json_schema(declaration.get("parameters"))
     return function(declaration.get("name"), declaration.get("description"), schema)
-
-
-def _json_schema(given: Json) -> Json:
-    if not isinstance(given, dict):
-        return given
-    schema = {{"ref": "$ref", "defs": "$defs"}.get(name, name): value for name, value in camel_cased(given).items()}
-    if isinstance(kind := schema.get("type"), str):
-        schema["type"] = kind.lower()
-    if schema.get("type") == "type_unspecified":
-        del schema["type"]
-    if isinstance(target := schema.get("$ref"), str):
-        schema["$ref"] = target.replace("#/defs/", "#/$defs/")
-    if schema.get("type") in ("integer", "number", "boolean") and "enum" in schema:  # its values are always text
-        schema["enum"] = [loads_or(as_text(value), value) for value in as_list(schema["enum"])]
-    for name, value in schema.items():
-        if name in ("properties", "$defs"):
-            schema[name] = {key: _json_schema(inner) for key, inner in as_dict(value).items()}
-        elif name in ("items", "additionalProperties"):
-            schema[name] = _json_schema(value)
-        elif name == "anyOf":
-            schema[name] = [_json_schema(inner) for inner in as_list(value)]
-        elif name in _COUNTS:
-            schema[name] = loads_or(as_text(value), value)
-    return _or_null(schema) if schema.pop("nullable", False) else schema
-
-
-def _or_null(schema: Object) -> Object:
-    if isinstance(schema.get("type"), str) and not schema.keys() & {"enum", "anyOf"}:
-        return schema | {"type": [schema["type"], "null"]}
-    return {"anyOf": [schema, {"type": "null"}]}

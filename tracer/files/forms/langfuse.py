@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from calltape.tracer.files.forms.base import Container, Generation, Object, camel_cased
-from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_list, as_text, loads_or, parsed
+from calltape.tracer.files.forms.base import Container, Generation, Object
+from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_list, as_text, camel_cased, loads_or, parsed
 from calltape.tracer.model import Json, Usage
 
 _STEPS = ("SPAN", "EVENT", "AGENT", "TOOL", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL")

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from calltape.tracer.jsontext import as_dict, as_text
-from calltape.tracer.model import INSTRUCTIONS, Message, Round, ToolResult
+from calltape.tracer.model import INSTRUCTIONS, Json, Message, Round, ToolResult
+from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.reader.token_count import estimate
 
 LARGER_CONTEXT = (
@@ -14,7 +15,6 @@ LARGER_CONTEXT = (
     "llama.cpp: --ctx-size; vLLM: --max-model-len)."
 )
 MOST_WEIGHED = 16  # requests in one conversation, since each is read with its whole history
-_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 _HOSTED_WINDOWS = (32_768, 65_536, 128_000, 200_000, 262_144, 400_000, 1_000_000)
 _LOCAL_WINDOWS = (4096, 8192, 16_384, *_HOSTED_WINDOWS)  # a local server's default is far below what its model can take
 _LOCAL_NAMES = ("localhost", "internal", "local")  # the last label of a host's name
@@ -72,7 +72,13 @@ def about(tokens: float) -> str:
 
 def token_limit(round_: Round) -> tuple[str, int]:
     """Gives the name and the value of the setting that limits the reply, or an empty name and 0."""
-    return next(((name, round_.request[name]) for name in _LIMITS if type(round_.request.get(name)) is int), ("", 0))
+    provider = PROVIDERS[round_.exchange.api]
+    settings = provider.settings(round_.request)
+    return next(((name, settings[name]) for name in provider.LIMITS if _is_limit(settings.get(name))), ("", 0))
+
+
+def _is_limit(value: Json) -> bool:
+    return type(value) is int and value >= 0  # Ollama spells no limit as -1
 
 
 def has_spent_limit(round_: Round) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from calltape.tracer.jsontext import as_dict, as_text
+from calltape.tracer.jsontext import as_dict
 from calltape.tracer.model import (
     Confidence,
     Conversation,
@@ -209,13 +209,5 @@ def error_of(round_: Round) -> Failure | None:
 
 
 def tool_choice(round_: Round) -> tuple[str, str]:
-    """The mode (auto, none or required) in any API's spelling, and the tool's name if one is forced."""
-    choice = round_.request.get("tool_choice") or round_.request.get("function_call")
-    fields = as_dict(choice)
-    kind = as_text(fields.get("type") if fields else choice)
-    if kind == "allowed_tools":
-        kind = as_text(as_dict(fields.get(kind)).get("mode") or fields.get("mode"))
-    name = as_text(fields.get("name") or as_dict(fields.get(kind)).get("name"))
-    if name or kind in ("required", "any"):
-        return "required", name
-    return "none" if kind == "none" else "auto", ""
+    """The mode (auto, none or required), and the tool's name if one is forced."""
+    return PROVIDERS[round_.exchange.api].tool_choice(round_.request)

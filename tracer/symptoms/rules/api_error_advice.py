@@ -28,6 +28,9 @@ _REMEDIES = {
     "call_id": "Replace the id in {where} with one of ASCII letters and digits, in both the call and its result.",
     "tool_name": "Rename the tool with ASCII letters, digits, _ and - only, and keep the name short.",
     "repeated_tool": "Offer the tool once, or give the two tools different names.",
+    "tools_missing": "Send the tool definitions with every request whose history has a call.",
+    "result_object": 'Put the tool\'s value in {where} into an object, such as {{"result": ...}}.',
+    "results_apart": "Send all the results for one reply in one message.",
     "tool_shape": "Write {where} in this API's form of a tool definition.",
     "tool_choice": "Offer the tools that tool_choice needs, or leave tool_choice out.",
     "repeated_item": "Append each output item once: {where} repeats an earlier one.",
@@ -35,7 +38,7 @@ _REMEDIES = {
     "reasoning_alone": _APPEND_WHOLE,
 }
 _OF_PAIRING = "Follow each reply with one result for each of its calls, under the call's own id. Start at {where}."
-_USUAL_FIELDS = {"role", "content", "tool_calls", "tool_call_id", "type", "id"}
+_USUAL_FIELDS = {"role", "content", "tool_calls", "tool_call_id", "type", "id", "parts"}
 _NAME = re.compile(r"""(['"`]?)([A-Za-z_][\w-]*)""", re.ASCII)
 _MESSAGE = re.compile(r"\b(?:messages|input)[\[.](\d{1,6})")  # counted from 0
 _MEDIA = {"[image]": "an image", "[audio]": "sound", "[video]": "a video", "[file]": "a file", "[document]": "a file"}
@@ -157,7 +160,8 @@ def _media_in(messages: Sequence[Message]) -> str:
 def _settings(round_: Round) -> list[str]:
     """Names the members that a request could do without."""
     provider = PROVIDERS[round_.exchange.api]
-    return [name for name in round_.request if name not in ("model", "tools", provider.HISTORY, provider.SYSTEM)]
+    needed = ("model", *provider.TOOL_MEMBERS, provider.HISTORY, provider.SYSTEM)
+    return [name for name in round_.request if name not in needed]
 
 
 def _unusual_fields(round_: Round) -> dict[str, int]:

@@ -111,7 +111,7 @@ def _of_content(attempt: Attempt, content: Json, facts: Facts, is_refused: bool)
         finding = _finding(attempt, cause, "certain", f"the model gets {one_line(printed, 100)} from {tool}.", printed)
         # Such a result also reads as a failure. This finding takes the place of that one, which has the same key.
         return replace(finding, general_symptom="tool_error", general_cause=failed.cause) if failed else finding
-    has_other_parts = any("text" not in part for part in as_dicts(content))
+    has_other_parts = any(part.keys().isdisjoint(("text", "json")) for part in as_dicts(content))
     if text not in _NOTHING or has_other_parts or facts.conversation.scope.incomplete:
         return None
     what = f"the result of {tool} is {shown(text) if text else 'empty'}"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from calltape.tracer.model import Failure, Finding, Round
+from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.symptoms.analysis.facts import Facts
 from calltape.tracer.symptoms.analysis.message_format import LONGEST_EVIDENCE, named, one_line, place
 from calltape.tracer.symptoms.analysis.unsent_results import caught_in, unsent
@@ -16,8 +17,9 @@ ENTRY = Entry(
     check="Fix the finding that caused it, and answer failed calls with an error.",
     traits=("after_the_reply",),
 )
-_CLIENTS = ("openai", "anthropic", "httpx", "httpx2", "httpcore", "httpcore2", "litellm")
-_FRAMEWORKS = ("langchain_openai", "langchain_anthropic", "pydantic_ai", "smolagents")  # they wrap a client's error
+_CLIENTS = ("httpx", "httpx2", "httpcore", "httpcore2", "requests", "urllib3", "aiohttp")
+_FRAMEWORKS = ("litellm", "pydantic_ai", "smolagents")  # they wrap a client's error
+_SDKS = {package for provider in PROVIDERS.values() for package in provider.VENDOR.packages}
 # Not the program's own code. The traceback may be from another machine, so this goes by the path's form.
 _LIBRARY = re.compile(
     r'[/\\](?:(?:site|dist)-packages|lib[/\\]python3[.\d]{0,4}t?|Lib|calltape[/\\]tracer)[/\\]|"<frozen '
@@ -50,7 +52,11 @@ def _uncaught(facts: Facts) -> Iterator[Finding]:
     if not error or not _is_crash(error):
         return
     last = facts.rounds[-1] if facts.rounds else None
-    if last and last.reply.error and (error.module or error.type).partition(".")[0] in (*_CLIENTS, *_FRAMEWORKS):
+    if (
+        last
+        and last.reply.error
+        and (error.module or error.type).partition(".")[0] in (*_CLIENTS, *_SDKS, *_FRAMEWORKS)
+    ):
         return
     likely_cause = f"Your code does not handle this exception.{_came_from(error)}"
     remedy = _fix(error)

@@ -60,11 +60,17 @@ def find(facts: Facts) -> Iterator[Finding]:
 def _left_open(facts: Facts) -> Iterator[tuple[Attempt, Round] | Finding]:
     """Calls that a history holds without a result."""
     unanswered = [attempt for attempt in facts.attempts if attempt.result is None]
-    by_id = {(attempt.round.number, attempt.call.id, attempt.call.name): attempt for attempt in unanswered}
+    # Some SDKs send a call back without its id, and it is then known by its arguments.
+    by_mark = {
+        (attempt.round.number, mark, attempt.call.name): attempt
+        for attempt in unanswered
+        for mark in (attempt.call.arguments, attempt.call.id)
+    }
     for step, fault in facts.mispairings:
         if fault.cause != "unanswered" or not (call := fault.call):
             continue
-        if attempt := by_id.get((step.follows or 0, call.id, call.name)):
+        marks = (call.id,) if call.id else (call.arguments, call.id)
+        if attempt := next(filter(None, (by_mark.get((step.follows or 0, mark, call.name)) for mark in marks)), None):
             yield attempt, step
             continue
         likely_cause, remedy = _ADVICE["result_lost"]

@@ -22,7 +22,7 @@ ENTRY = Entry(
 )
 CURED_BY_ASKING_AGAIN = ("empty_reply", "only_reasoning")  # the other causes need another request or another prompt
 _UNDER_WAY = ("queued", "in_progress", "pause_turn", "compaction", "cancelled")  # finish reasons that end no turn
-_FILTERED = ("content_filter", "refusal", "sensitive", "safety", "recitation", "prohibited_content")
+_FILTERED = ("content_filter", "refusal", "sensitive", "safety", "recitation", "prohibited", "blocklist", "guardrail")
 _WORDS_AND_THOUGHTS = ("", "message", "text", "output_text", "reasoning", "thinking", "redacted_thinking")  # by type
 _MEDIA = ("audio", "images")  # members of a reply
 _PROBE = 16  # tokens; a request with no higher limit only tests the connection or fills a cache
@@ -122,7 +122,7 @@ def _has_spoken(calls: list[Attempt]) -> bool:
 
 
 def _why_empty(round_: Round, said: Message) -> str:
-    if round_.reply.finish_reason.lower() in _FILTERED:
+    if round_.reply.finish_reason.lower().startswith(_FILTERED):
         return "filtered"
     if has_spent_limit(round_):
         return "token_limit"

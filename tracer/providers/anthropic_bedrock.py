@@ -1,0 +1,33 @@
+"""Anthropic Messages on Amazon Bedrock, where the URL names the model and says whether the reply is streamed."""
+
+from collections.abc import Container, Mapping
+from urllib.parse import urlsplit
+
+from calltape.tracer.providers import aws
+from calltape.tracer.providers.anthropic import Anthropic
+from calltape.tracer.providers.base import Object, Post, Unclaimed, bearer, under_model
+
+_VERSION = "bedrock-2023-05-31"
+
+
+class AnthropicOnBedrock(Unclaimed, Anthropic):
+    NAME = "anthropic_bedrock"
+    VENDOR = aws.BEDROCK
+    PATHS = ("/invoke", "/invoke-with-response-stream")
+    FRAMING = aws.EventStream(in_chunks=True)
+
+    def accepts(self, members: Container[str]) -> bool:
+        return "messages" in members and "anthropic_version" in members
+
+    def implied(self, url: str, headers: Mapping[bytes, bytes]) -> Object:
+        return aws.model_in(url) | ({"stream": True} if urlsplit(url).path.endswith(self.PATHS[1]) else {})
+
+    def path_under(self, root: str) -> str:
+        return root.removesuffix("/model") + "/model"
+
+    def post(self, url: str, request: Object) -> Post:
+        sent = under_model(url, request, self.PATHS[bool(request.get("stream"))])
+        return Post(sent.url, {"anthropic_version": _VERSION} | sent.body)
+
+    def headers(self, key: str, key_variable: str, query: str) -> dict[str, str]:
+        return bearer(key)
