@@ -35,7 +35,9 @@ class Anthropic(Provider):
     LAST_EVENT = re.compile(rb'stop_reason": ?"')
     CUT_ARGUMENTS = "{}"
     STOP = "end_turn"
-    HISTORY_RULES = HistoryRules("tool_use_id", result_role="user")
+    HISTORY_RULES = HistoryRules(
+        "tool_use_id", result_role="user", previous_reply="thread.previous_message_id", inherited=("system", "tools")
+    )
     TOOL_RULES = ToolRules(
         longest_name=128,
         strict_allows_optional=True,

@@ -5,7 +5,7 @@ of its arguments, and reads any JSON without raising.
 """
 
 import re
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 from urllib.parse import quote, urlsplit
@@ -42,8 +42,26 @@ class HistoryRules:
     merges_replies: bool = True  # assistant messages in a row count as one
     splits_replies: bool = False  # one reply is several items, and not every item has a role
     needs_ids: bool = True  # otherwise a result that has no id belongs to the next call of its name
-    previous_reply: str = ""  # the request's member that names a reply whose history the server holds
-    thread: str = ""  # the request's member that names a conversation which the server holds
+    # Where a request names a history that the server holds. A dot leads into a member.
+    previous_reply: str = ""  # by the reply that ends it
+    thread: str = ""  # as a conversation
+    inherited: tuple[str, ...] = ()  # the members that such a request leaves out, since the server holds them too
+
+    @property
+    def ties(self) -> tuple[str, ...]:
+        """The top-level members that tie a request to the server's history. Without them it stands alone."""
+        return tuple(path.partition(".")[0] for path in (self.previous_reply, self.thread) if path)
+
+    def server_ids(self, member: Callable[[str], Json]) -> tuple[str, str]:
+        """Reads the earlier reply and the thread that a request names, given a way to get its members."""
+        previous, thread = (_at(path, member) for path in (self.previous_reply, self.thread))
+        return as_text(previous), as_text(as_dict(thread).get("id") or thread)
+
+
+def _at(path: str, member: Callable[[str], Json]) -> Json:
+    name, _, inner = path.partition(".")
+    value = member(name) if name else None
+    return as_dict(value).get(inner) if inner else value
 
 
 @dataclass(frozen=True, slots=True)

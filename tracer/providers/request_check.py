@@ -40,9 +40,10 @@ def check_request(api: Api, request: Object, replies: Sequence[Reply] = ()) -> l
 
 def _check_history(provider: Provider, request: Object) -> Iterator[RequestProblem]:
     member, history = provider.HISTORY, request.get(provider.HISTORY)
-    may_be_held = bool(provider.HISTORY_RULES.previous_reply)  # such an API also takes bare text, or a stored prompt
-    if may_be_held and (history is None or isinstance(history, str)):
-        return
+    rules = provider.HISTORY_RULES
+    if rules.splits_replies and (history is None or isinstance(history, str)):
+        return  # such an API also takes bare text, or a stored prompt
+    may_be_held = rules.splits_replies or any(rules.server_ids(request.get))
     if not isinstance(history, list):
         yield RequestProblem("field_type", member, f"{member} is {kind_of(history)}, and must be a list.")
     elif not history and not may_be_held:
@@ -107,11 +108,11 @@ def _check_calls(
 
 def _held_calls(provider: Provider, request: Object, replies: Sequence[Reply]) -> Sequence[ToolCall] | None:
     """Gives the open calls that the server holds, or None if it holds a history that `replies` do not show."""
-    rules = provider.HISTORY_RULES
-    if rules.previous_reply and (previous := request.get(rules.previous_reply)):
+    previous, thread = provider.HISTORY_RULES.server_ids(request.get)
+    if previous:
         named = (reply.message.calls for reply in reversed(replies) if reply.id == previous and reply.message)
         return next(named, None)
-    return None if rules.thread and request.get(rules.thread) else ()
+    return None if thread else ()
 
 
 def _check_pairing(

@@ -3,6 +3,7 @@
 from calltape.tracer.model import Api, Conversation, Exchange, Json, Message, Recording, Reply, Round, ToolDefinition
 from calltape.tracer.providers import PROVIDERS, history_of, items_of, read_reply
 from calltape.tracer.reader import text_calls
+from calltape.tracer.reader.held import inherit
 from calltape.tracer.reader.lineage import link
 from calltape.tracer.reader.notebook import Displayed
 from calltape.tracer.reader.tool_results import pair_results, place
@@ -17,6 +18,7 @@ def read(recording: Recording) -> Conversation:
         steps.append(readers[tail.api].round(len(steps) + 1, tail, Reply()))
     text_calls.reread(steps, recording.runs)
     link(steps)
+    inherit(steps)
     pair_results(steps)
     text_calls.pair_errors(steps, recording.runs)
     place(rounds, recording.runs, recording.actions)

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from calltape.tracer.jsontext import as_dict, as_text
 from calltape.tracer.model import INSTRUCTIONS, Api, Json, Message
 from calltape.tracer.providers import PROVIDERS
 
@@ -20,9 +19,7 @@ class Messages(Protocol):
 
 def server_ids(api: Api, member: Callable[[str], Json]) -> tuple[str, str]:
     """Gives the earlier reply and the thread whose history a request asks the server for. Either may be empty."""
-    rules = PROVIDERS[api].HISTORY_RULES
-    previous, thread = (member(name) if name else None for name in (rules.previous_reply, rules.thread))
-    return as_text(previous), as_text(as_dict(thread).get("id") or thread)
+    return PROVIDERS[api].HISTORY_RULES.server_ids(member)
 
 
 def last_reply(messages: Messages, floor: int = 0) -> tuple[int, int, Message]:

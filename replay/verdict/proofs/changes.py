@@ -14,6 +14,7 @@ from calltape.replay.verdict.notation import leaves_of, surplus
 from calltape.tracer.jsontext import as_dict, as_dicts, as_text
 from calltape.tracer.model import INSTRUCTIONS, Json, Message, Round, ToolResult
 from calltape.tracer.providers import CHAT, PROVIDERS
+from calltape.tracer.reader.history import server_ids
 from calltape.tracer.reader.lineage import is_held
 from calltape.tracer.symptoms.analysis.facts import tool_choice
 
@@ -105,12 +106,14 @@ class _Comparison:
     def _setting(self, then: Round, now: Round, before: Round | None, spared: Iterable[str] = ()) -> str:
         case, provider = self._case, PROVIDERS[then.exchange.api]
         free, rules = {provider.HISTORY, *_INERT, *spared}, provider.HISTORY_RULES
-        of_the_code = (*provider.CHOICE_MEMBERS, rules.previous_reply, rules.thread)  # the rest is of the prompt
+        of_the_code = (*provider.CHOICE_MEMBERS, *rules.ties)  # the rest is of the prompt
         may_choose = "forced_tool_choice" in self._causes or not free.isdisjoint(provider.CHOICE_MEMBERS)
         free |= {*provider.CHOICE_MEMBERS} if may_choose else set()
         for key in then.request | now.request:
             old, new = _unless_default(key, then), _unless_default(key, now)
-            names_last_reply = before is not None and new == before.reply.id != ""
+            names_last_reply = (
+                before is not None and key == rules.previous_reply.partition(".")[0] and _names(now, before)
+            )
             is_compared = key not in free and not names_last_reply and (key in of_the_code or not case.ignore_prompt)
             if is_compared and first_difference(old, new, case.ignore, (key,)):
                 return _NAMES.get(key, f"the setting {key[:40]}")
@@ -173,6 +176,10 @@ class _Comparison:
                 is_free = call.id in self._invalid_calls
                 calls.append(("call", "" if is_free else f"{call.name} {self._arguments(call.arguments)}"))
         return outline + sorted(calls)
+
+
+def _names(now: Round, before: Round) -> bool:
+    return server_ids(now.exchange.api, now.request.get)[0] == before.reply.id != ""
 
 
 def _unless_default(key: str, round_: Round) -> Json:

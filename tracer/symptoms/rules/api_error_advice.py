@@ -129,7 +129,7 @@ def _since(accepted: Round, round_: Round) -> Advice:
     start = f"The server accepted round {accepted.number}, so it objects to what is new"
     members = [name for name in round_.request if name != PROVIDERS[round_.exchange.api].HISTORY]
     changed = [name for name in members if round_.request[name] != accepted.request.get(name)]
-    changed = [named(name) for name in changed if name != PROVIDERS[round_.exchange.api].HISTORY_RULES.previous_reply]
+    changed = [named(name) for name in changed if name not in PROVIDERS[round_.exchange.api].HISTORY_RULES.ties]
     if changed:
         return f"{start}, such as {listed(changed)}.", f"Send {listed(changed)} as in round {accepted.number}."
     new = f"{start}: the messages from number {round_.first_new + 1} on."
