@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from calltape.tracer import config
 from calltape.tracer.capture import adapters, program_folders
-from calltape.tracer.capture.http import requests_transport, transport
+from calltape.tracer.capture.http import clients, sightings
 from calltape.tracer.capture.inbound import hooks
 from calltape.tracer.capture.session import caught_exceptions, live_round, uncaught_exceptions
 from calltape.tracer.capture.session.interceptor import Interceptor
@@ -93,8 +93,7 @@ def _count_as_lost(subject: str, error: Exception) -> None:
 
 def _attach(*interceptors: Interceptor) -> None:
     runtime.interceptors = OfferedTools(), *interceptors
-    transport.install()
-    requests_transport.install()
+    clients.install()
     hooks.install()
     adapters.install()
     uncaught_exceptions.watch_threads()
@@ -107,6 +106,7 @@ def start_under_run() -> None:
     runtime.discovers, runtime.run_manifest = True, Path(os.environ[record_settings.RUN_MANIFEST])
     config.include(related=map(Path, json.loads(os.environ.get(_FOLDERS, "[]"))))
     start()
+    sightings.watch()
     with suppress(OSError):  # the working folder is gone, which `start` has logged
         os.environ[_FOLDERS] = json.dumps(list(map(str, config.folders())))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
-from calltape.tracer.capture.http import transport
+from calltape.tracer.capture.http import clients
 from calltape.tracer.capture.session import caught_exceptions, entry_point, live_round
 from calltape.tracer.capture.session.answer_search import AnswerSearch
 from calltape.tracer.capture.session.live_conversation import CallContext, LiveConversation, place
@@ -116,7 +116,7 @@ def looped(
     """Makes each call a conversation. `guarded` is the function under its limits, which hold even unrecorded."""
     parameters, labels = Parameters(function), [tags] if isinstance(tags, str) else list(tags)
     if guarded:
-        transport.install()
+        clients.install()
 
     def handle(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = None

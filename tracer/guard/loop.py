@@ -9,7 +9,7 @@ from typing import Any
 import openai
 
 from calltape.tracer.capture import scopes
-from calltape.tracer.capture.http import transport
+from calltape.tracer.capture.http import clients
 from calltape.tracer.capture.session import threads
 from calltape.tracer.capture.session.live_conversation import current, place
 from calltape.tracer.files.chat_log import recording_of
@@ -110,7 +110,7 @@ class _Run:
 
     async def answer(self) -> Answer:
         loop, text = self._loop, ""
-        transport.install()
+        clients.install()
         threads.install()
         async with AsyncExitStack() as stack:
             if not place.get().scope:

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from calltape.cli import render
+from calltape.cli import render, unrecorded
 from calltape.cli.console import BAD_INPUT, FAULT_FOUND, UNDECIDED, complain, err, plain
 from calltape.cli.filters import symptom_names
 from calltape.cli.options import Db
 from calltape.tracer.capture import launcher
+from calltape.tracer.capture.http import sightings
 from calltape.tracer.capture.program_folders import include_command
 from calltape.tracer.config import record_settings
 from calltape.tracer.errors import CalltapeError, InputError
@@ -56,8 +57,9 @@ def command(
         environment |= {"CALLTAPE_DB": location.target, record_settings.RUN_MANIFEST: str(run_manifest)}
         code = launcher.run([sys.executable, *arguments], environment)
         enrolled = run_manifest.read_bytes().splitlines()
+        reasons = [] if enrolled else list(unrecorded.reasons(sightings.read(run_manifest)))
     try:
-        verdict = _judge(_report(enrolled), gate)
+        verdict = _judge(_report(enrolled, reasons), gate)
     except CalltapeError as error:
         complain(str(error))
         verdict = BAD_INPUT if gate else 0
@@ -86,7 +88,7 @@ def _check_store(location: Location) -> None:
         open_store(location.target).close()
 
 
-def _report(enrolled: list[bytes]) -> list["Summary"]:
+def _report(enrolled: list[bytes], reasons: list[str]) -> list["Summary"]:
     """Prints what the run recorded, store by store, since a program may name a store of its own."""
     stores: defaultdict[str, list[str]] = defaultdict(list)
     for target, conversation_id in map(loads, enrolled):
@@ -94,6 +96,8 @@ def _report(enrolled: list[bytes]) -> list["Summary"]:
     if not stores:
         why = "" if record_settings.switched_on() else ", as CALLTAPE_RECORD switches recording off"
         err.print(Text(f"calltape: no model call was recorded{why}."))
+        for reason in [] if why else reasons:
+            err.print(plain(reason), soft_wrap=True)
     return [summary for target, ids in stores.items() for summary in _report_store(target, ids)]
 
 

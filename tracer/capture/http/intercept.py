@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from calltape.tracer.capture.http import endpoints, fetch
+from calltape.tracer.capture.http import endpoints, fetch, sightings
 from calltape.tracer.capture.http.fetch import Fetch
 from calltape.tracer.capture.session import live_round
 from calltape.tracer.capture.session.live_conversation import place
@@ -22,6 +22,7 @@ def begin(
     """
     if method != "POST" or not (endpoint := endpoints.at(url)):
         if not (other := begin_other(method, url, raw_headers, read_body)):
+            sightings.note_request(method, url)
             for interceptor in runtime.interceptors:
                 interceptor.other_request(method, url)
         return other
