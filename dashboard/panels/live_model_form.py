@@ -24,6 +24,7 @@ from calltape.tracer.model import Api, Finding, Json, Round, ToolDefinition
 
 OFF = "This shared dashboard does not run code or call a model. The terminal that started it says how to allow that."
 _NUMBER_WIDTH = 130  # pixels
+_TOOL_PARTS = ("description", "parameters")
 _MOST_ADVICE = 2  # findings
 
 
@@ -82,7 +83,7 @@ def edits(draft: Draft, conversation_id: str, step: Round, tool: str = "") -> Ed
     tools = {each.name: each for each in step.tools if each.name and each.kind != "provider"}
     with st.container(horizontal=True, key="edits"):
         if tools:
-            _tool_fields(draft, prefix, tools, query_params.value("tool") or tool)
+            _tool_fields(draft, prefix, tools, tool)
         with st.container():
             model = draft.field(st.text_input, "Model", f"{prefix}-model", _shown(step.model)).strip()
             draft.field(st.text_area, "System prompt", f"{prefix}-system", _shown(system_prompt(step)), height=130)
@@ -91,13 +92,15 @@ def edits(draft: Draft, conversation_id: str, step: Round, tool: str = "") -> Ed
         return {name: draft.typed[field] for name in tools if (field := f"{prefix}-{part}-{name}") in draft.typed}
 
     other_model = model if model and model != _shown(step.model) else None
-    return Edits(other_model, draft.typed.get(f"{prefix}-system"), by_tool("description"), by_tool("parameters"))
+    return Edits(other_model, draft.typed.get(f"{prefix}-system"), *map(by_tool, _TOOL_PARTS))
 
 
-def _tool_fields(draft: Draft, prefix: str, tools: dict[str, ToolDefinition], wanted: str) -> None:
-    names = list(tools)
-    first = names.index(wanted) if wanted in names else 0
-    key = f"{prefix}-tool-{hash((*names, first))}"
+def _tool_fields(draft: Draft, prefix: str, tools: dict[str, ToolDefinition], faulty: str) -> None:
+    """Opens at the tool that the address names, or else at one that is edited, so that its edit stays in view."""
+    names, linked = list(tools), query_params.value("tool")
+    edited = [name for name in names if {f"{prefix}-{part}-{name}" for part in _TOOL_PARTS} & draft.typed.keys()]
+    first = next((names.index(name) for name in (linked, *edited, faulty) if name in tools), 0)
+    key = f"{prefix}-tool-{hash((*names, linked, faulty))}"
     with st.container():
         index = st.selectbox("Tool", range(len(names)), first, lambda n: _shown(names[n]), key, persist_state="session")
         tool = tools[names[index]]

@@ -187,6 +187,7 @@ def test_what_is_typed_outlasts_another_round_a_wrong_url_and_a_reload_but_stays
     page.get_by_role("option", name="From round 2").click()
     expect(status(page)).to_contain_text("From round 2, at most 20 calls")
     expect(status(page)).to_contain_text("Tools changed: get_weather.The system prompt is replaced.")
+    expect(page.get_by_label("Its description")).to_have_value("Always call it.")
     fill(page, "Base URL", "htp://127.0.0.1")
     expect(status(page)).to_contain_text("not an http or https address")
     page.reload()
