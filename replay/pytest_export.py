@@ -17,7 +17,7 @@ from calltape.replay.plan.preconditions import explanation, preconditions_of
 from calltape.replay.plan.target import Function, target_of
 from calltape.replay.process.job import Target
 from calltape.replay.runner import Names, listed
-from calltape.replay.verdict.evidence import FAILED_CALL
+from calltape.replay.verdict.evidence import FAILED_CALL, INVENTED
 from calltape.replay.verdict.failure_reports import reports_failure
 from calltape.replay.verdict.proofs.requests import causes_of
 from calltape.replay.verdict.proofs.runs import is_beyond_repair
@@ -166,7 +166,7 @@ def _can_be_fixed(finding: Finding, recorded: Conversation, allowed: list[str]) 
         return round_ is recorded.steps[-1]
     if finding.symptom == "no_answer":
         return finding.cause in CURED_BY_ASKING_AGAIN and round_ is recorded.steps[-1]
-    if finding.cause == "fills_context":
+    if finding.cause in ("fills_context", *INVENTED):
         return False
     if finding.symptom == "tool_error" and finding.tool in allowed:
         return True

@@ -43,7 +43,7 @@ def _act(workspace: Workspace, conversation_id: str) -> None:
     if verb == "unmute-problem":
         mutes = mute_list.read(store, [])
         pressed = (each for each in workspace.diagnoser.conversation(conversation_id).findings if each.key == key)
-        for problem in {problem for finding in pressed for problem in mutes.covering(*problem_of(finding))}:
+        for problem in {problem for finding in pressed for problem in mutes.holding(finding)}:
             mute_list.set_problem(store, *problem, muted=False)
     workspace.diagnoser.refresh_these([conversation_id])
     if page and not query_params.value("page"):  # or the page would follow the first finding, which has just changed
@@ -138,7 +138,7 @@ class _View:
 
     def _mute_button(self, finding: Finding) -> Node:
         label, verb = ("Unmute", "unmute") if finding.muted else ("Mute", "mute")
-        if covering := sorted(self._mutes.covering(*problem_of(finding))):
+        if covering := sorted(self._mutes.holding(finding)):
             label, verb = "Unmute in all conversations", "unmute-problem"
         page = [str(self._page)] * (self._pages > 1)
         button = markup.action(label, "finding", self._conversation.id, verb, finding.key, *page)

@@ -73,6 +73,8 @@ def judge(
         return _beside_healthy(round_, recorded)
     if fault.symptom == "loop":
         return _after_loop(trial, round_, recorded)
+    if fault.cause == "announced" and not round_.calls:
+        return Judgement("unclear", _deed(round_))  # it may have finished, or announce the step in other words
     if fault.symptom in FIXED_BY_A_CALL:
         return _after_missed_call(round_, fault, edited)
     return Judgement("unclear" if round_.reply.truncated else "good", _deed(round_))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import get_args
 
 from calltape.replay.verdict import blame, checklist
-from calltape.replay.verdict.evidence import NEEDS_A_MODEL, Blame, Evidence, Objection, Proof
+from calltape.replay.verdict.evidence import INVENTED, NEEDS_A_MODEL, Blame, Evidence, Objection, Proof
 from calltape.replay.verdict.finding_status import FindingStatus
 from calltape.replay.verdict.proofs import calls, changes, ending, requests
 from calltape.replay.verdict.result import Result, Verdict
@@ -108,7 +108,7 @@ def _outcome(case: Evidence, status: FindingStatus, loop: Finding | None) -> tup
 
 def _recurrence(case: Evidence, finding: Finding) -> str:
     advice = finding.remedy
-    if finding.symptom in ("no_trigger", "false_claim"):
+    if finding.symptom in ("no_trigger", "false_claim") or finding.cause in INVENTED:
         advice = "Only the model can fix it. " + hint("live_model")
     elif finding.symptom == "no_answer" and finding.cause not in CURED_BY_ASKING_AGAIN:
         advice += " " + hint("live_model")

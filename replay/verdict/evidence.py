@@ -11,7 +11,7 @@ from calltape.replay.json_diff import Difference, Ignore, first_difference
 from calltape.replay.plan.tape_matcher import is_answered
 from calltape.replay.process.supervisor import ReplayRun
 from calltape.tracer.hints import hint
-from calltape.tracer.jsontext import as_text
+from calltape.tracer.jsontext import as_text, dumps, loads_or
 from calltape.tracer.model import (
     OWN_ROLES,
     Conversation,
@@ -27,6 +27,7 @@ from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.sources.changes import Changes
 from calltape.tracer.symptoms import catalogue
 from calltape.tracer.symptoms.analysis.unsent_results import caught_in
+from calltape.tracer.symptoms.rules import bad_args_invented
 
 Proof = Literal["requests", "runs", "results", "failures", "changes", "cause", "answer"]
 Blame = Literal["regressed", "reproduced", "undecided"]
@@ -34,6 +35,7 @@ Origin = Literal["tape", "placeholder", "real"]
 
 INVALID_CALL = catalogue.having("invalid_call")
 FAILED_CALL = (*INVALID_CALL, "tool_error")
+INVENTED = bad_args_invented.CAUSES
 SLIP = re.compile(r"\b(?:Name|UnboundLocal|Import|ModuleNotFound|Syntax)Error\b")  # no value can cause these
 NEEDS_A_MODEL = " The tape cannot tell what the model would say now. " + hint("live_model")
 
@@ -71,10 +73,17 @@ class Call:
     now: Handling
     next_request: Round | None  # the replay's
     reply: list["Call"]  # all the calls of its reply
+    copy_of: "Call | None" = None  # the first call like it, in a recording whose calls came doubled
 
     @property
     def is_sound(self) -> bool:
-        return not any(each.symptom in INVALID_CALL and each.side != "host" for each in self.findings)
+        faults = (each for each in self.findings if each.side != "host" and each.cause not in INVENTED)
+        return not any(each.symptom in INVALID_CALL for each in faults)
+
+    @property
+    def is_spared_copy(self) -> bool:
+        """Whether it only repeats an earlier call of a doubled reply, and the program has run that one in its place."""
+        return self.copy_of is not None and bool(self.copy_of.now.runs) and not self.now.runs
 
     @property
     def is_asked_again(self) -> bool:
@@ -174,7 +183,14 @@ class Evidence:
             today = Handling(_runs(now, index, findings), as_recorded.get(id(result), result))
             if asked.kind != "provider":
                 reply.append(Call(then.calls[index], then, index, findings, before, today, follower, reply))
+        if self.has_doubled_calls and 2 * len(firsts := _first_of_each(reply)) <= len(reply):
+            for call in reply:
+                call.copy_of = None if (first := firsts[_wording(call)]) is call else first
         return iter(reply)
+
+    @cached_property
+    def has_doubled_calls(self) -> bool:
+        return any(finding.cause == "doubled_call" for finding in self.faults)
 
     @cached_property
     def _findings(self) -> defaultdict[tuple[int, int | None], list[Finding]]:
@@ -217,6 +233,14 @@ class Evidence:
         nearby = (each.round - call.round.number in (0, 1) for each in self.faults)
         is_in_own_loop = any((each.symptom, each.side) == ("loop", "host") for each in self.faults)
         return "reproduced" if is_in_own_loop or any(nearby) else "regressed"
+
+
+def _wording(call: Call) -> tuple[str, bytes]:
+    return call.asked.name, dumps(loads_or(call.asked.arguments, call.asked.arguments), sort_keys=True)
+
+
+def _first_of_each(reply: list[Call]) -> dict[tuple[str, bytes], Call]:
+    return {_wording(call): call for call in reversed(reply)}
 
 
 def _runs(round_: Round, index: int, findings: list[Finding]) -> list[ToolRun]:

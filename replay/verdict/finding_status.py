@@ -54,7 +54,7 @@ class FindingStatus:
     def _is_served_again(self, finding: Finding) -> bool:
         """Whether the tape has brought a fault back, even if the program's handling keeps the rules from naming it."""
         is_failed_call = finding.symptom in FAILED_CALL and self._call_of(finding, finding.round)
-        return bool(is_failed_call) or (finding.symptom == "no_answer" and self._is_handled(finding))
+        return bool(is_failed_call) or (finding.symptom in ("no_answer", "loop") and self._is_handled(finding))
 
     def _is_gone(self, finding: Finding) -> bool:
         """Whether a finding that the replay does not show again is proved to be gone."""
@@ -104,6 +104,9 @@ class FindingStatus:
             *_, empty, again = case.played.replayed.rounds
             goes_on = empty.number == again.follows or empty.messages == again.messages
             return finding.cause in CURED_BY_ASKING_AGAIN and goes_on
+        if finding.cause == "doubled_call":
+            copies = [each for each in case.calls if each.copy_of]
+            return bool(copies) and all(each.is_spared_copy and each not in self._doubted for each in copies)
         if not call or finding.symptom not in FAILED_CALL or call in self._doubted:
             return False
         is_newly_run = call.now.successes and not call.then.successes
@@ -119,7 +122,7 @@ class FindingStatus:
         if new.symptom == "id_mismatch":  # one wrong id can show as several findings
             sent_in = number + (new.call_index is not None)
             return any((each.symptom, each.round) == (new.symptom, sent_in) for each in self.stayed)
-        if call and new.symptom == "ignored_call" and call.is_asked_again:
+        if call and new.symptom == "ignored_call" and (call.is_asked_again or call.is_spared_copy):
             return True
         return self._loop is not None and (new.symptom == "loop" or (new.symptom in _ENDINGS and number == self._last))
 

@@ -17,7 +17,7 @@ SUMMARY_KEYS = (
 )
 FINDING_KEYS = (
     "key symptom confidence side round message cause likely_cause remedy tool call_id call_index message_index path "
-    "evidence expected caused_by muted"
+    "evidence expected caused_by muted general_symptom general_cause"
 )
 ROUND_KEYS = (
     "number follows api url model status finished streamed cut attempts started_at seconds first_chunk_seconds "

@@ -1,7 +1,7 @@
 """Mutes. A muted finding is kept and marked, and is left out of counts and gates from its next diagnosis on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import ColumnElement, delete, func, select, update
 
@@ -10,6 +10,7 @@ from calltape.tracer.store import profiles
 from calltape.tracer.store.database import Store, insert_into
 from calltape.tracer.store.rollup_rows import ProblemKey, problem_of
 from calltape.tracer.store.tables import ANY, conversations, findings, mutes, storable_name
+from calltape.tracer.symptoms import catalogue
 
 
 @dataclass(frozen=True)
@@ -18,12 +19,18 @@ class Mutes:
     problems: frozenset[ProblemKey]  # an empty tool or cause stands for any
 
     def covers(self, conversation_id: str, finding: Finding) -> bool:
-        return (conversation_id, finding.key) in self.findings or self.covers_problem(*problem_of(finding))
+        return (conversation_id, finding.key) in self.findings or bool(self.holding(finding))
+
+    def holding(self, finding: Finding) -> frozenset[ProblemKey]:
+        """The muted problems that hold a finding, under its own names or those of the one that it narrows down."""
+        symptom, cause = finding.general_symptom or finding.symptom, finding.general_cause or finding.cause
+        general = replace(finding, symptom=symptom, cause=cause)
+        return self._covering(*problem_of(finding)) | self._covering(*problem_of(general))
 
     def covers_problem(self, symptom: str, tool: str, cause: str) -> bool:
-        return bool(self.covering(symptom, tool, cause))
+        return bool(self._covering(symptom, tool, cause))
 
-    def covering(self, symptom: str, tool: str, cause: str) -> frozenset[ProblemKey]:
+    def _covering(self, symptom: str, tool: str, cause: str) -> frozenset[ProblemKey]:
         """The muted problems that hold this one."""
         return self.problems & {(symptom, t, c) for t in (tool, ANY) for c in (cause, ANY)}
 
@@ -56,7 +63,9 @@ def set_finding(store: Store, conversation_id: str, key: str, *, muted: bool = T
 def set_problem(store: Store, symptom: str, tool: str = ANY, cause: str = ANY, *, muted: bool = True) -> bool:
     """Mutes or unmutes a problem, also in conversations yet to come, and tells whether anything changed."""
     named = {"symptom": storable_name(symptom), "tool": storable_name(tool), "cause": storable_name(cause)}
-    having = select(findings.c.conversation_id).where(*(findings.c[k] == v for k, v in named.items() if v))
+    # Any cause may narrow this one down.
+    having = select(findings.c.conversation_id).where(findings.c.symptom.in_(catalogue.narrowing(named["symptom"])))
+    having = having.where(findings.c.tool == named["tool"]) if tool else having
     return _set(store, {"conversation_id": ANY, "key": ANY, **named}, muted, conversations.c.id.in_(having))
 
 

@@ -48,6 +48,7 @@ class Entry:
     likely_cause: str
     check: str
     traits: tuple[Trait, ...] = ()
+    narrows: str = ""  # another symptom, which some of this one's findings have as their `general_symptom`
 
 
 _RULE_ERROR = Entry(
@@ -68,6 +69,11 @@ def entry(symptom: str) -> Entry:
     if symptom == "rule_error":
         return _RULE_ERROR
     return rule(symptom).ENTRY if symptom in SYMPTOMS else Entry(symptom, "One of your own rules found it.", "", "")
+
+
+def narrowing(symptom: str) -> tuple[str, ...]:
+    """Returns the symptom, and those whose findings may narrow it down."""
+    return symptom, *(each for each in SYMPTOMS if entry(each).narrows == symptom)
 
 
 def having(trait: Trait) -> tuple[str, ...]:

@@ -15,7 +15,9 @@ def objections(case: Evidence, *, ends_a_loop: bool) -> Iterator[Objection]:
     # Where the replay ends on a call, the way in which it ends is judged by itself.
     is_interrupted = ends_a_loop or case.played.stop or case.error or (case.unplayed and case.faults)
     for call in case.calls:
-        if call.now.result:
+        if call.is_spared_copy:
+            yield from filter(None, [_to_copy(call)])
+        elif call.now.result:
             yield from filter(None, [_to_answered(case, call, call.now.result)])
         elif (call.next_request or not is_interrupted) and not (call.is_asked_again or _may_stay_open(case, call)):
             deed = f"runs {call}, and never sends its result" if call.now.runs else f"does not answer {call}"
@@ -25,6 +27,14 @@ def objections(case: Evidence, *, ends_a_loop: bool) -> Iterator[Objection]:
     for run in case.played.replayed.recording.runs:
         if case.origin(run) == "placeholder" and run.id not in claimed:
             yield Objection("runs", f"Your code runs {run.name}, which no call asked for.")
+
+
+def _to_copy(call: Call) -> Objection | None:
+    """A copy may be left out, or get the first call's result, or be told in a few words that it is a copy."""
+    result, first = call.now.result, call.copy_of and call.copy_of.now.result
+    if not result or (first and result.text == first.text) or phrases.has("endings.copy", phrases.folded(result.text)):
+        return None
+    return Objection("results", f"Your code answers {call} with another result than its twin's.", call=call)
 
 
 def copes(case: Evidence, call: Call, handling: Handling) -> bool:

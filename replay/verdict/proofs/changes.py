@@ -160,11 +160,15 @@ class _Comparison:
             if text and text not in self._beside_calls and message.text not in self._miscast:
                 turns = [("assistant", self._masked(text))]
             if turns:
-                outline, calls = [*outline, *sorted(calls), *turns], []
+                outline, calls = [*outline, *self._in_order(calls), *turns], []
             for call in message.calls:  # an invalid one may be sent back repaired
                 is_free = call.id in self._invalid_calls
                 calls.append(("call", "" if is_free else f"{call.name} {self._arguments(call.arguments)}"))
-        return outline + sorted(calls)
+        return outline + self._in_order(calls)
+
+    def _in_order(self, calls: Said) -> Said:
+        """Where the calls came doubled, a program may leave the copies out."""
+        return sorted(set(calls) if self._case.has_doubled_calls else calls)
 
 
 def _unless_default(key: str, round_: Round) -> Json:

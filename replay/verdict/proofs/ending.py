@@ -52,7 +52,7 @@ def ended_loop(case: Evidence) -> Finding | None:
     start = max((number for number in answers if number <= last), default=0)
     end = min((number for number in answers if number > last), default=len(rounds) + 1)
     for loop in case.faults:
-        if (loop.symptom, loop.side) == ("loop", "model") and start < loop.round < end:
+        if (loop.symptom, loop.side) == ("loop", "model") and loop.cause != "doubled_call" and start < loop.round < end:
             is_reworded = loop.cause == "reworded_call"
             keys = ({(call.name, is_reworded or call.arguments) for call in each.calls} for each in rounds[start:last])
             if max(Counter(key for each in keys for key in each).values(), default=0) > 1:

@@ -1,4 +1,4 @@
-"""Verdicts on a result that was of no use to the model, and on a loop that ended with no answer."""
+"""Verdicts on a result that was of no use to the model, on doubled calls, and on a loop that gave no answer."""
 
 import pytest
 
@@ -11,6 +11,7 @@ from tests.replay.hosts import (
     UNEDITED,
     WRAPPED,
     edited,
+    email,
     record,
     record_each,
     replayed,
@@ -23,6 +24,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("model")]
 
 OSLO = asks(weather("Oslo"))
 VALUE = '{"city": city, "degrees": len(city)}'
+APPEND, EACH = "history.append(reply)", "for call in calls:"
 END = 'return reply["content"]'
 TOO_LONG = {"status": 400, "json": {"error": {"message": "Over the maximum context length."}}}
 SPENT = {"json": {"choices": [{"message": {"role": "assistant", "content": ""}, "finish_reason": "length"}]}}
@@ -42,6 +44,11 @@ def when_empty(line):
     return END, f'if not reply["content"]:\n                {line}\n            {END}'
 
 
+def once(for_a_copy):
+    line = f'key = str(call["function"]); result = {for_a_copy} if key in seen else seen.setdefault(key, {RUN[9:]})'
+    return (EACH, f"seen = {{}}\n        {EACH}"), (RUN, line)
+
+
 def nudging(*messages):
     return when_empty(f"history += {list(messages)!r}; continue")
 
@@ -58,6 +65,11 @@ SCENES = {
     "no return": ([NO_RETURN], [OSLO, DONE], ["empty"]),
     "huge": ([HUGE], [OSLO, TOO_LONG], ["fills_context", "context_length"]),
     "empty reply": ([], [OSLO, says("")], ["empty_reply"]),
+    "doubled": (
+        [],
+        [asks(email("call_1"), weather("Oslo"), email("call_3"), weather("Oslo", "call_4")), DONE],
+        ["doubled_call"],
+    ),
     "spent": ([], [OSLO, SPENT], ["token_limit"]),
     "announced": ([], [OSLO, says("It is cold. Next I'll put that in a note.")], ["announced"]),
 }
@@ -108,6 +120,15 @@ CASES = {
         "nudged after an empty message": ("regressed", nudging({"role": "assistant", "content": None}, GO_ON)),
         "started over": ("reproduced", when_empty("del history[2:]; continue")),
         "asked something else": ("reproduced", when_empty(f"history[1:] = [{GO_ON!r}]; continue")),
+    },
+    "doubled": {
+        "unchanged": ("reproduced",),
+        "run once, and answered twice": ("fixed", *once("seen[key]")),
+        "run once, and the copy told so": ("fixed", *once('"Skipped: a duplicate."')),
+        "run once, and the copy made up": ("undecided", *once('"It is sunny."')),
+        "the copies dropped": ("fixed", (APPEND, f"del calls[2:]; {APPEND}")),
+        "the copies left unanswered": ("regressed", (EACH, "for call in calls[:2]:")),
+        "all but the first dropped": ("reproduced", (APPEND, f"del calls[1:]; {APPEND}")),
     },
     "spent": {
         "unchanged": ("reproduced",),

@@ -79,7 +79,11 @@ SCENES = {
     "cut json, answered": ([ANSWER_ERRORS], [asks(BROKEN), DONE], ["bad_json", "tool_error"]),
     "cut json, refused": ([ANSWER_ERRORS], [asks(BROKEN), REFUSAL], ["bad_json", "api_error", "tool_error"]),
     "str arguments": ([STR_ARGUMENTS], [ONE[0], REFUSAL], ["bad_json", "api_error"]),
-    "no text": ([("json.dumps(result)", "result")], [ONE[0], refusal("content: expected a string")], ["api_error"]),
+    "no text": (
+        [("json.dumps(result)", "result")],
+        [ONE[0], refusal("content: expected a string")],
+        ["bad_result", "api_error"],
+    ),
     "no text, no credit": ([("json.dumps(result)", "result")], [ONE[0], refusal("Arrearage")], ["api_error"]),
     "bad name": ([], [asks(call("c", "get_weather", {"town": "Oslo"}))], ["bad_args", "tool_error", "host_crash"]),
     "bad enum": ([], [asks(weather("Oslo", units="celsius")), DONE], ["bad_args"]),
@@ -233,7 +237,7 @@ CASES = {
         "the second call dropped": ("reproduced", (EACH, "del calls[1:]\n        " + EACH)),
         "stopping before it": ("regressed", cap(1)),
         "fixed, with another prompt": ("undecided", ("Be brief.", "Be thorough.")),
-        "fixed, with the results emptied": ("undecided", content('""')),
+        "fixed, with the results emptied": ("regressed", content('""')),
         "fixed, with a new crash": ("regressed", PARSES_ANSWER),
     },
     "wrong id, refused": {
@@ -388,7 +392,7 @@ CASES = {
     "str arguments": {"fixed": ("fixed",)},
     "no text": {
         "fixed": ("fixed",),
-        "emptied": ("undecided", content('""')),
+        "emptied": ("reproduced", content('""')),
         "still no text": ("reproduced", content("[result]")),
     },
     "no text, no credit": {"fixed": ("undecided",)},

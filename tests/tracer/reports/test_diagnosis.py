@@ -8,6 +8,7 @@ from calltape.tracer.reports.diagnosis import Diagnoser
 from calltape.tracer.store import findings_index, mute_list, queries, tables, writer
 from calltape.tracer.store.queries import Filter
 from tests.samples import MIDNIGHT, add_part, fill, weather
+from tests.support import asks, call, chat_log, result, user
 
 
 def symptoms(store):
@@ -78,3 +79,14 @@ def test_a_muted_problem_covers_later_conversations_and_no_other_problem(store):
     mute_list.set_problem(store, "id_mismatch", "send_email")
     fill(store, weather("c", "bad_args"))
     assert symptoms(store) == {"id_mismatch": 1}
+
+
+def test_a_muted_problem_holds_the_findings_that_narrow_it_down(store):
+    wrapper = asks(call("a", "parallel", {"tool_uses": [{"recipient_name": "get_weather"}]}))
+    coroutine = [asks(call("a", "get_weather", {"city": "Oslo"})), result("a", "<coroutine object f at 0x7f3a>")]
+    fill(store, chat_log("wrapper", user("Hello."), wrapper), chat_log("coroutine", user("Hello."), *coroutine))
+    for muted, left in ((True, {}), (False, {"unknown_tool": 1, "bad_result": 1})):
+        mute_list.set_problem(store, "unknown_tool", "parallel", "not_offered", muted=muted)
+        mute_list.set_problem(store, "tool_error", muted=muted)
+        Diagnoser(store).refresh()
+        assert symptoms(store) == left

@@ -77,6 +77,8 @@ def _lost_reasoning(followed: Round, round_: Round) -> bool:
 def _narrowed(refusal: Refusal, round_: Round, conversation: Conversation, served: list[Round]) -> Refusal:
     if refusal.cause == "context_length":
         return replace(refusal, contents=context_window.contents_of(round_))
+    if phrases.has("failure.no_credit", phrases.folded(refusal.error.message[:1000])):
+        return replace(refusal, cause="auth")
     was_served_later = any(each.resends == (round_.resends or round_.number) for each in served)
     if round_.exchange.status not in _OF_THE_REQUEST or (was_served_later and refusal.cause == "server_error"):
         return refusal

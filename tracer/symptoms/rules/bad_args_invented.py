@@ -27,6 +27,7 @@ _NATIONAL_DIGITS = 8  # the end of a number, which a country code or a prefix le
 _DATE = re.compile(r"(?P<year>(?:19|20)\d\d)[-/](?P<month>\d\d)[-/](?P<day>\d\d)(?:[T ][\d:.+Z-]+)?")
 _NANOSECONDS_A_YEAR = 365.25 * 86_400e9
 _NEAR = 0.25  # years from the time of the request; some providers tell the model the date themselves
+CAUSES = ("invented_value", "invented_date")  # such a call is valid, and only the model can make a better one
 
 
 def find(facts: Facts) -> Iterator[Finding]:

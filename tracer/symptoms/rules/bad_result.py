@@ -22,6 +22,7 @@ ENTRY = Entry(
     likely_cause="Your code does not await the tool, or turns its value into text wrongly.",
     check="Await the tool, and send its value as JSON text of a bounded length.",
     traits=("after_the_reply", "quotes_result"),
+    narrows="tool_error",
 )
 NEVER_RAN = ("not_awaited", "not_iterated")  # causes where the tool's own code did not get to its end
 IN_THE_TOOL = ("default_repr", "empty", "fills_context")  # and those that are usually fixed in that code
@@ -110,7 +111,7 @@ def _of_content(attempt: Attempt, content: Json, facts: Facts, is_refused: bool)
         cause, printed = found
         finding = _finding(attempt, cause, "certain", f"the model gets {one_line(printed, 100)} from {tool}.", printed)
         # Such a result also reads as a failure. This finding takes the place of that one, which has the same key.
-        return replace(finding, general_symptom="tool_error", general_cause=failed.cause) if failed else finding
+        return replace(finding, general_symptom=ENTRY.narrows, general_cause=failed.cause) if failed else finding
     has_other_parts = any("text" not in part for part in as_dicts(content))
     if text not in _NOTHING or has_other_parts or facts.conversation.scope.incomplete:
         return None
@@ -119,7 +120,8 @@ def _of_content(attempt: Attempt, content: Json, facts: Facts, is_refused: bool)
     if run and run.finished and not run.role and _is_something(run.output):
         what += f", although it returned {clipped(as_text(run.output))}."
         return _finding(attempt, "output_lost", "certain", what, text)
-    return _finding(attempt, "empty", "suspected", what + ".", text) if _reads(attempt) else None
+    was_not_run = attempt.parsed.flaw or (not run and attempt.call.name in facts.conversation.scope.functions)
+    return _finding(attempt, "empty", "suspected", what + ".", text) if _reads(attempt) and not was_not_run else None
 
 
 def _reads(attempt: Attempt) -> bool:
