@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypedDict, Unpack
 
-import pandas as pd
-
+from calltape import full_package
 from calltape.tracer.model import Conversation, Usage
 from calltape.tracer.reports import json_output, symptom_names
 from calltape.tracer.reports.diagnosis import Diagnoser
@@ -21,6 +20,11 @@ from calltape.tracer.reports.time_filters import moment
 from calltape.tracer.store import queries
 from calltape.tracer.store.connect import open_store
 from calltape.tracer.store.location import Database
+
+if _advice := full_package.lacking("calltape.frames"):
+    raise ModuleNotFoundError(_advice, name="pandas")
+
+import pandas as pd
 
 __all__ = ["conversations", "findings", "rounds", "tool_calls"]
 

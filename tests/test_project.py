@@ -18,7 +18,7 @@ from tests.support import ROOT, calltape, calltape_json, says
 PACKAGES = ("calltape", "tracer", "replay", "dashboard", "migrations")
 # A package imports from its own layer and from those before it. The longest name that fits a module places it.
 LAYERS = [
-    "version tracer.model tracer.errors tracer.hints tracer.config "
+    "version full_package tracer.model tracer.errors tracer.hints tracer.config "
     "tracer.jsontext tracer.unicode_escapes tracer.failsafe tracer.user_code",
     "tracer.providers tracer.serialize tracer.reader tracer.files tracer.redaction tracer.otel "
     "tracer.sources tracer.search",

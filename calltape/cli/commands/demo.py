@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from calltape import full_package
 from calltape.cli import console, filters, render
 from calltape.demo.model import serving
 from calltape.demo.probe import own_environment
@@ -53,7 +54,9 @@ def command(
     console.out.print(render.symptom_table(table))
     for example, sound in zip(examples, healthy, strict=False):
         _print_next_steps(folder, location, example[: render.SHORT_ID], sound[: render.SHORT_ID])
-    if ui:
+    if ui and (advice := full_package.lacking("calltape ui")):
+        console.say(f"The dashboard was not opened. {advice}")
+    elif ui:
         from calltape.cli import application
 
         os.chdir(folder)

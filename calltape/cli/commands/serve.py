@@ -6,8 +6,10 @@ from typing import Annotated
 
 import typer
 
+from calltape import full_package
 from calltape.cli import console
 from calltape.cli.options import Db
+from calltape.tracer.errors import CalltapeError
 
 
 def command(
@@ -16,6 +18,8 @@ def command(
     db: Db = None,
 ) -> None:
     """Receive OpenTelemetry spans over OTLP/HTTP, at /v1/traces."""
+    if advice := full_package.lacking("calltape serve"):
+        raise CalltapeError(advice)
     import uvicorn
     from starlette.applications import Starlette
     from starlette.responses import PlainTextResponse

@@ -9,8 +9,10 @@ from urllib.parse import quote
 
 import typer
 
+from calltape import full_package
 from calltape.cli import console
 from calltape.cli.options import Db
+from calltape.tracer.errors import CalltapeError
 
 _PORT = "Port for the dashboard, or 0 for any free one. Default: 8501, or the next that is free."
 _HOST = "Address to listen on. On any but localhost, every visitor needs the token."
@@ -24,6 +26,8 @@ def command(
     db: Db = None,
 ) -> None:
     """Open the dashboard: symptoms, conversations, replay, tools and cost."""
+    if advice := full_package.lacking("calltape ui"):
+        raise CalltapeError(advice)
     from calltape.dashboard.server import auth, browser, socket_owner, sockets
     from calltape.dashboard.ui.workspace import Workspace
 

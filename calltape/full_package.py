@@ -1,0 +1,21 @@
+"""Tells a user of calltape-slim what to install for the parts whose libraries it leaves out."""
+
+from importlib.util import find_spec
+
+# The application may have brought some of these itself, and a part works wherever all of its own are there.
+_LIBRARIES = {
+    "calltape ui": ("streamlit", "htpy", "pandas", "starlette", "uvicorn"),
+    "calltape serve": ("starlette", "uvicorn"),
+    "calltape.frames": ("pandas",),
+}
+
+
+def lacking(part: str) -> str:
+    """Says in one line what to install for a part of calltape, or nothing if it can run."""
+    missing = next((name for name in _LIBRARIES[part] if not find_spec(name)), None)
+    if not missing:
+        return ""
+    return (
+        f"`{part}` needs {missing}, which calltape-slim leaves out. "
+        "Install the full package from a clone of its repository: pip install PATH/TO/calltape"
+    )
