@@ -63,7 +63,10 @@ class RecordedHttp:
 def _address(call: HttpCall) -> str:
     """As for a model, the server of a retrieval call does not count: a test may run with another base URL."""
     path = masks.untagged(call.url.partition("?")[0])
-    return path.rstrip("/").rpartition("/")[2] if fetch.is_retrieval(call.method, path) else f"{call.method} {path}"
+    if not fetch.is_retrieval(call.method, path):
+        return f"{call.method} {path}"
+    *_, before, last = path.rstrip("/").split("/")
+    return before if last == "invoke" else last  # on Bedrock, only the path names the model
 
 
 def _is_same(recorded: HttpCall, asked: HttpCall) -> bool:

@@ -7,6 +7,7 @@ QUIET = {
     "LANGSMITH_TRACING": "false",
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
     "DO_NOT_TRACK": "1",
 }
 

@@ -112,9 +112,10 @@ def claude_on_bedrock(calls, streams):
     return claude(calls, streams, chunks)
 
 
-def dashscope(calls, streams, *, incremental):
-    def event(reason="null", **said):
-        choice = {"finish_reason": reason, "message": {"role": "assistant", "content": ""} | said}
+def dashscope(calls, streams, *, incremental, multimodal):
+    def event(reason="null", content="", **said):
+        content = [{"text": content}] * bool(content) if multimodal else content
+        choice = {"finish_reason": reason, "message": {"role": "assistant", "content": content} | said}
         counts = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
         return {"output": {"choices": [choice]}, "usage": counts, "request_id": "r-1"}
 
@@ -159,7 +160,9 @@ class NativeModel(ThreadingHTTPServer):
                 headers.get("X-DashScope-SSE") == "enable",
                 request["parameters"].get("incremental_output"),
             )
-            return dashscope(calls, streams, incremental=incremental)
+            return dashscope(calls, streams, incremental=incremental, multimodal="multimodal" in path)
+        if "embed" in path:
+            return {"embedding": [0.25, 0.5], "output": {"embeddings": [{"embedding": [0.25, 0.5]}]}}
         api = next(api for part, api in _ROUTES.items() if part in path)
         return api(calls, "stream" in path or request.get("stream", api is ollama))
 

@@ -18,10 +18,22 @@ APIS = {
     "ollama": "ollama",
     "anthropic_bedrock": "anthropic_bedrock",
     "anthropic_vertex": "anthropic",
+    "boto3": "bedrock",
+    "boto3_invoke": "anthropic_bedrock",
+    "dashscope": "dashscope",
+    "gemini_async": "gemini",
+    "rest": "ollama",
 }
+MODES = [
+    *((program, mode) for program in APIS for mode in ("plain", "streamed")),
+    *(("dashscope", mode) for mode in ("cumulative", "async", "multimodal")),
+]
+KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "DASHSCOPE_API_KEY")
 # By program: the file of its loop, and an edit that leaves the second call unanswered.
 FIRST_ONLY = {
     "ollama": ("on_ollama.py", "for call in calls:", "for call in calls[:1]:"),
+    "boto3": ("on_boto3.py", "for call in calls:", "for call in calls[:1]:"),
+    "dashscope": ("on_dashscope.py", "for call in calls:", "for call in calls[:1]:"),
     "anthropic_bedrock": ("claude_loop.py", "for call in calls:", "for call in calls[:1]:"),
 }
 
@@ -31,6 +43,8 @@ def native(monkeypatch):
     shutil.copytree(Path(__file__).parent / "clients", ".", dirs_exist_ok=True)
     with NativeModel() as server:
         monkeypatch.setenv("MODEL_URL", server.url)
+        for name in KEYS:
+            monkeypatch.setenv(name, "none")
         yield server
 
 
@@ -45,14 +59,13 @@ def edit(file, old, new):
     Path(file).write_text(source.replace(old, new), "utf-8")
 
 
-@pytest.mark.parametrize("mode", ["plain", "streamed"])
-@pytest.mark.parametrize("program", APIS)
-def test_a_program_is_recorded_unchanged_and_replays(native, program, mode):
+@pytest.mark.parametrize(("program", "mode"), MODES)
+def test_a_program_is_recorded_unchanged_and_replays(native, monkeypatch, program, mode):
     command = [f"on_{program}.py", mode]
     alone = subprocess.run([sys.executable, *command], capture_output=True, text=True, check=True)
     assert calltape("run", *command).stdout == alone.stdout
     sent = [(path, body) for path, _, body in native.seen]
-    assert sent[:2] == sent[2:]
+    assert sent == sent[: len(sent) // 2] * 2
 
     conversation = latest()
     first, second = conversation.rounds
@@ -64,10 +77,12 @@ def test_a_program_is_recorded_unchanged_and_replays(native, program, mode):
     assert second.reply.message.text.startswith("天气晴。The key is [REDACTED")
     assert SECRET[8:14] not in second.exchange.body
 
+    for name in KEYS:
+        monkeypatch.delenv(name)
     effects = Path("effects.log").read_text()
     result = calltape_json("replay", conversation.id, "--yes", "--no-sandbox", code=None)
     assert result["verdict"] == "passed", result["reason"]
-    assert (Path("effects.log").read_text(), len(native.seen)) == (effects, 4)
+    assert (Path("effects.log").read_text(), len(native.seen)) == (effects, len(sent))
 
 
 @pytest.mark.parametrize("program", FIRST_ONLY)

@@ -14,6 +14,7 @@ class AnthropicOnBedrock(Unclaimed, Anthropic):
     NAME = "anthropic_bedrock"
     VENDOR = aws.BEDROCK
     PATHS = ("/invoke", "/invoke-with-response-stream")
+    SHARES_PATH = True  # with every other model on Bedrock, and with LangServe
     FRAMING = aws.EventStream(in_chunks=True)
 
     def accepts(self, members: Container[str]) -> bool:

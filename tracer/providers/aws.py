@@ -22,6 +22,8 @@ BEDROCK = Vendor(
     ("botocore", "aiobotocore", "anthropic"),
     ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"),
 )
+ERROR_TYPE = "x-amzn-errortype"  # the header from which botocore takes the class of its exception
+_KEPT_TYPE = re.compile(rb'\{"__type": ?"([\w.#]+)",?')
 _MODEL = re.compile(r"/model/(.+)/[\w-]+/?$")
 _PRELUDE = struct.Struct(">III")  # the lengths of the frame and of its headers, and the checksum of those two
 _CHECKSUM = 4  # bytes
@@ -32,6 +34,20 @@ def model_in(url: str) -> Object:
     """Gives the request's member for the model that a URL names."""
     found = _MODEL.search(urlsplit(url).path)
     return {"model": unquote(found[1])} if found else {}
+
+
+def with_error_type(data: bytes, header: str) -> bytes:
+    """Puts a refusal's type into its body, as AWS's other protocols spell it, since no header is kept."""
+    if not header or not data.startswith(b"{") or b'"__type"' in data:
+        return data
+    comma = b"" if data[1:].lstrip().startswith(b"}") else b","
+    return b'{"__type":%b%b%b' % (dumps(header.partition(":")[0]), comma, data[1:])
+
+
+def error_type_apart(data: bytes) -> tuple[bytes, dict[str, str]]:
+    """Undoes `with_error_type`, and gives the body and the headers."""
+    found = _KEPT_TYPE.match(data)
+    return (b"{" + data[found.end() :], {ERROR_TYPE: found[1].decode()}) if found else (data, {})
 
 
 class EventStream(Framing):

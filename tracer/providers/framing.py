@@ -7,6 +7,7 @@ from calltape.tracer.jsontext import loads_or
 
 class Framing(Protocol):
     CONTENT_TYPE: str
+    LAST_BYTE: bytes = b""  # of every frame, where they have one in common
 
     def frames(self, content_type: str, data: bytes) -> bool:
         """Whether a response of this type, which starts with these bytes, has to be converted."""
@@ -20,12 +21,17 @@ class Framing(Protocol):
 
 class ServerSentEvents(Framing):
     CONTENT_TYPE = "text/event-stream; charset=utf-8"
+    LAST_BYTE = b"\n"
 
     def frames(self, content_type: str, data: bytes) -> bool:
         return False
 
     def to_sse(self, data: bytes) -> tuple[bytes, bytes]:
-        return data, b""
+        """Takes whole lines, as a program may act on one before the blank line. An event's name waits for its data."""
+        end = data.rfind(b"\n") + 1
+        last = data.rfind(b"\n", 0, max(end - 1, 0)) + 1
+        end = last if data.startswith(b"event:", last) else end
+        return data[:end], data[end:]
 
     def from_sse(self, body: str) -> bytes:
         return body.encode("utf-8", "replace")
@@ -35,6 +41,7 @@ class JsonLines(Framing):
     """One JSON object a line."""
 
     CONTENT_TYPE = "application/x-ndjson"
+    LAST_BYTE = b"}"
 
     def frames(self, content_type: str, data: bytes) -> bool:
         return "ndjson" in content_type or b"}\n{" in data

@@ -46,6 +46,7 @@ _IN_CONTEXT = {
     "Basic ": r"(?<=Basic )(?=[A-Za-z+/]*[0-9=])[A-Za-z0-9+/]{16,}=*",
     "://": rf"(?<=://){_USER}:{_PASSWORD}(?=@)",
     "key=": r"(?<=[?&]key=)[\w.%-]{16,}",
+    "Signature=": r"(?<=Signature=)[0-9a-f]{64}(?![0-9a-f])",  # AWS
     "PRIVATE KEY": r"-----BEGIN [A-Z ]*PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*(?:-----END [A-Z ]*PRIVATE KEY-----)?",
 }
 SHAPES = {clue: f"{_START}{shape}{_END}" for clue, shape in _TOKENS.items()} | _IN_CONTEXT
@@ -57,7 +58,7 @@ _LEAD = len("Bearer ")
 _SERVER, _TOKEN = b'"server_', b'"authorization_token"'
 
 _KEY_LIKE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[\w.+/=:~-]{16,4096}", re.ASCII)
-KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
+KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key", b"x-amz-security-token")
 
 
 def may_hold_one(data: bytes) -> bool:
@@ -74,7 +75,8 @@ def may_hold_one(data: bytes) -> bool:
 def key_in_header(value: bytes) -> str:
     """Gives the key in a header. A provider may quote it in a refusal, and many keys have no known shape."""
     key = value.decode("latin-1").rpartition(" ")[2]
-    return key if _KEY_LIKE.fullmatch(key) else ""
+    is_one_off = key.startswith("Signature=")  # AWS's has a shape, and each request has another
+    return key if _KEY_LIKE.fullmatch(key) and not is_one_off else ""
 
 
 def keys_in_url(url: str) -> list[str]:

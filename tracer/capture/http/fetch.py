@@ -13,15 +13,23 @@ from urllib.parse import urlsplit, urlunsplit
 from calltape.tracer.capture.session import http_log
 from calltape.tracer.capture.session.interceptor import Response
 from calltape.tracer.capture.session.live_conversation import place
-from calltape.tracer.capture.session.model_call import sending
+from calltape.tracer.capture.session.outgoing import Outgoing
 from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.config.record_settings import HTTP_SIZE_LIMIT
 from calltape.tracer.failsafe import suppress_internal_errors
 from calltape.tracer.model import HttpCall
+from calltape.tracer.providers import aws
 from calltape.tracer.redaction import http_messages
 from calltape.tracer.serialize.exceptions import failure_of
 
-_RETRIEVAL = re.compile(r"(?:/(?:embed|embeddings|rerank|reranking|moderations)|:(?:batchE|e)mbedContents?)/?\Z")
+_RETRIEVAL_PATHS = (
+    r"/(?:embed|embeddings|rerank|reranking|moderations)",
+    r":(?:batchE|e)mbedContents?",  # Gemini
+    r"/models/[^/]*embedding[^/]*:predict",  # Vertex
+    r"/model/[^/]*(?:embed|rerank)[^/]*/invoke",  # Bedrock
+    r"/services/(?:embeddings|rerank)/[\w-]+/[\w-]+",  # DashScope
+)
+_RETRIEVAL = re.compile(rf"(?:{'|'.join(_RETRIEVAL_PATHS)})/?\Z")
 _TOKENS = re.compile(r"\[\d++(?:,\s*+\d++)++\]")
 _CHARSET = re.compile(r'charset="?([\w-]+)', re.I)
 _PORTS = {"http": 80, "https": 443}
@@ -56,39 +64,21 @@ def described(method: str, url: str, content_type: str, body: bytes) -> HttpCall
     return HttpCall(method, url, text, content_type)
 
 
-def served_headers(call: HttpCall) -> dict[str, str]:
-    """Gives the headers of a recorded response. An SDK need not wait to retry, as the tape has that too."""
-    headers = {"content-type": f"{call.response_type or 'text/plain'}; charset=utf-8", "retry-after-ms": "1"}
-    return headers | ({"location": call.location} if call.location else {})
-
-
 def _digest(data: bytes) -> str:
     return "hashed:" + base64.b32encode(hashlib.blake2b(data, digest_size=10).digest()).decode()
 
 
-class Fetch:
-    """A transport reports to it as to a `ModelCall`. One that has an answer from a tape records nothing."""
-
-    timeout = None
+class Fetch(Outgoing):
+    """One that has an answer from a tape records nothing."""
 
     def __init__(self, asked: HttpCall, signature: bytes, recorded: HttpCall | None = None) -> None:
-        """`signature` tells this request from another, where a custom transport hands it on to a second client."""
-        self._asked, self._signature, self._recorded = asked, signature, recorded
+        self._asked, self.signature, self._recorded = asked, signature, recorded
         here = place.get()
         self._scope, self._visit, self._caller = here.scope, here.open_visit, http_log.caller()
         self._is_startup = bool(self._scope or self._visit) and _is_in_an_import()
         self._response: Response | None = None
         self._chunks: list[bytes] = []
         self._size, self._is_done = 0, recorded is not None
-
-    def __enter__(self) -> None:
-        self._outer = sending.get()
-        sending.set(self._signature)
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        sending.set(self._outer)
-        if error:
-            self.closed(error)
 
     def answer(self) -> HttpCall | None:
         return self._recorded
@@ -118,6 +108,7 @@ class Fetch:
             return HttpCall(call.method, call.url, lost=http_log.TOO_MUCH)
         content_type = response.headers.get("content-type", "")
         call.status, call.location, call.lost = response.status, response.headers.get("location", ""), _NOT_TEXT
+        data = aws.with_error_type(data, response.headers.get(aws.ERROR_TYPE, ""))
         with suppress(UnicodeError, LookupError):
             call.response, call.lost = data.decode([*_CHARSET.findall(content_type), "utf-8"][0]), ""
             call.response_type = content_type.partition(";")[0]

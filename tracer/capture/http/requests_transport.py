@@ -1,77 +1,46 @@
-"""The transport for `requests`. It carries retrieval and the calls to named hosts, and no model request."""
+"""The transport for `requests`. It wraps the adapter, which sends each hop of a redirect and has the signed request."""
 
 import functools
-import io
 import sys
-from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from calltape.tracer.capture.http import import_hooks, intercept
-from calltape.tracer.capture.http.fetch import Fetch, served_headers
-from calltape.tracer.capture.session.interceptor import Response
-from calltape.tracer.capture.session.runtime import runtime
-from calltape.tracer.failsafe import suppress_internal_errors
-from calltape.tracer.model import HttpCall
+from calltape.tracer.capture.http import intercept, urllib3_response
+from calltape.tracer.capture.http.served import Served
 
 
-@functools.cache
-def install() -> None:
-    import_hooks.when_imported("requests", _patch)
-
-
-def _patch(requests: ModuleType) -> None:
-    if not hasattr(requests, "adapters"):  # a module of the program's own
-        return
-    send = requests.adapters.HTTPAdapter.send
+def patch(adapters: ModuleType) -> None:
+    send = adapters.HTTPAdapter.send
 
     @functools.wraps(send)
-    def sending(adapter: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-        if not (fetch := _begin(request)):
-            return send(adapter, request, *args, **kwargs)
-        if answer := fetch.answer():
-            return adapter.build_response(request, _served(requests, answer, request))
-        with fetch:
-            response = send(adapter, request, *args, **kwargs)
-        with suppress_internal_errors("an HTTP call"):
-            fetch.responded(Response(response.status_code, response.headers))
-            response.raw.stream = functools.partial(_tapped, response.raw.stream, fetch)
+    def sending(adapter: Any, request: Any, stream: bool = False, timeout: Any = None, *rest: Any, **more: Any) -> Any:
+        if not (call := intercept.begin_plain(request.method, request.url, request.headers, request.body)):
+            return send(adapter, request, stream, timeout, *rest, **more)
+        with call:
+            if served := Served.of(answer) if (answer := call.answer()) else None:
+                response = _serve(served, adapter, request)
+            else:
+                response = send(adapter, request, stream, _limited(timeout, call.timeout), *rest, **more)
+        urllib3_response.attach(response.raw, call, served)
         return response
 
-    requests.adapters.HTTPAdapter.send = sending
+    adapters.HTTPAdapter.send = sending
 
 
-def _begin(request: Any) -> Fetch | None:
-    with suppress_internal_errors("an HTTP call"):
-        headers = ((_bytes(name), _bytes(value)) for name, value in request.headers.items())
-        if fetch := intercept.begin_other(request.method, request.url, headers, lambda: _bytes(request.body)):
-            return fetch
-        for interceptor in runtime.interceptors if request.url.startswith(("http:", "https:")) else ():
-            interceptor.other_request(request.method, request.url)
-    return None
+def _limited(timeout: Any, seconds: float | None) -> Any:
+    if seconds is None:
+        return timeout
+    kind = sys.modules["urllib3"].Timeout
+    if not isinstance(timeout, kind):
+        connect, read = timeout if isinstance(timeout, tuple) else (timeout, timeout)
+        timeout = kind(connect=connect, read=read)
+    return urllib3_response.limited(timeout, seconds)
 
 
-def _bytes(value: object) -> bytes:
-    """Gives no bytes for a body that reading would use up."""
-    return value.encode("utf-8", "replace") if isinstance(value, str) else value if isinstance(value, bytes) else b""
-
-
-def _tapped(stream: Any, fetch: Fetch, *args: Any, **kwargs: Any) -> Iterator[bytes]:
-    """`requests` reads every body through this method of urllib3's, which also decompresses it."""
-    try:
-        for chunk in stream(*args, **kwargs):
-            fetch.received(chunk)
-            yield chunk
-    except BaseException as error:
-        fetch.closed(error)
-        raise
-    fetch.closed(exhausted=True)
-
-
-def _served(requests: ModuleType, answer: HttpCall, request: Any) -> Any:
-    if answer.error:
-        kind: Any = getattr(requests.exceptions, answer.error.type, None)
-        is_known = isinstance(kind, type) and issubclass(kind, requests.RequestException)
-        raise (kind if is_known else requests.ConnectionError)(answer.error.message, request=request)
-    body = io.BytesIO(answer.response.encode("utf-8", "replace"))
-    return sys.modules["urllib3"].HTTPResponse(body, served_headers(answer), answer.status, preload_content=False)
+def _serve(served: Served, adapter: Any, request: Any) -> Any:
+    errors = sys.modules["requests.exceptions"]
+    if served.error and served.status is None:
+        error = served.exception((errors.RequestException,), errors.ReadTimeout, errors.ConnectionError)
+        error.request, error.response = request, None
+        raise error
+    return adapter.build_response(request, urllib3_response.response_of(served))

@@ -6,16 +6,16 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from typing import Any
 
-from calltape.tracer.capture.http.fetch import Fetch
+from calltape.tracer.capture.http.body_tap import BodyTap
 from calltape.tracer.capture.session.interceptor import Response
-from calltape.tracer.capture.session.model_call import ModelCall
+from calltape.tracer.capture.session.outgoing import Outgoing
 from calltape.tracer.config.record_settings import SIZE_LIMIT
 from calltape.tracer.failsafe import suppress_internal_errors
 
 
 class _Tap:
-    def __init__(self, stream: Any, call: ModelCall | Fetch) -> None:
-        self._stream, self._call = stream, call
+    def __init__(self, stream: Any, call: Outgoing) -> None:
+        self._stream, self._tap = stream, BodyTap(call)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -23,17 +23,10 @@ class _Tap:
 
 class _SyncTap(_Tap):
     def __iter__(self) -> Iterator[bytes]:
-        try:
-            for chunk in self._stream:
-                self._call.received(chunk)
-                yield chunk
-        except BaseException as error:
-            self._call.closed(error)
-            raise
-        self._call.closed(exhausted=True)
+        return self._tap.through(self._stream)
 
     def close(self) -> None:
-        self._call.closed()
+        self._tap.closed()
         self._stream.close()
 
 
@@ -46,17 +39,17 @@ class _AsyncTap(_Tap):
         try:
             async for chunk in chunks:
                 if not is_drained:
-                    self._call.received(chunk)
+                    self._tap.received(chunk)
                 yield chunk
         except BaseException as error:
             if isinstance(error, GeneratorExit) and hasattr(chunks, "aclose"):
                 await chunks.aclose()
-            self._call.closed(error)
+            self._tap.closed(error)
             raise
-        self._call.closed(exhausted=True)
+        self._tap.closed(exhausted=True)
 
     async def aclose(self) -> None:
-        self._call.closed()
+        self._tap.closed()
         await self._stream.aclose()
 
 
@@ -67,7 +60,7 @@ def _tap_class(library: Any, is_async: bool) -> type:
     return type("RecordedStream", bases, {})
 
 
-def attach(library: Any, response: Any, call: ModelCall | Fetch, *, is_async: bool) -> None:
+def attach(library: Any, response: Any, call: Outgoing, *, is_async: bool) -> None:
     with suppress_internal_errors("a reply"):
         head = Response(response.status_code, response.headers, open_socket=lambda: _open_socket(response))
         if response.is_stream_consumed:  # as a mock transport's is

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from calltape.tracer.capture.http import import_hooks
+from calltape.tracer.capture.session.outgoing import sending
 from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.jsontext import dumps, loads_or
 from calltape.tracer.model import Json
@@ -59,7 +60,8 @@ def _watch_connections(client: ModuleType) -> None:
 
     @functools.wraps(put)
     def putrequest(connection: Any, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
-        note_request(method, url, "urllib")
+        if not sending.get():  # otherwise it is being recorded
+            note_request(method, url, "urllib")
         return put(connection, method, url, *args, **kwargs)
 
     client.HTTPConnection.putrequest = putrequest

@@ -8,29 +8,19 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from calltape.tracer.capture.http import import_hooks, intercept, response_tap
-from calltape.tracer.capture.http.fetch import Fetch, served_headers
-from calltape.tracer.capture.session.model_call import ModelCall
+from calltape.tracer.capture.http import intercept, response_tap
+from calltape.tracer.capture.http.served import Served
+from calltape.tracer.capture.session.outgoing import Outgoing
 from calltape.tracer.capture.session.recorder import is_intercepting
 from calltape.tracer.failsafe import suppress_internal_errors
 from calltape.tracer.model import Exchange, HttpCall
-from calltape.tracer.providers import as_served
 
-_LIBRARIES = ("httpx2", "httpx")  # the current SDKs use the first, and older ones the second
 _WAITS = ("connect", "read", "write", "pool")
 
 
-@functools.cache
-def install() -> None:
-    """Patches each library now, or when the program imports it."""
-    for name in _LIBRARIES:
-        import_hooks.when_imported(name, _patch)
-
-
-def _patch(library: ModuleType) -> None:
-    with suppress_internal_errors(f"requests through {library.__name__}"):
-        for client in (library.Client, library.AsyncClient):
-            client._transport_for_url = _picker(library, client._transport_for_url)
+def patch(library: ModuleType) -> None:
+    for client in (library.Client, library.AsyncClient):
+        client._transport_for_url = _picker(library, client._transport_for_url)
 
 
 def _picker(library: ModuleType, pick: Callable[..., Any]) -> Callable[..., Any]:
@@ -67,7 +57,7 @@ class _Transport:
         response_tap.attach(self._library, response, call, is_async=True)
         return response
 
-    def _begin(self, request: Any) -> ModelCall | Fetch | None:
+    def _begin(self, request: Any) -> Outgoing | None:
         def read_body() -> bytes:  # after a redirect, `request.content` is not set
             return b"".join(request.stream) if isinstance(request.stream, self._library.ByteStream) else b""
 
@@ -82,20 +72,13 @@ class _Transport:
 
     def _serve(self, answer: Exchange | HttpCall, request: Any) -> Any:
         """Makes the library's response of an interceptor's answer, or raises the error that came before any."""
-        library, error = self._library, None
-        if answer.error:
-            kind: Any = getattr(library, answer.error.type, None)
-            is_known = isinstance(kind, type) and issubclass(kind, library.RequestError)
-            error = (kind if is_known else library.TransportError)(answer.error.message, request=request)
-            if answer.status is None:
+        library, served = self._library, Served.of(answer)
+        if error := served.exception((library.RequestError,), library.ReadTimeout, library.TransportError):
+            error.request = request
+            if served.status is None:
                 raise error
-        if isinstance(answer, HttpCall):
-            data, headers = answer.response.encode("utf-8", "replace"), served_headers(answer)
-        else:
-            content_type, data = as_served(answer)
-            headers = {"content-type": content_type, "x-should-retry": "false"}
-        body = _ServedBody(data, error)
-        return library.Response(answer.status, headers=headers, stream=body, request=request)
+        body = _ServedBody(served.data, error)
+        return library.Response(served.status, headers=served.headers, stream=body, request=request)
 
 
 class _ServedBody:

@@ -21,7 +21,7 @@ from calltape.tracer.capture.session.visit import Visit
 from calltape.tracer.config.record_settings import SIZE_LIMIT
 from calltape.tracer.failsafe import suppress_internal_errors
 from calltape.tracer.model import Exchange, Message, Reply, Scope
-from calltape.tracer.providers import PROVIDERS, read_reply, sse
+from calltape.tracer.providers import PROVIDERS, aws, read_reply, sse
 from calltape.tracer.providers.raw_request import Request
 from calltape.tracer.redaction import bodies, streams
 from calltape.tracer.redaction.redactor import answering
@@ -249,7 +249,7 @@ class LiveRound:
         self._chunks: list[bytes] = []
         self._size = self._read = 0
         self._has_finish_reason = False
-        self._content_type, self._open_frame = "", b""
+        self._content_type, self._error_type, self._open_frame = "", "", bytearray()
         self._stream = streams.GrowingStream(self.exchange.api, runtime.redactor)
         self._decode: Decode = b"".join
         self.exchange.cut = self._request_cut
@@ -269,6 +269,7 @@ class LiveRound:
 
     def responded(self, response: Response) -> None:
         self._content_type = response.headers.get("content-type", "")
+        self._error_type = response.headers.get(aws.ERROR_TYPE, "")
         streamed = "event-stream" in self._content_type or self._framing.frames(self._content_type, b"")
         self.exchange.status, self.exchange.streamed, self._decode = response.status, streamed, response.decode
         if response.body is not None:
@@ -281,7 +282,11 @@ class LiveRound:
             self._chunks.append(chunk)
         self._size += len(chunk)
         if self.exchange.streamed and not self._has_finish_reason and self._size <= SIZE_LIMIT:
-            events, self._open_frame = self._framing.to_sse(self._open_frame + chunk)
+            self._open_frame += chunk
+            if self._framing.LAST_BYTE not in chunk:
+                return
+            events, rest = self._framing.to_sse(bytes(self._open_frame))
+            self._open_frame[:] = rest
             if self._last_event.search(events):
                 self._has_finish_reason = True  # only the first counts, as some servers repeat it in every event
                 self.checkpoint()
@@ -342,7 +347,7 @@ class LiveRound:
 
     def _keep_body(self, *, exhausted: bool) -> None:
         exchange, self._read = self.exchange, self._size
-        data = self._decode(self._chunks)
+        data = aws.with_error_type(self._decode(self._chunks), self._error_type)
         exchange.cut = self._request_cut or max(len(data), self._size) > SIZE_LIMIT
         if self._framing.frames(self._content_type, data) and (events := self._framing.to_sse(data)[0]):
             data = events

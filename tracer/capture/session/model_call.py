@@ -1,11 +1,10 @@
 """One attempt at a model request, as a transport reports it to the interceptors."""
 
-from contextvars import ContextVar
-
 from calltape.tracer.capture.session import live_round
 from calltape.tracer.capture.session.interceptor import Response
 from calltape.tracer.capture.session.live_conversation import LiveConversation, span_id
 from calltape.tracer.capture.session.live_round import LiveRound
+from calltape.tracer.capture.session.outgoing import Outgoing
 from calltape.tracer.capture.session.recorder import interceptors_for
 from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.capture.session.stitcher import History
@@ -13,18 +12,14 @@ from calltape.tracer.failsafe import suppress_internal_errors
 from calltape.tracer.model import Api, Exchange
 from calltape.tracer.providers.raw_request import Request
 
-sending: ContextVar[bytes | None] = ContextVar("calltape_sending", default=None)  # the body that is on its way out
 
-
-class ModelCall:
-    """The transport sends the request inside `with call:`, unless `answer` gives a reply. Then it reports the body."""
-
+class ModelCall(Outgoing):
     round: LiveRound  # the recorder sets it
 
     def __init__(self, api: Api, url: str, body: bytes, request: Request, *, sdk_retries: bool) -> None:
         """Finds the request's conversation, and lets the interceptors admit it. The URL has no credentials."""
         self.body, self.request, self.history = body, request, History(api, request)
-        self.timeout: float | None = None  # the most seconds that the transport may wait, where a guard limits that
+        self.signature = body
         self.retry_of = live_round.retried(body, by_sdk=sdk_retries)
         self.conversation: LiveConversation
         if self.retry_of:
@@ -37,17 +32,7 @@ class ModelCall:
         for interceptor in self._interceptors:
             interceptor.before_call(self)
 
-    def __enter__(self) -> None:
-        self._outer = sending.get()
-        sending.set(self.body)
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        sending.set(self._outer)
-        if error:
-            self.closed(error)
-
     def answer(self) -> Exchange | None:
-        """Gives what the program gets in place of the model's reply, or None if the request is to be sent."""
         with suppress_internal_errors("a model request"):
             for interceptor in self._interceptors:
                 if answer := interceptor.answer(self):
