@@ -9,10 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 
-REQUEST_PACKAGES = {  # a model request passes through these
-    *("calltape", "openai", "anthropic", "ollama", "dashscope"),
-    *("httpx", "httpx2", "requests", "urllib3", "botocore"),
-}
+# A model request passes through these.
+REQUEST_PACKAGES = {"calltape", "openai", "anthropic", "dashscope", "httpx", "httpx2", "requests", "botocore"}
 PLUMBING = REQUEST_PACKAGES | {"pydantic", "anyio", "_pytest", "pluggy"}  # they hold no user's loop or tool
 # By its whole path, since the user may have a folder calltape/replay too.
 CALLTAPE_FILE = re.compile(rf"^{re.escape(str(Path(__file__).parents[1]))}[/\\](?:tracer|replay)[/\\]")

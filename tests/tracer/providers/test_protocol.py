@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[3]
 MODULES = {type(provider).__module__ for provider in PROVIDERS.values()}
 ALLOWED = {
     "tracer/model.py": "a stored round that names no API is a chat round",
+    "tracer/capture/http/sightings.py": "it lists the packages of model libraries",
     "tracer/otel/semconv.py": "OpenTelemetry calls every model call `chat`",
     "tracer/otel/dialect_genai.py": "`responses` is a value of OpenTelemetry's `openai.api.type`",
     "tracer/files/forms/glaive.py": "`chat` is a member of its records",
