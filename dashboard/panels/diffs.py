@@ -1,7 +1,5 @@
-"""Differences of requests, definitions and findings. Each line has its sign as well as its colour."""
+"""Differences of requests and findings. Each line has its sign as well as its colour."""
 
-import difflib
-import json
 from collections.abc import Iterable, Mapping, Sequence
 
 import htpy as h
@@ -11,9 +9,8 @@ from calltape.dashboard.panels import findings
 from calltape.dashboard.ui import markup
 from calltape.replay.json_diff import Difference
 from calltape.replay.tones import tone_of
-from calltape.tracer.model import Finding, Json
+from calltape.tracer.model import Finding
 
-_MOST_LINES = 2000  # of each side: difflib is quadratic
 _KINDS = {"-": "removed", "+": "added"}
 
 
@@ -21,15 +18,6 @@ def of_requests(differences: Iterable[Difference], place: str = "") -> Element:
     return h.div(".diff.code")[
         ([h.div(".place")[place, markup.line(each.path, 200)], map(_line, each.lines())] for each in differences)
     ]
-
-
-def of_documents(old: Json, new: Json) -> Element:
-    sides = [json.dumps(side, ensure_ascii=False, indent=2, sort_keys=True).split("\n") for side in (old, new)]
-    before, after = (side[:_MOST_LINES] for side in sides)
-    lines = list(difflib.unified_diff(before, after, n=2, lineterm=""))[3:]
-    cut = max(map(len, sides)) > _MOST_LINES and h.div(".place")[f"Only the first {_MOST_LINES:,} lines are compared."]
-    shown = (h.div(".place")["⋯"] if line[0] == "@" else _line(f"{line[0]} {line[1:8000]}") for line in lines)
-    return h.div(".diff.code")[shown, cut]
 
 
 def of_findings(by_fate: Mapping[str, Sequence[Finding]]) -> Node:

@@ -39,7 +39,7 @@ def test_what_a_search_finds(store, monkeypatch, few):
         "gift card balance is not enough": ["apart", "card"],
         '"gift card balance is not enough"': ["card"],
         "“balance is not”": ["card"],
-        '"gift card" your': ["apart"],
+        '"gift card" "of your"': ["apart"],
         "bal": ["apart", "card"],
         '"bal"': [],
         "alance": [],
