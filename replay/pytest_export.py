@@ -31,7 +31,7 @@ from calltape.tracer.redaction.redactor import Redactor
 from calltape.tracer.serialize.injected import declared_by, without_injected
 from calltape.tracer.symptoms.analysis.json_arguments import parse
 from calltape.tracer.symptoms.engine import Rules
-from calltape.tracer.symptoms.rules.no_answer import CURED_BY_ASKING_AGAIN
+from calltape.tracer.symptoms.rules.no_answer import is_cured_by_asking_again
 from calltape.tracer.user_code import is_installed
 
 _LISTED = 5  # findings in the docstring
@@ -165,7 +165,7 @@ def _can_be_fixed(finding: Finding, recorded: Conversation, allowed: list[str]) 
             return bool(causes_of(finding, recorded))
         return round_ is recorded.steps[-1]
     if finding.symptom == "no_answer":
-        return finding.cause in CURED_BY_ASKING_AGAIN and round_ is recorded.steps[-1]
+        return is_cured_by_asking_again(finding) and round_ is recorded.steps[-1]
     if finding.cause in ("fills_context", *INVENTED):
         return False
     if finding.symptom == "tool_error" and finding.tool in allowed:

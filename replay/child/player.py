@@ -139,6 +139,8 @@ class Player(Interceptor):
                 self._note(replace(note, from_new_line=self._is_new_line() and not round_), asked)
             if obstacle and self._goes_around(track, obstacle[1]):
                 return Exchange(asked.id, status=400, body=f'{{"error": {{"message": "{_NOT_SERVED}"}}}}')
+            if not round_ and (answer := self._second_try(track, asked)):
+                return answer
             if obstacle or not round_:
                 ending, reason = obstacle or ("past_end", "")
                 if round_ and not is_answered(round_):
@@ -153,6 +155,15 @@ class Player(Interceptor):
         if track is self.track:
             self.before_reply(round_.number)
         return replace(round_.exchange, body=self.redactor.text_with_numbers(round_.exchange.body))
+
+    def _second_try(self, track: TapeMatcher, asked: Exchange) -> Exchange | None:
+        """Answers the one request that follows an empty reply, to show that the program then stops asking."""
+        last = track.last
+        if not (last and track is self.track and bool(asked.request.get("stream")) == last.exchange.streamed):
+            return None
+        precondition = track.preconditions[last.number - 1]
+        body, precondition.answer = precondition.answer, ""
+        return replace(last.exchange, body=body) if body else None
 
     def _is_new_line(self) -> bool:
         """Notes the lines that led to this request, and tells whether one of them has led to no earlier one."""

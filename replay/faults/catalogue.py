@@ -6,7 +6,8 @@ It gives the changed tape, or None where the fault cannot happen at this call.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from calltape.replay.faults.scene import Scene, rewritten
+from calltape.replay.faults.scene import Scene
+from calltape.replay.plan.rewritten_reply import rewritten
 from calltape.tracer.jsontext import as_list, as_text
 from calltape.tracer.model import Failure, Json, Recording
 from calltape.tracer.symptoms.analysis.schema_check import violations

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from calltape.replay.plan.rewritten_reply import WHOLE, rewritten
 from calltape.tracer.jsontext import as_dict, dumps, loads
 from calltape.tracer.model import Conversation, Exchange, Json, Recording, Round, ToolCall, ToolRun
 from calltape.tracer.providers import PROVIDERS, history_of
 from calltape.tracer.providers.base import Provider
-
-_WHOLE = 2**30  # characters in a chunk, so that one holds all
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Scene:
         return self.with_reply([changed if call is self.call else call for call in self.round.calls])
 
     def with_reply(
-        self, calls: Sequence[ToolCall], text: str = "", *, says_stop: bool = False, chunk: int = _WHOLE
+        self, calls: Sequence[ToolCall], text: str = "", *, says_stop: bool = False, chunk: int = WHOLE
     ) -> Recording:
         """The tape with another reply. It ends at the next request, which shows how results are usually sent."""
         reply = rewritten(self.round, calls, text, says_stop=says_stop, chunk=chunk)
@@ -113,15 +112,3 @@ def scenes_of(conversation: Conversation) -> list[Scene]:
 
 def _unanswered(asked: Exchange) -> Exchange:
     return Exchange(asked.id, asked.api, asked.request, asked.url, started_at=asked.started_at, finished=False)
-
-
-def rewritten(
-    round_: Round, calls: Sequence[ToolCall], text: str = "", *, says_stop: bool = False, chunk: int = _WHOLE
-) -> Exchange:
-    """Gives a round another reply, in the form that the recorded one had."""
-    provider = PROVIDERS[round_.exchange.api]
-    own = [call for call in calls if call.kind != "provider"]
-    said = round_.reply.message
-    body = provider.rewritten(round_.reply.body, text or (said.text if said and own else ""), own, says_stop=says_stop)
-    written = provider.stream_of(body, chunk) if round_.exchange.streamed else dumps(body).decode()
-    return replace(round_.exchange, body=written)

@@ -7,6 +7,7 @@ may use another; the proof is a recorded run that really passed through.
 import re
 from collections.abc import Iterator
 
+from calltape.replay.plan.rewritten_reply import rewritten
 from calltape.replay.process.job import Precondition, Requirement
 from calltape.tracer.hints import hint
 from calltape.tracer.jsontext import as_dict, as_dicts
@@ -15,6 +16,7 @@ from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.reader.sent_outputs import is_acknowledgement, news_in, share_sent
 from calltape.tracer.symptoms.analysis.failed_results import failure
 from calltape.tracer.symptoms.rules.bad_result import NEVER_RAN
+from calltape.tracer.symptoms.rules.no_answer import is_cured_by_asking_again
 
 # How programs turn down a call that is known to be broken, where the words would prove no failure by themselves.
 _NO_SUCH_TOOL = re.compile(
@@ -22,6 +24,7 @@ _NO_SUCH_TOOL = re.compile(
 )
 _NO_JSON = re.compile(r"json|argument|invalid|malformed|参数|解析", re.I)
 _DROPS_A_RESULT = ("host_crash", "ignored_call")
+_PLACEHOLDER_ANSWER = "This is a placeholder for the answer."
 _LONGEST_REFUSAL = 300  # characters
 _STRICTNESS: list[Requirement] = ["made_up", "found", "named", "inferred"]
 
@@ -38,6 +41,8 @@ def preconditions_of(conversation: Conversation) -> list[Precondition]:
         was_dropped = any(each.symptom in _DROPS_A_RESULT for each in by_round.get(round_.follows or 0, []))
         is_only_a_turn = [message.role for message in round_.new_messages][-1:] == ["user"] and not round_.resends
         precondition.next_turn = was_dropped and is_only_a_turn and not round_.new_messages[-1].results
+    if found and any(map(is_cured_by_asking_again, by_round.get(len(found), []))):
+        found[-1].answer = rewritten(conversation.rounds[-1], [], _PLACEHOLDER_ANSWER).body
     return found
 
 

@@ -80,6 +80,7 @@ class Precondition:
     next_turn: bool = False  # the user spoke again after your code had dropped a result, which a fix would send first
     refusal: bool = False  # the reply is about this very request, so another must not get it
     never_ran: list[int] = field(default_factory=list)  # calls whose coroutine or generator was sent, and never run
+    answer: str = ""  # where the tape ends on an empty reply, the body with which a second try is answered
 
 
 @dataclass

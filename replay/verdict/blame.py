@@ -40,6 +40,8 @@ def _excuses(case: Evidence, objection: Objection) -> Iterator[str]:
             if case.origin(run) == "placeholder" and not run.error:
                 why = f"But {run.name} gave a placeholder, as the tape has no result for it, which may be the cause. "
                 yield why + hint("allow", run.name)
+    if error and case.has_placeholder_answer:
+        yield "But its second try was answered with a placeholder, which may be the cause."
     if error and Opaque.__name__ in error.message:
         yield "But it fails on a value that could not be recorded, and might work with the real one."
     if objection.verdict == "reproduced":

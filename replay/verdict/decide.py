@@ -11,7 +11,7 @@ from calltape.replay.verdict.result import Result, Verdict
 from calltape.tracer.hints import hint
 from calltape.tracer.model import Finding
 from calltape.tracer.symptoms.rules.bad_result import IN_THE_TOOL
-from calltape.tracer.symptoms.rules.no_answer import CURED_BY_ASKING_AGAIN
+from calltape.tracer.symptoms.rules.no_answer import is_cured_by_asking_again
 
 
 def judge(case: Evidence, *, strict: bool) -> Result:
@@ -110,7 +110,7 @@ def _recurrence(case: Evidence, finding: Finding) -> str:
     advice = finding.remedy
     if finding.symptom in ("no_trigger", "false_claim") or finding.cause in INVENTED:
         advice = "Only the model can fix it. " + hint("live_model")
-    elif finding.symptom == "no_answer" and finding.cause not in CURED_BY_ASKING_AGAIN:
+    elif finding.symptom == "no_answer" and not is_cured_by_asking_again(finding):
         advice += " " + hint("live_model")
     elif finding.symptom == "bad_result" and finding.tool not in case.allowed and finding.cause in IN_THE_TOOL:
         advice += " The tool's value comes from the tape. " + hint("allow", finding.tool)

@@ -147,6 +147,11 @@ class Evidence:
         steps, rounds = self.recorded.steps, self.played.replayed.rounds
         return [(steps[n - 1] if n else None, now) for n, now in zip(self.played.numbers, rounds, strict=True)]
 
+    @property
+    def has_placeholder_answer(self) -> bool:
+        """Whether the last request was past the tape's end, and was answered all the same."""
+        return self.played.numbers[-1:] == [0] and self.requests[-1][1].reply.message is not None
+
     @cached_property
     def differences(self) -> dict[int, Difference]:
         """The first difference in each round, by its number on the tape."""
@@ -184,8 +189,10 @@ class Evidence:
             if asked.kind != "provider":
                 reply.append(Call(then.calls[index], then, index, findings, before, today, follower, reply))
         if self.has_doubled_calls and 2 * len(firsts := _first_of_each(reply)) <= len(reply):
-            for call in reply:
-                call.copy_of = None if (first := firsts[_wording(call)]) is call else first
+            is_named = any(each.cause == "doubled_call" and each.round == then.number for each in self.faults)
+            for call, first in ((call, firsts[_wording(call)]) for call in reply):
+                if first is not call and (is_named or first.then.outcome == call.then.outcome):
+                    call.copy_of = first
         return iter(reply)
 
     @cached_property

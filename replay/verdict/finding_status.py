@@ -8,7 +8,6 @@ from collections import defaultdict
 from calltape.replay.verdict.evidence import FAILED_CALL, INVALID_CALL, SLIP, Call, Evidence, Objection
 from calltape.replay.verdict.proofs import calls, requests
 from calltape.tracer.model import Finding
-from calltape.tracer.symptoms.rules.no_answer import CURED_BY_ASKING_AGAIN
 
 _ENDINGS = ("host_crash", "ignored_call")  # how a program that stops at a call is diagnosed
 
@@ -100,10 +99,8 @@ class FindingStatus:
                 again = case.requests[-1][1]
                 return finding.cause != "auth" and again.messages == case.played.replayed.rounds[-2].messages
             return bool(case.recorded.scope.error and not case.error)
-        if finding.symptom == "no_answer" and is_last and case.played.numbers[-2:] == [finding.round, 0]:
-            *_, empty, again = case.played.replayed.rounds
-            goes_on = empty.number == again.follows or empty.messages == again.messages
-            return finding.cause in CURED_BY_ASKING_AGAIN and goes_on
+        if finding.symptom == "no_answer":
+            return is_last and self._gets_an_answer(finding)
         if finding.cause == "doubled_call":
             copies = [each for each in case.calls if each.copy_of]
             return bool(copies) and all(each.is_spared_copy and each not in self._doubted for each in copies)
@@ -112,6 +109,17 @@ class FindingStatus:
         is_newly_run = call.now.successes and not call.then.successes
         has_learnt = calls.copes(case, call, call.now) and bool(is_newly_run or not calls.copes(case, call, call.then))
         return has_learnt or (is_last and call.is_asked_again)
+
+    def _gets_an_answer(self, finding: Finding) -> bool:
+        """Whether the program asks once more after an empty reply, and is content with the placeholder's answer."""
+        case = self._case
+        has_nothing_to_say = any(
+            each.symptom == "bad_result" and each.round == finding.round - 1 for each in case.faults
+        )
+        if has_nothing_to_say or case.played.numbers[-2:] != [finding.round, 0] or not case.has_placeholder_answer:
+            return False
+        *_, empty, again = case.played.replayed.rounds
+        return empty.number == again.follows or empty.messages == again.messages
 
     def _is_expected(self, new: Finding) -> bool:
         """Whether a new finding only follows from what the tape serves, from an old fault, or from a loop's end."""

@@ -133,11 +133,12 @@ class OpenAIResponses(Provider):
         return {"object": "response", "status": "completed", "output": items}
 
     def rewritten(self, body: Object, text: str, calls: Sequence[ToolCall], *, says_stop: bool) -> Object:
-        recorded = {item.get("call_id"): item for item in as_dicts(body["output"])}
-        items = [item for item in as_dicts(body["output"]) if item.get("type") not in _PLAIN_ITEMS]
+        output = as_dicts(body.get("output"))
+        recorded = {item.get("call_id"): item for item in output}
+        items = [item for item in output if item.get("type") not in _PLAIN_ITEMS]
         if text:
             content = [{"type": "output_text", "text": text, "annotations": []}]
-            own = next((item for item in as_dicts(body["output"]) if item.get("type") == "message"), {"id": "msg_1"})
+            own = next((item for item in output if item.get("type") == "message"), {"id": "msg_1"})
             items.append(own | {"type": "message", "role": "assistant", "status": "completed", "content": content})
         for call in calls:
             item = recorded.get(call.id) or {"type": "function_call", "id": f"fc_{call.id}", "call_id": call.id}

@@ -21,6 +21,11 @@ def check(request: dict[str, Json], items: Sequence[Item], replies: Sequence[Mes
         if (item_id := as_text(item.fields.get("id"))) and item_id in ids:
             yield item.problem("repeated_item", "id", f"the item {quoted(item_id)} is in the input a second time.")
         ids.add(item_id)
+    held = {each.get("id") for reply in replies for each in as_dicts(reply.raw) if isinstance(each.get("id"), str)}
+    for item in items if request.get("previous_response_id") else ():
+        if (item_id := as_text(item.fields.get("id"))) in held and item_id:
+            what = f"the item {quoted(item_id)} is sent again, although the server holds it under previous_response_id."
+            yield item.problem("repeated_item", "id", what)
     yield from _check_reasoning_kept(items, replies, ids)
     for item, following in zip(items, [*items[1:], None], strict=False):
         if item.fields.get("type") == "reasoning":
@@ -37,6 +42,8 @@ def _check_item(item: Item) -> Iterator[RequestProblem]:
         yield from check_content(item, "output", fields.get("output"), _INPUT_PARTS)
     elif kind in _ARGUMENTS:
         yield from check_text(item, _ARGUMENTS[kind], fields.get(_ARGUMENTS[kind]))
+        if as_text(fields.get("id")).startswith("call_"):
+            yield item.problem("item_id", "id", "id holds the call's id, which belongs in call_id alone.")
     elif kind == "message":
         yield from check_role(item, _ROLES)
         parts = _OUTPUT_PARTS if fields.get("role") == "assistant" else _INPUT_PARTS

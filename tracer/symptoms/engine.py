@@ -59,6 +59,7 @@ class Rules:
         by_rule = (_guarded(rule.__name__, partial(rule.find, facts)) for rule in rules)
         findings = root_causes.distinct([finding for each in by_rule for finding in each])
         root_causes.blame_trimming(findings, facts)
+        root_causes.suspect_streams(findings, facts)
         root_causes.tie(findings, facts)
         return findings
 

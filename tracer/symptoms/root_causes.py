@@ -11,6 +11,7 @@ from calltape.tracer.reader.lineage import is_held
 from calltape.tracer.symptoms import catalogue
 from calltape.tracer.symptoms.analysis import context_window
 from calltape.tracer.symptoms.analysis.facts import Facts
+from calltape.tracer.symptoms.analysis.json_arguments import parse
 from calltape.tracer.symptoms.text import phrases
 
 _OF_A_CALL = catalogue.having("invalid_call")
@@ -20,6 +21,7 @@ _ARGUMENT_ERRORS = ("Decode", "Type", "Key", "Value", "Validation", "Attribute",
 # Some servers answer a bad history with 500.
 _MAY_BE_PROVOKED = ("refused", "server_error", "reasoning_dropped", "call_rejected")
 _MEND_THE_ECHO = "Where a call's arguments are not JSON, send {} back in their place. "
+_WITHOUT_STREAMING = "Ask without streaming, to see whether only the server's stream parser is at fault."
 _RECENT = 16  # how far back a cause is looked for, which keeps tying linear
 
 
@@ -47,6 +49,19 @@ def blame_trimming(findings: list[Finding], facts: Facts) -> None:
         finding.remedy = f"{context_window.LARGER_CONTEXT} Otherwise: {finding.remedy}"
 
 
+def suspect_streams(findings: list[Finding], facts: Facts) -> None:
+    """Advises asking without streaming where a parser may be at fault, since servers have one of their own for that."""
+    for finding in (each for each in findings if 0 < each.round <= len(facts.rounds)):
+        round_ = facts.rounds[finding.round - 1]
+        if not round_.exchange.streamed or finding.symptom == "api_error" or "streaming" in finding.remedy:
+            continue
+        if finding.cause == "missing_required" and not parse(round_.calls[finding.call_index or 0].arguments).value:
+            finding.likely_cause = "No argument came at all, so the server's stream parser may have lost them."
+            finding.remedy = f"{_WITHOUT_STREAMING} Otherwise: {finding.remedy}"
+        elif finding.side == "provider":
+            finding.remedy += f" {_WITHOUT_STREAMING}"
+
+
 def tie(findings: list[Finding], facts: Facts) -> None:
     """Sets `caused_by`. A tool or API error that has a cause also takes its side and remedy from that."""
     ties = _Ties(findings, facts)
@@ -54,6 +69,8 @@ def tie(findings: list[Finding], facts: Facts) -> None:
         if not (cause := next(ties.causes_of(finding), None)):
             continue
         finding.caused_by = cause.key
+        if finding.symptom == "no_answer":
+            finding.side = cause.side
         if finding.symptom in ("tool_error", "api_error"):
             # A refusal for a broken call is for the user's code to fix, since it sent the call back.
             finding.side = cause.side if finding.symptom == "tool_error" else "host"

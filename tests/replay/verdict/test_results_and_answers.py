@@ -25,6 +25,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("model")]
 OSLO = asks(weather("Oslo"))
 VALUE = '{"city": city, "degrees": len(city)}'
 APPEND, EACH = "history.append(reply)", "for call in calls:"
+PARSES = 'return json.loads(reply["content"])'
 END = 'return reply["content"]'
 TOO_LONG = {"status": 400, "json": {"error": {"message": "Over the maximum context length."}}}
 SPENT = {"json": {"choices": [{"message": {"role": "assistant", "content": ""}, "finish_reason": "length"}]}}
@@ -33,6 +34,8 @@ AWAITS = (RUN, f"result = asyncio.run({RUN[9:]})")
 YIELDS = (f"return {VALUE}", 'yield city\n    yield "sunny"')
 OBJECT = (VALUE, 'type("Report", (), {"degrees": 4})()')
 HUGE = (VALUE, '[{"hour": hour, "sky": "overcast, with some light rain"} for hour in range(900)]')
+ROLLS = (VALUE, "os.urandom(4).hex()")
+TWICE = [weather("Oslo", "call_3"), weather("Oslo", "call_4")]
 NO_RETURN = (f"return {VALUE}", VALUE)
 
 
@@ -70,6 +73,8 @@ SCENES = {
         [asks(email("call_1"), weather("Oslo"), email("call_3"), weather("Oslo", "call_4")), DONE],
         ["doubled_call"],
     ),
+    "nothing to say": ([NO_RETURN], [OSLO, says("")], ["empty", "empty_reply"]),
+    "doubled, then rolled": ([ROLLS], [asks(email("call_1"), email("call_2")), asks(*TWICE), DONE], ["doubled_call"]),
     "spent": ([], [OSLO, SPENT], ["token_limit"]),
     "announced": ([], [OSLO, says("It is cold. Next I'll put that in a note.")], ["announced"]),
 }
@@ -116,6 +121,11 @@ CASES = {
     "empty reply": {
         "unchanged": ("reproduced",),
         "asked again": ("fixed", when_empty("continue")),
+        "asked again after every reply": ("undecided", (END, "continue")),
+        "asked again, and the answer parsed": (
+            "undecided",
+            (END, f'if not reply["content"]: continue\n            {PARSES}'),
+        ),
         "nudged": ("fixed", nudging(GO_ON)),
         "nudged after an empty message": ("regressed", nudging({"role": "assistant", "content": None}, GO_ON)),
         "started over": ("reproduced", when_empty("del history[2:]; continue")),
@@ -130,6 +140,8 @@ CASES = {
         "the copies left unanswered": ("regressed", (EACH, "for call in calls[:2]:")),
         "all but the first dropped": ("reproduced", (APPEND, f"del calls[1:]; {APPEND}")),
     },
+    "nothing to say": {"asked again": ("undecided", NO_RETURN, when_empty("continue"))},
+    "doubled, then rolled": {"every equal call run once": ("undecided", ROLLS, *once("seen[key]"))},
     "spent": {
         "unchanged": ("reproduced",),
         "asked again with the same limit": ("undecided", when_empty("continue")),

@@ -53,6 +53,8 @@ def test_an_illegal_tool_name_is_named_whatever_the_provider_says(api):
         (refused("Unsupported value: 'temperature'."), {"temperature": 0.2, "seed": 1}, "Leave temperature out"),
         (refused("Invalid schema for function 'get_weather'."), {}, "the schema of get_weather"),
         (refused("scripted does not support tools"), {}, "one that takes tools"),
+        (refused("tools param requires --jinja flag", 500), {}, "Start the server with --jinja."),
+        (refused("parameter.enable_thinking must be set to false"), {}, "Set enable_thinking"),
         (refused("Not found.", 404), {}, "check the base URL"),
         (REFUSAL, {"seed": 1, "parallel_tool_calls": True}, "leave out seed and parallel_tool_calls"),
     ],
@@ -65,6 +67,7 @@ def test_a_valid_first_request_is_explained_by_what_it_sets(answer, request_, wo
 @pytest.mark.parametrize(
     ("history", "request_", "words"),
     [
+        ([*AFTER, says(""), user("Well?")], {}, "Leave message 4 out"),
         (AFTER, {"tool_choice": "none"}, "Send tool_choice as in round 1"),
         ([QUESTION, {**asks(OSLO), "annotations": []}, AFTER[2]], {}, "Leave annotations out"),
         ([*AFTER, user([{"type": "image_url", "image_url": {"url": "data:,"}}])], {}, "in place of an image"),
@@ -137,6 +140,11 @@ def test_json_that_a_stream_parser_broke_is_the_provider_s(arguments, general):
     assert (found.cause, found.side, found.key) == ("stream_parser", "provider", key_as(found, general))
     assert "strict" not in advice(found)
     assert "max_tokens" not in advice(found)
+
+
+def test_a_streamed_call_with_no_arguments_at_all_is_first_asked_without_streaming():
+    [found] = diagnose(recorded(exchange("chat", [QUESTION], streamed(piece(0, "a", "get_weather", "")))))
+    assert (found.cause, found.remedy[:21]) == ("missing_required", "Ask without streaming")
 
 
 def test_json_that_is_cut_inside_a_value_or_was_not_streamed_is_not():

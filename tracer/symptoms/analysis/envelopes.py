@@ -10,6 +10,7 @@ from calltape.tracer.model import Json
 
 _DEEPEST = 12  # layers; a gateway wraps another server's whole result
 _MOST_TOKENS = 5000  # strings and brackets of a repr; Python's parser needs far more memory than the text
+_WIDEST_NUMBER = 1024  # bits; Python refuses to print a far longer one
 _REPR_START = re.compile(r"[\[(]?(?:\{'|[A-Za-z_][\w.]{0,80}\(\w{1,80}=)|(?P<fields>[a-z_]\w{0,80}=)")
 _TOKEN = re.compile(
     r"""'(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?|[][(){}]|(?P<opaque><[^<>]{1,200}>)|(?P<gap> (?=\w{1,80}=))""",
@@ -102,6 +103,10 @@ def _as_expression(text: str) -> str | None:
 
 def _value(node: ast.expr | None) -> Json:
     match node:
+        case ast.Constant(value=int() as number) | ast.UnaryOp(operand=ast.Constant(value=int() as number)) if (
+            number.bit_length() > _WIDEST_NUMBER
+        ):
+            return "…"
         case ast.Constant(value=str() | int() | float() | None as constant):
             return constant
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):

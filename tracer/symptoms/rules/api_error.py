@@ -62,6 +62,7 @@ def find(facts: Facts) -> Iterator[Finding]:
             remedy = _remedy(refusal.cause, round_, was_resent=round_.number in resent)
             if refusal.problems:  # the server chokes on what it has sent itself
                 likely_cause, remedy = api_error_advice.of_problem(refusal.problems[0])
+            likely_cause, remedy = api_error_advice.of_server_flags(refusal) or (likely_cause, remedy)
         else:
             side, (likely_cause, remedy) = "host", _of_the_request(refusal, round_, facts)
         error, status = refusal.error, round_.exchange.status
@@ -94,8 +95,10 @@ def _of_the_request(refusal: Refusal, round_: Round, facts: Facts) -> Advice:
 def _remedy(cause: str, round_: Round, *, was_resent: bool) -> str:
     """Advises a retry only where one may help, and nobody has made it."""
     said = round_.reply.error.message if round_.reply.error else ""
-    tool = next((named(tool.name) for tool in round_.tools if tool.name in said), "the tool")
+    tool = next((named(tool.name) for tool in round_.tools if tool.name in said), "")
     remedy = _ADVICE[cause][2].format(model=shown(round_.model) if round_.model else "this model", tool=tool)
+    if cause == "call_rejected" and not tool:
+        remedy = "Name only offered tools in the prompt, and force no call that the model may not want to make."
     if cause == "auth" or was_resent or round_.resends:
         return remedy
     if round_.exchange.attempts > 1:

@@ -26,17 +26,20 @@ _REMEDIES = {
     "empty_calls": "Leave {where} out where the reply made no call.",
     "call_type": 'Set {where} to "function".',
     "call_id": "Replace the id in {where} with one of ASCII letters and digits, in both the call and its result.",
+    "item_id": "Leave {where} out, or send the id that the output item came with.",
     "tool_name": "Rename the tool with ASCII letters, digits, _ and - only, and keep the name short.",
     "repeated_tool": "Offer the tool once, or give the two tools different names.",
     "tool_shape": "Write {where} in this API's form of a tool definition.",
     "tool_choice": "Offer the tools that tool_choice needs, or leave tool_choice out.",
-    "repeated_item": "Append each output item once: {where} repeats an earlier one.",
+    "repeated_item": "Send each output item once, and none beside previous_response_id: {where} repeats one.",
     "reasoning_dropped": _APPEND_WHOLE,
     "reasoning_alone": _APPEND_WHOLE,
 }
 _OF_PAIRING = "Follow each reply with one result for each of its calls, under the call's own id. Start at {where}."
 _USUAL_FIELDS = {"role", "content", "tool_calls", "tool_call_id", "type", "id"}
 _NAME = re.compile(r"""(['"`]?)([A-Za-z_][\w-]*)""", re.ASCII)
+_FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]{2,40}")
+_DEMANDED = re.compile(r"\b([a-z]{2,20}(?:_[a-z]{2,20}){1,4})['\"`]? ?(?:must|is required|should|必须)")
 _MESSAGE = re.compile(r"\b(?:messages|input)[\[.](\d{1,6})")  # counted from 0
 _MEDIA = {"[image]": "an image", "[audio]": "sound", "[video]": "a video", "[file]": "a file", "[document]": "a file"}
 _WITHOUT_MEDIA = "Send text in place of {}, or send it in a form and a role that this model takes."
@@ -79,7 +82,7 @@ def _what_to_shorten(contents: Contents, round_: Round) -> str:
 
 def of_unexplained(refusal: Refusal, round_: Round, accepted: Round | None) -> Advice:
     """Advises on a request in which no flaw was found. `accepted` is the one that it goes on from, if any."""
-    if advice := next(_named_in_the_error(refusal, round_), None):
+    if advice := next(_named_in_the_error(refusal, round_, accepted), None):
         return advice
     if round_.exchange.status in (404, 405):
         address = shown(round_.exchange.url, 200) if round_.exchange.url else "that address"
@@ -90,15 +93,25 @@ def of_unexplained(refusal: Refusal, round_: Round, accepted: Round | None) -> A
     return _since(accepted, round_) if accepted else _of_a_first_request(round_)
 
 
-def _named_in_the_error(refusal: Refusal, round_: Round) -> Iterator[Advice]:
+def of_server_flags(refusal: Refusal) -> Advice | None:
+    """Advises where the error names options of the server's own command line."""
+    if not (flags := listed(list(dict.fromkeys(_FLAG.findall(refusal.error.message[:_READ]))))):
+        return None
+    return "The server was not started in a way that serves this request.", f"Start the server with {flags}."
+
+
+def _named_in_the_error(refusal: Refusal, round_: Round, accepted: Round | None) -> Iterator[Advice]:
     said = f"{refusal.error.message[:_READ]} '{as_text(as_dict(as_dict(round_.reply.body).get('error')).get('param'))}"
     names = {name for quote, name in _NAME.findall(said) if quote or len(name) >= _SHORTEST_BARE_NAME}
-    for tool in (tool for tool in round_.tools if tool.name in names):
+    exact = {name for quote, name in _NAME.findall(said) if quote or "_" in name}  # a plain word may be just that
+    yield from filter(None, [of_server_flags(refusal)])
+    for tool in (tool for tool in round_.tools if tool.name in exact):
         yield (
             f"The server does not accept the definition of {named(tool.name)}, or the way in which it is used.",
             f"Change the schema of {named(tool.name)} where the error says. Lint lists what providers refuse in one.",
         )
-    for setting in (name for name in _settings(round_) if name in names):
+    untried = (name for name in _settings(round_) if not accepted or accepted.request.get(name) != round_.request[name])
+    for setting in (name for name in untried if name in names):
         yield (
             f"This model or server does not accept {named(setting)}={shown(round_.request[setting])}.",
             f"Leave {named(setting)} out of the request, or put in its place what the error asks for.",
@@ -114,7 +127,13 @@ def _named_in_the_error(refusal: Refusal, round_: Round) -> Iterator[Advice]:
             f"The server objects to message {number}{f', which holds {media}' if media else ''}.",
             _WITHOUT_MEDIA.format(media) if media else f"Change message {number} as the error asks.",
         )
-    if round_.model and round_.model in refusal.error.message[:_READ] and round_.exchange.status != 404:
+    for name in () if accepted else (name for name in _DEMANDED.findall(said) if name not in round_.request):
+        yield (
+            f"The server wants {named(name)}, which the request does not set.",
+            f"Set {named(name)} as the error asks. The openai SDK takes what it does not know in extra_body.",
+        )
+    is_named = round_.model and re.search(rf"(?<![\w.-]){re.escape(round_.model)}(?![\w-])", said, re.ASCII)
+    if is_named and not accepted and round_.exchange.status != 404:
         yield (
             f"The model {shown(round_.model)} is not offered here, or cannot serve such a request.",
             "Use a model that this provider lists, and one that takes tools.",
@@ -130,6 +149,10 @@ def _since(accepted: Round, round_: Round) -> Advice:
     if changed:
         return f"{start}, such as {listed(changed)}.", f"Send {listed(changed)} as in round {accepted.number}."
     new = f"{start}: the messages from number {round_.first_new + 1} on."
+    numbered = enumerate(round_.new_messages, round_.first_new + 1)
+    replies = ((number, each) for number, each in numbered if as_dict(each.raw).get("role") == "assistant")
+    if blank := next((number for number, each in replies if not (each.text.strip() or each.calls)), None):
+        return new, f"Leave message {blank} out: some servers refuse a reply with neither text nor a call."
     if media := _media_in(round_.new_messages):
         return new, _WITHOUT_MEDIA.format(media)
     if fields := [named(name) for name in _unusual_fields(round_).keys() - _unusual_fields(accepted).keys()]:

@@ -84,7 +84,7 @@ def _in_reply(attempt: Attempt) -> Finding:
     side: Side = "model"
     if general_cause != "token_limit" and (damage := _damage_in_stream(attempt)):
         cause, side, remedy = "stream_parser", "provider", _WITHOUT_STREAMING
-        likely_cause = f"The server's stream parser {damage}. That is not the model's doing."
+        likely_cause = f"Every value is whole, so it was probably the server's stream parser that {damage}."
     else:
         cause, (likely_cause, remedy) = general_cause, _advice(general_cause, attempt)
     return attempt.finding(

@@ -41,7 +41,9 @@ _REPRS = {
 _REPR = re.compile("|".join(f"(?P<{cause}>{form})" for cause, form in _REPRS.items()))
 _LONGEST_LABEL = 40  # characters of other text around a repr, as in "The result is: "
 _NOTHING = ("", "None", "null", '""', "undefined")
-_CODE_TOOLS = {"python", "code", "repl", "eval", "script"}  # words of a name, beside those of a shell
+# Words of a name, beside those of a shell. Such a tool gives what other code has printed.
+_CODE_TOOLS = {"python", "code", "repl", "eval", "script", "log", "logs", "grep", "inspect", "debug"}
+_FILE_TOOLS = {"file", "cat", "grep"}
 # Words of a name. These tools change nothing, and yet have nothing to tell.
 _SILENT_TOOLS = {"think", "wait", "sleep", "cd", "login", "logout", "authenticate", "validate", "verify", "load"}
 # cause: the likely cause, the remedy
@@ -78,16 +80,19 @@ _ADVICE = {
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    answered = {attempt.result: attempt for attempt in facts.attempts if attempt.result}
+    answered = {(attempt.round.number, attempt.result): attempt for attempt in facts.attempts}
     for step in facts.conversation.steps:
         refusal = facts.refusals.get(step.number)
         is_refused = bool(refusal and any(problem.kind == "content_type" for problem in refusal.problems))
         for result, content in _sent_in(step):
-            if (attempt := answered.get(result)) and (finding := _of_content(attempt, content, facts, is_refused)):
+            if (attempt := answered.get((step.follows or 0, result))) and (
+                finding := _of_content(attempt, content, facts, is_refused)
+            ):
                 yield finding
     too_long = {number: refusal.contents for number, refusal in facts.refusals.items() if refusal.contents}
     for number, contents in (too_long | facts.trimmed).items():
-        if contents.filling_result and (attempt := answered.get(contents.filling_result)):
+        filling = (each for each in facts.attempts if each.result and each.result == contents.filling_result)
+        if attempt := next(filling, None):
             yield _too_long(attempt, facts.rounds[number - 1], contents, is_refused=number in too_long)
 
 
@@ -108,8 +113,8 @@ def _of_content(attempt: Attempt, content: Json, facts: Facts, is_refused: bool)
     if failed and not _REPR.fullmatch(failed.text.strip()):
         return None
     if found := _unprintable(text, attempt):
-        cause, printed = found
-        finding = _finding(attempt, cause, "certain", f"the model gets {one_line(printed, 100)} from {tool}.", printed)
+        cause, printed, confidence = found
+        finding = _finding(attempt, cause, confidence, f"the model gets {one_line(printed, 100)} from {tool}.", printed)
         # Such a result also reads as a failure. This finding takes the place of that one, which has the same key.
         return replace(finding, general_symptom=ENTRY.narrows, general_cause=failed.cause) if failed else finding
     has_other_parts = any("text" not in part for part in as_dicts(content))
@@ -121,28 +126,43 @@ def _of_content(attempt: Attempt, content: Json, facts: Facts, is_refused: bool)
         what += f", although it returned {clipped(as_text(run.output))}."
         return _finding(attempt, "output_lost", "certain", what, text)
     was_not_run = attempt.parsed.flaw or (not run and attempt.call.name in facts.conversation.scope.functions)
-    return _finding(attempt, "empty", "suspected", what + ".", text) if _reads(attempt) and not was_not_run else None
+    return (
+        _finding(attempt, "empty", "suspected", what + ".", text)
+        if _owes_words(attempt, text) and not was_not_run
+        else None
+    )
 
 
-def _reads(attempt: Attempt) -> bool:
-    return attempt.action == READING and _SILENT_TOOLS.isdisjoint(words_of(attempt.call.name))
+def _owes_words(attempt: Attempt, text: str) -> bool:
+    """Whether the tool reads, and nothing is neither an empty file nor what its description promises."""
+    words, description = set(words_of(attempt.call.name)), attempt.tool.description if attempt.tool else ""
+    is_a_file = not text and not words.isdisjoint(_FILE_TOOLS)
+    is_documented = phrases.has("endings.documents_nothing", phrases.folded(phrases.ends(description)))
+    return attempt.action == READING and words.isdisjoint(_SILENT_TOOLS) and not (is_a_file or is_documented)
 
 
 def _is_something(output: Json) -> bool:
-    """Whether a value has anything to tell. Joining an empty list, for one, rightly gives an empty text."""
-    held = output.get("value") if "$type" in as_dict(output) else output
-    return held not in (None, [], {}) and as_text(held).strip() not in _NOTHING
+    """Whether a value has anything to tell. Flags, zeros and empty members have not, and may rightly give no text."""
+    if isinstance(output, dict):
+        return _is_something(output.get("value", "an object") if "$type" in output else [*output.values()])
+    if isinstance(output, list):
+        return any(map(_is_something, output))
+    return output not in (None, 0, True) and as_text(output).strip() not in _NOTHING
 
 
-def _unprintable(text: str, attempt: Attempt) -> tuple[str, str] | None:
-    """Finds a repr that stands where data should: as the whole result, or as a whole value in it."""
+def _unprintable(text: str, attempt: Attempt) -> tuple[str, str, Confidence] | None:
+    """Finds a repr that stands where data should. Beside other text or data it may have been meant."""
     start = text[:_READ]
     if not (match := _REPR.search(start)) or _runs_code(attempt):
         return None
-    before, after = start[: match.start()], start[match.end() :]
-    is_a_value = before.rstrip("\"' ").endswith((":", "[", ",")) and after.lstrip("\"'").startswith((",", "]", "}"))
-    is_alone = len(_REPR.sub("", start).strip("[], \n")) <= _LONGEST_LABEL
-    return (match.lastgroup or "", match[0]) if is_alone or (is_a_value and start.startswith(("{", "["))) else None
+    before, after = start[: match.start()].rstrip("\"' "), start[match.end() :].lstrip("\"'")
+    is_private = before.rpartition(",")[2].lstrip("{ \"'").startswith("_")  # as is SQLAlchemy's state in `vars(row)`
+    is_a_value = start.startswith(("{", "[")) and before.endswith((":", "[", ",")) and after.startswith((",", "]", "}"))
+    rest = _REPR.sub("", start).strip("[], \n")
+    if len(rest) <= _LONGEST_LABEL or (is_a_value and not is_private):
+        is_all = not rest or start.startswith(match[0]) or rest.count(":") == 1 == rest.count("{")
+        return match.lastgroup or "", match[0], "certain" if is_all else "suspected"
+    return None
 
 
 def _runs_code(attempt: Attempt) -> bool:

@@ -11,7 +11,8 @@ from calltape.tracer.symptoms.analysis.message_format import named, shown
 from calltape.tracer.symptoms.analysis.unsent_results import ends_the_turn
 from calltape.tracer.symptoms.catalogue import Entry
 from calltape.tracer.symptoms.text import phrases
-from calltape.tracer.symptoms.text.action_verbs import READING
+from calltape.tracer.symptoms.text.action_verbs import READING, acts, unquoted
+from calltape.tracer.symptoms.text.did_you_mean import words_of
 
 ENTRY = Entry(
     title="No answer for the user",
@@ -20,7 +21,6 @@ ENTRY = Entry(
     check="Ask again when a reply has neither text nor a call, and leave the model enough tokens.",
     traits=("survivable",),
 )
-CURED_BY_ASKING_AGAIN = ("empty_reply", "only_reasoning")  # the other causes need another request or another prompt
 _UNDER_WAY = ("queued", "in_progress", "pause_turn", "compaction", "cancelled")  # finish reasons that end no turn
 _FILTERED = ("content_filter", "refusal", "sensitive", "safety", "recitation", "prohibited_content")
 _WORDS_AND_THOUGHTS = ("", "message", "text", "output_text", "reasoning", "thinking", "redacted_thinking")  # by type
@@ -76,8 +76,13 @@ def find(facts: Facts) -> Iterator[Finding]:
             if not later and (promise := _promise(text, round_, facts)):
                 yield _finding(round_, facts, "announced", "suspected", promise)
         elif not _has_other_output(round_) and not _needs_no_words(round_, facts):
-            is_sure = not later and not _has_spoken(_answered_calls(round_, facts))
+            is_sure = not later and not _may_have_said_all(_answered_calls(round_, facts))
             yield _finding(round_, facts, _why_empty(round_, said), "certain" if is_sure else "suspected")
+
+
+def is_cured_by_asking_again(finding: Finding) -> bool:
+    """The other causes need another request or another prompt."""
+    return finding.symptom == "no_answer" and finding.cause in ("empty_reply", "only_reasoning")
 
 
 def _has_ended(round_: Round) -> bool:
@@ -106,7 +111,12 @@ def _has_other_output(round_: Round) -> bool:
 def _needs_no_words(round_: Round, facts: Facts) -> bool:
     """Whether the request was only a probe, or a tool has already given the user the answer."""
     setting, limit = token_limit(round_)
-    return (bool(setting) and limit <= _PROBE) or any(map(ends_the_turn, _answered_calls(round_, facts)))
+    return (bool(setting) and limit <= _PROBE) or any(map(_speaks_to_the_user, _answered_calls(round_, facts)))
+
+
+def _speaks_to_the_user(call: Attempt) -> bool:
+    speaks = not call.failed and phrases.has("endings.speaking_tool", " ".join(words_of(call.call.name)))
+    return speaks or ends_the_turn(call)
 
 
 def _answered_calls(round_: Round, facts: Facts) -> list[Attempt]:
@@ -115,10 +125,11 @@ def _answered_calls(round_: Round, facts: Facts) -> list[Attempt]:
     return facts.attempts_of.get(round_.follows or 0, []) if brings_results else []
 
 
-def _has_spoken(calls: list[Attempt]) -> bool:
-    """Whether text came with the last calls, which the program may have shown as the answer."""
+def _may_have_said_all(calls: list[Attempt]) -> bool:
+    """Whether the last calls did what was asked, or came with text that the program may have shown as the answer."""
     said = calls[0].round.reply.message if calls else None
-    return bool(said and phrases.spoken(said.text))
+    has_acted = bool(calls) and all(acts(call.action) and not call.failed for call in calls)
+    return has_acted or bool(said and phrases.spoken(said.text))
 
 
 def _why_empty(round_: Round, said: Message) -> str:
@@ -132,7 +143,7 @@ def _why_empty(round_: Round, said: Message) -> str:
 
 def _promise(text: str, round_: Round, facts: Facts) -> str:
     """Gives the last sentence of a reply to results, if the model there says what it is about to do itself."""
-    calls, closing = _answered_calls(round_, facts), phrases.sentences(text)[-_CLOSING:]
+    calls, closing = _answered_calls(round_, facts), unquoted(text)[-_CLOSING:]
     if not (round_.tools and calls and closing) or round_.reply.truncated or any(map(ends_the_turn, calls)):
         return ""
     sentence, folded = closing[-1]

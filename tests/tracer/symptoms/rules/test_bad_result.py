@@ -2,7 +2,7 @@ import pytest
 
 from calltape.tracer.model import Finding
 from tests.replay.dialects import every_api
-from tests.support import asks, says, tool
+from tests.support import asks, call, result, says, tool
 from tests.tracer.symptoms.scenes import (
     OSLO,
     QUESTION,
@@ -65,6 +65,9 @@ def test_what_tells_the_model_nothing_is_found(api, text, cause):
         ("get_weather", "0"),
         ("send_email", "None"),
         ("think", ""),
+        ("read_file", ""),
+        ("search_logs", f"app.log:12: got <app.User object {AT}>"),
+        ("get_order", f'{{"id": 7, "status": "shipped", "total": 12.5, "_sa_instance_state": "<State object {AT}>"}}'),
         ("run_python", f"<map object {AT}>"),
         ("read_file", f"The first test printed <app.Report object {AT}> where it should have printed the report."),
         ("get_weather", f"Error: <urllib3.connection.HTTPConnection object {AT}> timed out"),
@@ -91,11 +94,18 @@ def test_content_that_is_no_text_explains_a_refusal_and_is_no_fault_without_one(
     assert sending(content, api=api) == []
 
 
+def test_equal_results_under_one_id_are_each_found():
+    messages = [QUESTION, asks(OSLO), result("a", "None"), asks(call("a", "get_weather", {"city": "Rome"}))]
+    assert [each.round for each in findings("chat", *messages, result("a", "None"), ANSWER)] == [1, 2]
+
+
 def test_a_picture_is_not_empty():
     assert sending([{"type": "tool_reference", "tool_name": "get_forecast"}], api="anthropic") == []
 
 
-@pytest.mark.parametrize(("output", "cause"), [({"degrees": 4}, "output_lost"), (None, "empty"), ([], "empty")])
+@pytest.mark.parametrize(
+    ("output", "cause"), [({"degrees": 4}, "output_lost"), (None, "empty"), ({"hits": [], "total": 0}, "empty")]
+)
 def test_an_empty_result_is_set_beside_what_the_tool_returned(output, cause):
     assert kinds(sending("", runs=[ran(OSLO, output=output)])) == [("bad_result", cause)]
 

@@ -77,9 +77,12 @@ def test_it_is_suspected_if_the_user_speaks_next_or_text_came_with_the_call():
     assert [(each.symptom, each.confidence) for each in spoke_next + said_before] == [("no_answer", "suspected")] * 2
 
 
-def test_a_tool_may_have_given_the_answer():
-    messages = [QUESTION, asks(call("a", "final_answer", {})), result("a", "ok"), says("")]
-    assert findings("chat", *messages, tools=[tool("final_answer", "Give the answer.")]) == []
+@pytest.mark.parametrize(
+    ("name", "found"), [("final_answer", []), ("send_message", []), ("speak", []), ("send_email", ["suspected"])]
+)
+def test_a_tool_may_have_given_the_answer(name, found):
+    messages = [QUESTION, asks(call("a", name, {})), result("a", "ok"), says("")]
+    assert [each.confidence for each in findings("chat", *messages, tools=[tool(name, "")])] == found
 
 
 def test_it_follows_from_a_call_that_the_server_lost():
@@ -99,6 +102,12 @@ def test_it_follows_from_a_call_that_the_server_lost():
         ("get_plan", "Let me sum up: it has two chapters.", False),
         ("get_plan", "Once you approve, I'll draft the third.", False),
         ("get_plan", "目前有两章。接下来您可以补上第三章。", False),
+        ("get_plan", "北京今天晴，现在将近20度。", False),
+        ("get_plan", "接下来将由仓库安排发货。", False),
+        ("get_plan", "这首诗很美，让我想起了故乡。", False),
+        ("get_plan", "It has two chapters. I will happily help with anything else.", False),
+        ("get_plan", "The server wouldn't let me in, so the count is unknown.", False),
+        ("get_plan", 'Your draft reads "Thanks, I will send it on Friday."', False),
         ("set_alarm", "Done. I'll wake you at seven.", False),
     ],
 )
