@@ -8,11 +8,14 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from opentelemetry import trace
+from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.trace.sampling import Decision, TraceIdRatioBased
 from opentelemetry.trace import Status, StatusCode
 
 from calltape.tracer.failsafe import warn_once
@@ -25,6 +28,8 @@ from calltape.version import __version__
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _WANTS_CONTENT = ("true", "span_only", "span_and_event")
+_EXPORTERS = {"otlp", "otlp_proto_http", "otlp_proto_grpc"}
+_PROTOCOL = "http/protobuf"
 _GATHER_SECONDS, _FLUSH_SECONDS = 1.0, 2.0
 _QUEUE_BYTES, _BATCH_BYTES = 64 * 2**20, 2 * 2**20
 _MOST_GISTS = 2000
@@ -40,19 +45,38 @@ def from_environment() -> "Forwarder | None":
     if _setting("CALLTAPE_MIRROR") in ("1", "true", "on"):
         # The program's own exporter reads the same variables, and would get each span twice.
         return Forwarder(None, mirrors_labels=content)
-    exporters = [name.strip() for name in (_setting("OTEL_TRACES_EXPORTER") or "otlp").split(",")]
+    exporters = {name.strip() for name in (_setting("OTEL_TRACES_EXPORTER") or "otlp").split(",")} & _EXPORTERS
     off = _setting("OTEL_SDK_DISABLED") == "true" or _setting("CALLTAPE_FORWARD") in ("0", "false", "off")
     named = _setting("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
-    if off or not named or "otlp" not in exporters:
+    if off or not named or not exporters:
         return None
-    if _setting("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL") == "grpc":
+    protocol = _setting("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL") or _PROTOCOL
+    if protocol == "grpc" or exporters == {"otlp_proto_grpc"} or named.startswith("grpc"):
         warn_once("spans are not forwarded, because calltape cannot speak grpc. CALLTAPE_FORWARD=0 silences this.")
         return None
+    if protocol != _PROTOCOL:  # an OTLP/HTTP endpoint usually takes both encodings
+        warn_once(f"calltape cannot speak {protocol[:40]!r}, so spans are forwarded as {_PROTOCOL}.")
     try:
-        return Forwarder(_Sender(content=content))
+        return Forwarder(_Sender(_sampled_share(), content=content))
     except Exception as error:
         warn_once(f"spans are not forwarded: the OTEL_* settings gave a {type(error).__name__}")
         return None
+
+
+def _sampled_share() -> float:
+    """Gives the share of conversations to send. Each is a trace with no parent, so the root's sampler decides."""
+    named = _setting("OTEL_TRACES_SAMPLER") or "always_on"
+    sampler = named.removeprefix("parentbased_")
+    if sampler in ("always_on", "always_off"):
+        return float(sampler == "always_on")
+    if sampler != "traceidratio":
+        warn_once(f"calltape does not know the sampler {named[:40]!r}, so every span is forwarded.")
+        return 1
+    with suppress(ValueError):
+        if 0 <= (share := float(_setting("OTEL_TRACES_SAMPLER_ARG") or 1)) <= 1:
+            return share
+    warn_once("OTEL_TRACES_SAMPLER_ARG is not a number from 0 to 1, so every span is forwarded.")
+    return 1
 
 
 class Forwarder:
@@ -88,10 +112,11 @@ class _Item:
 class _Sender:
     """Safe across threads and forks. The SDK's batch processor bounds neither its bytes nor its flush."""
 
-    def __init__(self, *, content: bool) -> None:
+    def __init__(self, share: float, *, content: bool) -> None:
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
         self._content, self._resource, self._new_exporter = content, Resource.create(), OTLPSpanExporter
+        self._sampler = TraceIdRatioBased(share)  # by the trace's id, so a conversation is sent whole or not at all
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -104,6 +129,9 @@ class _Sender:
         self._stuck = False  # a flush timed out, and no batch has arrived since
 
     def put(self, span: ReadableSpan, part: Part, request: Callable[[], dict[str, Json]]) -> None:
+        trace_id = span.context.trace_id if span.context else 0
+        if self._sampler.should_sample(Context(), trace_id, span.name).decision is Decision.DROP:
+            return
         if self._pid != os.getpid():
             self._start_afresh()
         if self._size > _QUEUE_BYTES:

@@ -1,6 +1,7 @@
 import json
 import threading
 import time
+from collections import Counter
 
 import openai
 import pytest
@@ -204,4 +205,43 @@ def test_our_attribute_names_are_those_of_the_installed_conventions():
     ours = [*vars(semconv).values(), *semconv.REQUEST_SETTINGS.values()]
     ours = {name for name in ours if isinstance(name, str) and name.startswith("gen_ai.")}
     assert len(ours) > 20
-    assert ours - {name for name in vars(gen_ai_attributes).values() if isinstance(name, str)} == set()
+    theirs = {name for name in vars(gen_ai_attributes).values() if isinstance(name, str)}
+    assert ours - theirs <= {semconv.CACHE_WRITE_TOKENS}  # the instrumentations have it before that package does
+
+
+@pytest.mark.parametrize(
+    ("settings", "spans", "warning"),
+    [
+        ("OTEL_TRACES_SAMPLER=always_off", 0, ""),
+        ("OTEL_TRACES_SAMPLER=parentbased_always_off", 0, ""),
+        ("OTEL_TRACES_SAMPLER=parentbased_traceidratio OTEL_TRACES_SAMPLER_ARG=0", 0, ""),
+        ("OTEL_TRACES_SAMPLER=traceidratio", 4, ""),
+        ("OTEL_TRACES_SAMPLER=traceidratio OTEL_TRACES_SAMPLER_ARG=10%", 4, "not a number from 0 to 1"),
+        ("OTEL_TRACES_SAMPLER=xray", 4, "does not know the sampler 'xray'"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL=http/json", 4, "cannot speak 'http/json'"),
+        ("OTEL_TRACES_EXPORTER=otlp_proto_grpc", 0, "cannot speak grpc"),
+        ("OTEL_TRACES_EXPORTER=otlp_proto_http", 4, ""),
+    ],
+)
+def test_the_sampler_and_the_protocol_are_honoured_or_declined_aloud(
+    model, collector, monkeypatch, warnings_logged, settings, spans, warning
+):
+    for setting in settings.split():
+        monkeypatch.setenv(*setting.split("="))
+    forecast(model)
+    assert (len(collector.spans), len(only().rounds)) == (spans, 2)
+    assert [warning in said for said in warnings_logged()] == [True] * bool(warning)
+
+
+def test_a_ratio_sends_that_share_of_conversations_and_each_whole(collector, monkeypatch):
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER", "traceidratio")
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER_ARG", "0.25")
+    tracer.init()
+    tools = tracer.tools({"ping": lambda: "pong"})
+    for _ in range(120):
+        with tracer.conversation("job"):
+            tools["ping"]()
+    tracer.flush()
+    sizes = Counter(span.trace_id for span in collector.spans)
+    assert 5 < len(sizes) < 60
+    assert set(sizes.values()) == {2}
