@@ -1,4 +1,7 @@
-"""Shortens a Chat Completions history. It is only ever cut just before a reply, so a call stays with its results."""
+"""Shortens a Chat Completions or Responses history.
+
+It is only ever cut just before a reply, so a call stays with its reasoning and its results.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,12 +9,15 @@ from functools import partial
 from typing import Any
 
 from calltape.tracer.guard.sync_async import Runner
+from calltape.tracer.jsontext import as_dicts
 from calltape.tracer.model import INSTRUCTIONS, Json
 from calltape.tracer.providers.content import text_of
 
 Messages = list[dict[str, Json]]
 
 _SUMMARY = "Summary of the earlier part of this conversation:\n"
+_RESULT_ITEMS = ("function_call_output", "custom_tool_call_output")
+_INPUT_PARTS = ("input_text", "input_image", "input_file")  # of the Responses API
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,13 +38,24 @@ class Cut:
             return [*self.head, {"role": "user", "content": note}, *self.tail]
         *instructions, question = self.head
         asked = question.get("content")
-        content = [{"type": "text", "text": note}, *asked] if isinstance(asked, list) else f"{note}\n\n{text_of(asked)}"
+        kind = "input_text" if any(part.get("type") in _INPUT_PARTS for part in as_dicts(asked)) else "text"
+        content = [{"type": kind, "text": note}, *asked] if isinstance(asked, list) else f"{note}\n\n{text_of(asked)}"
         return [*instructions, {**question, "content": content}, *self.tail]
 
 
+def _role_of(message: dict[str, Json]) -> Json:
+    """A Responses item with no role is a result, or else a part of a reply."""
+    return message.get("role") or ("tool" if message.get("type") in _RESULT_ITEMS else "assistant")
+
+
+def _reply_starts(messages: Sequence[dict[str, Json]]) -> list[int]:
+    """Responses items in a row, which have a type, are one reply."""
+    said = {place for place, message in enumerate(messages) if _role_of(message) == "assistant"}
+    return [place for place in sorted(said) if not (place - 1 in said and "type" in messages[place - 1])]
+
+
 def cut(messages: Sequence[dict[str, Json]], keep_rounds: int | None) -> Cut:
-    roles = [message.get("role") for message in messages]
-    replies = [place for place, role in enumerate(roles) if role == "assistant"]
+    roles, replies = list(map(_role_of, messages)), _reply_starts(messages)
     if keep_rounds is None or len(replies) <= keep_rounds:
         return Cut([], [], list(messages))
     start = replies[-keep_rounds]
@@ -58,14 +75,15 @@ def cut(messages: Sequence[dict[str, Json]], keep_rounds: int | None) -> Cut:
 
 def shortened(messages: Messages, longest: int | None) -> tuple[Messages, int]:
     """Cuts the results that the model has already answered to `longest` characters, and counts the cuts."""
-    latest = max((place for place, message in enumerate(messages) if message.get("role") == "assistant"), default=0)
+    latest = max(_reply_starts(messages), default=0)
     shorter, count = list(messages), 0
     for place, message in enumerate(messages[:latest]):
-        if longest is not None and message.get("role") == "tool":
-            text = text_of(message.get("content"))
+        if longest is not None and _role_of(message) == "tool":
+            member = "content" if "role" in message else "output"
+            text = text_of(message.get(member))
             short = f"{text[:longest]}… [{len(text) - longest:,} more characters left out]"
             if len(short) < len(text):
-                shorter[place], count = {**message, "content": short}, count + 1
+                shorter[place], count = {**message, member: short}, count + 1
     return shorter, count
 
 

@@ -37,14 +37,17 @@ def sendable(text: str) -> str:
     return text.encode("utf-8", "replace").decode()
 
 
+def sendable_json(value: Json) -> Json:
+    return json.loads(sendable(json.dumps(value, ensure_ascii=False, default=str)))
+
+
 def resendable(reply: dict[str, Json], place: int = 0) -> tuple[dict[str, Json], list[Call]]:
     """Gives the reply as it goes into the history, and its calls.
 
     Servers refuse their own output: broken arguments, an empty id, one id twice. All else stays as it came, since some
     need their reasoning and signatures back. `place` is the reply's in the history, and tells new ids apart.
     """
-    text = sendable(json.dumps(reply, ensure_ascii=False, default=str))
-    given = {key: value for key, value in json.loads(text).items() if value not in (None, [])}
+    given = {key: value for key, value in sendable_json(reply).items() if value not in (None, [])}
     message = {"role": "assistant", "content": None} | given
     asked = CHAT.message(message).calls
     raws = as_dicts(message.pop("tool_calls", None)) or [{} for _ in asked]

@@ -238,7 +238,7 @@ def test_the_public_surface_is_pinned():
     ]
     assert names(ready) == (
         "client model toolbox temperature answer_temperature max_rounds timeout stop_on_loop fallback "
-        "keep_rounds shorten_results summarize options"
+        "keep_rounds shorten_results summarize options api"
     )
     assert names(ready.run) == names(ready.arun) == "messages group tool_choice on_text"
     assert names(inspect.signature(ready.run).return_annotation) == "text messages stopped"
@@ -291,3 +291,36 @@ def test_repeats_that_the_user_asked_for_are_not_stopped(loop, model):
     model.queue = [*weather_in(*"AAA"), says("晴。")]
     assert loop("Check the weather in A three times.").stopped is None
     assert Rules().diagnose(only()) == []
+
+
+def refusing_a_temperature(model, status=400):
+    refusal = {
+        "status": status,
+        "json": {"error": {"message": "Unsupported value: 'temperature' does not support 0.1."}},
+    }
+    model.respond = lambda request: refusal if "temperature" in request else model.queue.pop(0)
+
+
+@pytest.mark.parametrize("status", [400, 200])
+def test_the_default_temperature_gives_way_to_a_refusal(loop, model, status):
+    refusing_a_temperature(model, status)
+    model.queue = [*weather_in("A"), says("晴。")]
+    assert loop(max_rounds=2).text == "晴。"
+    assert (sent(model, "temperature"), actions()) == ([0.1, None, None], [(1, "dropped_temperature")])
+
+
+def test_a_temperature_that_the_user_chose_is_never_dropped(loop, model):
+    refusing_a_temperature(model)
+    with pytest.raises(openai.BadRequestError):
+        loop(temperature=0.1)
+    assert len(model.seen) == 1
+
+
+def test_models_that_are_known_to_refuse_get_no_default_temperature(model):
+    refusing = ["gpt-5.5", "openai/o4-mini", "o3", "kimi-k2.5", "us.anthropic.claude-opus-4-7"]
+    taking = ["gpt-4o", "gpt-oss-120b", "qwen3", "claude-3-5-haiku", "claude-sonnet-4-5"]
+    model.respond = lambda request: says("Hi.")
+    for name in refusing + taking:
+        tracer.ToolLoop(client(), name, tracer.Toolbox()).run("Hi")
+    tracer.ToolLoop(client(), "gpt-5.5", tracer.Toolbox(), temperature=0.1).run("Hi")
+    assert sent(model, "temperature") == [None] * 5 + [0.1] * 6
