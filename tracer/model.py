@@ -248,7 +248,7 @@ class Message:
 @dataclass(frozen=True, slots=True)
 class Usage:
     input_tokens: int = 0  # cached ones included
-    output_tokens: int = 0
+    output_tokens: int = 0  # reasoning included
     cached_tokens: int = 0
     cache_write_tokens: int = 0
 

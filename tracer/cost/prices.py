@@ -4,28 +4,23 @@ Nothing is fetched, and nothing is guessed: an unknown model, or a reply without
 """
 
 import hashlib
-import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
-from functools import cache, lru_cache
+from functools import cache
 from importlib import metadata
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import Annotated, Self
 
 import msgspec
 
 from calltape.tracer import config
+from calltape.tracer.cost import bill, price_list
 from calltape.tracer.errors import InputError
-from calltape.tracer.model import Conversation, Json, Round, Usage
+from calltape.tracer.model import Conversation, Json, Round
 
-if TYPE_CHECKING:
-    from genai_prices.data_snapshot import DataSnapshot
-    from genai_prices.types import ModelInfo, Provider
-
-_REVISION = 1  # of the rules in this file; stored costs are computed again when it changes
-# A tag, a size or a file name: weights that someone runs themselves, to which the maker's list price does not apply.
-_OWN_WEIGHTS = re.compile(r":|\db\b|gguf|distill")
+_REVISION = 2  # of the rules for usage and prices; stored costs are computed again when it changes
 
 _Dollars = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 
@@ -37,12 +32,14 @@ class Rate(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     output: _Dollars
     cached: _Dollars | None = None
     cache_write: _Dollars | None = None
+    cache_write_1h: _Dollars | None = None  # as `cache_write` unless it is given
+    web_searches: _Dollars = 0  # for a thousand
 
 
 @dataclass(frozen=True, slots=True)
 class Charge:
     input: float
-    output: float
+    output: float  # with all else, such as the provider's own tools
 
 
 class Prices:
@@ -74,18 +71,20 @@ class Prices:
         return sum(known) if known and len(known) == len(charges) else None
 
     def charge(self, round_: Round) -> Charge | None:
-        if not (reported := round_.reply.usage) or not reported.input_tokens:
+        if not (usage := round_.reply.usage) or not usage.input_tokens:
             return None
-        usage = _consistent(reported)
-        asked, served = round_.model.lower(), round_.reply.model.lower()
+        charges = [self._charge_for(item, round_) for item in bill.items(round_, usage)]
+        if None in charges:
+            return None
+        own, *beside = filter(None, charges)
+        return Charge(own.input, own.output + sum(charge.input + charge.output for charge in beside))
+
+    def _charge_for(self, item: bill.Item, round_: Round) -> Charge | None:
+        names = [item.model] if item.model else [round_.model.lower(), round_.reply.model.lower()]
         for pattern, rate in self._own.items():
-            if any(name == pattern or fnmatchcase(name, pattern) for name in (asked, served) if name):
-                return _own_charge(rate, usage)
-        # The reply names the very model, where the request may name an alias or an Azure deployment.
-        url = round_.exchange.url
-        if listed := _listed(served, url) or _listed(asked, url):
-            return _listed_charge(*listed, usage, round_.exchange.started_at)
-        return None
+            if any(name == pattern or fnmatchcase(name, pattern) for name in names if name):
+                return _own_charge(rate, item)
+        return _listed_charge(item, round_)
 
 
 def was_billed(round_: Round) -> bool:
@@ -93,63 +92,36 @@ def was_billed(round_: Round) -> bool:
     return bool(round_.reply.usage or round_.reply.message)
 
 
-def _consistent(usage: Usage) -> Usage:
-    """Some servers report more cached tokens than input tokens."""
-    cached = min(usage.cached_tokens, usage.input_tokens)
-    written = min(usage.cache_write_tokens, usage.input_tokens - cached)
-    return Usage(usage.input_tokens, usage.output_tokens, cached, written)
+def _own_charge(rate: Rate, item: bill.Item) -> Charge:
+    counts = item.totals
+    read, written = counts["cache_read_tokens"], counts["cache_write_tokens"]
+    for_an_hour = min(item.parts.get("cache_write_1h_tokens", 0), written)
+    write_rate = rate.input if rate.cache_write is None else rate.cache_write
+    sent = (
+        (counts["input_tokens"] - read - written) * rate.input
+        + read * (rate.input if rate.cached is None else rate.cached)
+        + (written - for_an_hour) * write_rate
+        + for_an_hour * (write_rate if rate.cache_write_1h is None else rate.cache_write_1h)
+    )
+    searches = counts["web_searches"] * rate.web_searches / 1e3
+    return Charge(sent / 1e6, counts["output_tokens"] * rate.output / 1e6 + searches)
 
 
-def _own_charge(rate: Rate, usage: Usage) -> Charge:
-    fresh = (usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens) * rate.input
-    cached = usage.cached_tokens * (rate.input if rate.cached is None else rate.cached)
-    written = usage.cache_write_tokens * (rate.input if rate.cache_write is None else rate.cache_write)
-    return Charge((fresh + cached + written) / 1e6, usage.output_tokens * rate.output / 1e6)
-
-
-def _listed_charge(provider: "Provider", model: "ModelInfo", usage: Usage, started_at: int | None) -> Charge | None:
+def _listed_charge(item: bill.Item, round_: Round) -> Charge | None:
     import genai_prices
 
-    counts = genai_prices.Usage(
-        input_tokens=usage.input_tokens,
-        output_tokens=usage.output_tokens,
-        cache_read_tokens=usage.cached_tokens,
-        cache_write_tokens=usage.cache_write_tokens,
-    )
-    try:
-        # Some prices change with the hour, so an undated round is priced at noon and not at whenever we are asked.
-        when = datetime.fromtimestamp(started_at / 1e9, UTC) if started_at else datetime.now(UTC).replace(hour=12)
-        price = model.calc_price(counts, provider, genai_request_timestamp=when)
-    except (ValueError, OverflowError, OSError):  # a model that is not priced by tokens, or an impossible time
+    if not (found := price_list.listed(round_, item.model)):
         return None
-    return Charge(float(price.input_price), float(price.total_price - price.input_price))
-
-
-@lru_cache(maxsize=1024)
-def _listed(name: str, url: str) -> "tuple[Provider, ModelInfo] | None":
-    """At a known provider, its own price. Behind a gateway or with no address, the list price of the model's maker."""
-    if not name:
-        return None
-    try:
-        provider = _snapshot().find_provider(None, None, url or None)
-    except LookupError:
-        provider = None
-        name = name.rpartition("/")[2]  # gateways write openai/gpt-4o
-        if _OWN_WEIGHTS.search(name):
-            return None
-    try:
-        return _snapshot().find_provider_model(name, provider, None, None)
-    except LookupError:
-        return None
-
-
-@cache
-def _snapshot() -> "DataSnapshot":
-    """The bundled prices, even where something else in this process has told the library to fetch newer ones."""
-    from genai_prices.data import providers
-    from genai_prices.data_snapshot import DataSnapshot
-
-    return DataSnapshot(providers, from_auto_update=False)
+    (provider, model), started_at, tier = found, round_.exchange.started_at, bill.tier_of(round_)
+    for counts in (item.parts, item.totals):
+        # Parts that do not add up, a model that is not priced by tokens, or an impossible time.
+        with suppress(ValueError, OverflowError, OSError):
+            # Some prices change with the hour, so an undated round is priced at noon and not at whenever we are asked.
+            when = datetime.fromtimestamp(started_at / 1e9, UTC) if started_at else datetime.now(UTC).replace(hour=12)
+            usage = genai_prices.Usage(**counts)
+            price = model.calc_price(usage, provider, genai_request_timestamp=when, price_context=tier)
+            return Charge(float(price.input_price), float(price.total_price - price.input_price))
+    return None
 
 
 @cache

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from calltape.tracer.jsontext import as_dict, as_text
 from calltape.tracer.model import INSTRUCTIONS, Conversation, Message, Round, ToolDefinition
 from calltape.tracer.reader.lineage import is_held
+from calltape.tracer.reader.token_count import estimate
 
 SHORT_RESULT = 500  # characters left of an old result once it is shortened
 PART_TITLES = {
@@ -20,7 +21,6 @@ PART_TITLES = {
     "other": "New messages, other",
 }
 
-_SYMBOLS = bytes(code for code in range(128) if not chr(code).isalpha() and not chr(code).isspace())
 _FRAME = 4  # tokens that mark where a message or a call starts and ends
 _CLAUDE_PREAMBLE = 400  # tokens of instructions that Anthropic adds to any request with tools
 _MEDIA = ("[image]", "[audio]", "[video]", "[file]", "[document]")
@@ -66,13 +66,6 @@ class Weighed:
     tools: dict[str, float]  # by name, before scaling
     beyond_rounds: dict[int, float]  # by how many rounds are kept, the tokens of those before them
     beyond_short: float  # the tokens that shortening old results takes away
-
-
-def estimate(text: str) -> float:
-    """Prose takes a token for about five characters; digits, punctuation and Chinese take far more."""
-    plain = text.encode("ascii", "ignore")
-    letters = len(plain.translate(None, _SYMBOLS))
-    return letters * 0.2 + (len(plain) - letters) * 0.55 + (len(text) - len(plain)) * 0.75
 
 
 def split_rounds(conversation: Conversation) -> list[Split]:

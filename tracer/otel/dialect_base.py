@@ -19,6 +19,12 @@ _LONGEST_REFUSAL = 10_000
 _FINISH_REASONS = {"tool_call": "tool_calls", "max_tokens": "length"}
 _PROMPT_TOKENS = (names.INPUT_TOKENS, "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
 _COMPLETION_TOKENS = (names.OUTPUT_TOKENS, "gen_ai.usage.completion_tokens", "llm.token_count.completion")
+_TOTAL_TOKENS = ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total")
+_REASONING_TOKENS = (
+    names.REASONING_TOKENS,
+    "gen_ai.usage.reasoning_tokens",
+    "llm.token_count.completion_details.reasoning",
+)
 _PROMPT_DETAILS = {
     "cached_tokens": (
         names.CACHED_TOKENS,
@@ -27,6 +33,7 @@ _PROMPT_DETAILS = {
     ),
     "cache_write_tokens": (
         names.CACHE_WRITE_TOKENS,
+        names.CACHE_CREATION_TOKENS,
         "gen_ai.usage.cache_creation_input_tokens",
         "llm.token_count.prompt_details.cache_write",
     ),
@@ -105,6 +112,10 @@ def _usage(span: Span) -> dict[str, Json]:
     for member, keys in _PROMPT_DETAILS.items():
         if count := as_count(span.first(*keys)):
             usage.setdefault("prompt_tokens_details", {})[member] = count
+    if reasoning := as_count(span.first(*_REASONING_TOKENS)):
+        usage["completion_tokens_details"] = {"reasoning_tokens": reasoning}
+    if (total := as_count(span.first(*_TOTAL_TOKENS))) > prompt + completion:
+        usage["total_tokens"] = total
     return usage if prompt or completion else {}
 
 

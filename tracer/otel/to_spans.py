@@ -157,7 +157,10 @@ def _describe_round(span: Span, exchange: Exchange, content: bool) -> None:
     if usage := reply.usage:
         _add(span, {names.INPUT_TOKENS: usage.input_tokens, names.OUTPUT_TOKENS: usage.output_tokens})
         _add(span, {names.CACHED_TOKENS: usage.cached_tokens or None})
-        _add(span, {names.CACHE_WRITE_TOKENS: usage.cache_write_tokens or None})
+        _add(
+            span,
+            dict.fromkeys((names.CACHE_WRITE_TOKENS, names.CACHE_CREATION_TOKENS), usage.cache_write_tokens or None),
+        )
     if content:
         history = [provider.message(raw) for raw in history_of(exchange.api, request)]
         tools = [tool for raw in provider.declarations(request) for tool in provider.definitions(raw)]

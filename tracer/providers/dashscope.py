@@ -7,7 +7,7 @@ from dataclasses import replace
 from calltape.tracer.jsontext import as_dict, as_dicts, as_text
 from calltape.tracer.model import Json, Message, Reply, ToolCall
 from calltape.tracer.providers import sse, usage
-from calltape.tracer.providers.base import Object, Post, Unclaimed, Vendor, bearer
+from calltape.tracer.providers.base import Object, Post, ToolRules, Unclaimed, Vendor, bearer
 from calltape.tracer.providers.content import is_cumulative, text_of_blocks
 from calltape.tracer.providers.openai_chat import OpenAIChat
 from calltape.tracer.providers.problems import Item, RequestProblem
@@ -30,6 +30,7 @@ class DashScope(Unclaimed, OpenAIChat):
     NESTED = ("input", "parameters")
     PIECES = ("content", "reasoning_content", "arguments", "text")
     LAST_EVENT = re.compile(rb'finish_reason": ?"(?!null)\w')
+    TOOL_RULES = ToolRules(longest_name=64, has_strict_mode=False)
 
     def implied(self, url: str, headers: Mapping[bytes, bytes]) -> Object:
         streams = headers.get(b"x-dashscope-sse") == b"enable" or b"event-stream" in headers.get(b"accept", b"")
@@ -40,7 +41,7 @@ class DashScope(Unclaimed, OpenAIChat):
 
     def reply(self, body: Object) -> Reply:
         reply = super().reply({"choices": _choices(body), "id": body.get("request_id"), "error": body.get("error")})
-        return replace(reply, usage=usage.of_dashscope(body), body=body)
+        return replace(reply, usage=usage.of_responses(body), body=body)
 
     def assemble(self, events: Iterable[Object]) -> Object:
         """Without `incremental_output`, each event repeats all that came before it, and the last holds the whole."""

@@ -6,11 +6,12 @@ import pytest
 
 from calltape.tracer.cost.prices import Prices, Rate
 from calltape.tracer.cost.report import Loops, cost_report
-from calltape.tracer.cost.token_estimate import estimate, split_rounds
+from calltape.tracer.cost.token_estimate import split_rounds
 from calltape.tracer.guard import compaction
 from calltape.tracer.jsontext import dumps, loads
 from calltape.tracer.model import Exchange, Recording
 from calltape.tracer.reader.conversation import read
+from calltape.tracer.reader.token_count import estimate
 from calltape.tracer.symptoms.engine import Rules
 from tests.support import asks, call, chat_log, result, says, user
 

@@ -15,9 +15,10 @@ from calltape.tracer.files.forms.chat_parts import (
 )
 from calltape.tracer.files.forms.chat_writer import ChatWriter, call_of
 from calltape.tracer.files.forms.roles import role_of
-from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_list, as_text, camel_cased
-from calltape.tracer.model import Json, Usage
+from calltape.tracer.jsontext import as_dict, as_dicts, as_list, as_text, camel_cased
+from calltape.tracer.model import Json
 from calltape.tracer.providers import sse
+from calltape.tracer.providers.usage import of_bedrock
 
 _SETTINGS = {"temperature": "temperature", "topP": "top_p", "maxTokens": "max_tokens"}
 _REASONS = {"end_turn": "stop", "tool_use": "tool_calls", "max_tokens": "length"}
@@ -112,9 +113,7 @@ def _response(body: Json) -> Object | None:
         return None
     [reply] = ChatWriter().write([message | {"role": "assistant"}], _write)
     reason, counts = as_text(camel_cased(body).get("stopReason")), camel_cased(body.get("usage"))
-    names = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
-    fresh, written, read, stored = (as_count(counts.get(name)) for name in names)
-    return completion(reply, _REASONS.get(reason, reason), Usage(fresh + read + stored, written, read, stored))
+    return completion(reply, _REASONS.get(reason, reason), of_bedrock({"usage": counts}))
 
 
 def _unpack(record: Object) -> Iterator[Object]:

@@ -7,8 +7,9 @@ from calltape.tracer.files.forms.base import Container, Dialect, Object, not_und
 from calltape.tracer.files.forms.chat_parts import MEDIA, SERVER_TOOL, completion, kept_part, parts_of, text_part
 from calltape.tracer.files.forms.chat_writer import ChatWriter, call_of
 from calltape.tracer.files.forms.roles import role_of
-from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_list, as_text, camel_cased
-from calltape.tracer.model import Json, Usage
+from calltape.tracer.jsontext import as_dict, as_dicts, as_list, as_text, camel_cased
+from calltape.tracer.model import Json
+from calltape.tracer.providers.usage import of_gemini
 
 _SETTINGS = {"temperature": "temperature", "topP": "top_p", "seed": "seed", "maxOutputTokens": "max_tokens"}
 _SERVER_PARTS = {"executableCode", "codeExecutionResult", "toolCall", "toolResponse"}
@@ -94,9 +95,7 @@ def _response(body: Json) -> Object | None:
     reply, *_ = ChatWriter(glue="").write([{"role": "model", "parts": parts}], _write)
     reason = next((as_text(each["finishReason"]) for each in reversed(candidates) if "finishReason" in each), "")
     reason = {"STOP": "tool_calls" if "tool_calls" in reply else "stop", "MAX_TOKENS": "length"}.get(reason, reason)
-    counts = {name: as_count(count) for name, count in camel_cased(whole.get("usageMetadata")).items()}
-    written = counts.get("candidatesTokenCount", 0) + counts.get("thoughtsTokenCount", 0)
-    usage = Usage(counts.get("promptTokenCount", 0), written, counts.get("cachedContentTokenCount", 0))
+    usage = of_gemini({"usageMetadata": camel_cased(whole.get("usageMetadata"))})
     return completion(reply, reason, usage, whole.get("modelVersion"))
 
 

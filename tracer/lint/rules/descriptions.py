@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from calltape.tracer.cost.token_estimate import estimate
 from calltape.tracer.lint.rules import schema_walk, words
 from calltape.tracer.lint.rules.base import Offer, Remark, each_tool, listing
 from calltape.tracer.model import ToolDefinition
+from calltape.tracer.reader.token_count import estimate
 
 # "the given `content`", or a docstring's ":param content:". Other words in backticks are values and outputs.
 _NAMED_ARGUMENT = re.compile(
