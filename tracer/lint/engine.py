@@ -12,11 +12,13 @@ from typing import get_args
 from calltape.tracer.errors import InputError
 from calltape.tracer.hints import hint
 from calltape.tracer.jsontext import as_dict
+from calltape.tracer.lint.definition_files import provider_of_file
 from calltape.tracer.lint.rules import RULES
 from calltape.tracer.lint.rules.base import LintSettings as LintSettings
 from calltape.tracer.lint.rules.base import Offer, Remark, Rule, ToolCode
 from calltape.tracer.lint.rules.base import Severity as Severity
-from calltape.tracer.model import Conversation, Json, ToolDefinition
+from calltape.tracer.model import Conversation, Json, Round, ToolDefinition
+from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.symptoms.analysis.json_arguments import parse
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # worst first
@@ -51,7 +53,8 @@ def lint_definitions(
     """Lints the tools of one request."""
     audit = _Audit(settings or LintSettings())
     own = [tool for tool in tools if tool.kind != "provider"]
-    audit.judge(Offer(own, tools, audit.settings, request or {}, code or ToolCode()))
+    members = dict(request or {})
+    audit.judge(Offer(own, tools, audit.settings, members, code or ToolCode(), provider_of_file(own, members)))
     return audit.report(len(own), 0)
 
 
@@ -65,24 +68,26 @@ def lint_conversations(
     for conversation in conversations:
         count += 1
         known, current = len(latest), set[str]()
-        for offered, request in _requests(conversation, model):
+        for step in _offering_steps(conversation, model):
+            offered, provider = step.tools, PROVIDERS[step.exchange.api]
             own = [tool for tool in offered if tool.kind != "provider"]
             tools = [tool for tool in own if latest.setdefault((tool.namespace, tool.name), tool) == tool]
             current.update(tool.name for tool in tools)
             if len(latest) > known:
-                audit.judge(Offer(tools, offered, audit.settings, request, _code(conversation)))
+                audit.judge(Offer(tools, offered, audit.settings, step.request, _code(conversation), provider))
         audit.count_faults(conversation, current)
     return audit.report(len(latest), count)
 
 
-def _requests(conversation: Conversation, model: str) -> Iterator[tuple[Sequence[ToolDefinition], dict[str, Json]]]:
+def _offering_steps(conversation: Conversation, model: str) -> Iterator[Round]:
     """Newest first, and once for each way in which tools were offered."""
     seen: list[tuple[object, ...]] = []
     for step in reversed(conversation.steps):
-        way = (step.tools, step.request.get("temperature"), step.request.get("tool_choice"))
+        provider = PROVIDERS[step.exchange.api]
+        way = (step.tools, provider.settings(step.request).get("temperature"), provider.tool_choice(step.request))
         if step.tools and model in ("", step.model) and way not in seen:
             seen = [way, *seen[:7]]
-            yield step.tools, step.request
+            yield step
 
 
 def _code(conversation: Conversation) -> ToolCode:

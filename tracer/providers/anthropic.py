@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Sequence
 from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_id, as_text, loads_or
 from calltape.tracer.model import Json, Message, Reply, ToolCall, ToolDefinition, ToolResult
 from calltape.tracer.providers import anthropic_check, sse, usage
-from calltape.tracer.providers.base import Answer, HistoryRules, Object, Provider, ToolRules, Vendor
+from calltape.tracer.providers.base import Answer, HistoryRules, Object, Provider, StrictLimits, ToolRules, Vendor
 from calltape.tracer.providers.content import extend, failure_of, function_fields, joined, text_of
 from calltape.tracer.providers.problems import Item, RequestProblem
 
@@ -40,9 +40,13 @@ class Anthropic(Provider):
     )
     TOOL_RULES = ToolRules(
         longest_name=128,
+        parameter_name="[a-zA-Z0-9_.-]{1,64}",
+        top_level_refuses=("oneOf", "anyOf", "allOf"),
         strict_allows_optional=True,
         strict_refuses=frozenset({*_BOUNDS, "multipleOf"}),
         strict_formats=("uri",),
+        strict_needs_simple=True,
+        strict_limits=StrictLimits(tools=20, optional_parameters=24, union_parameters=16),
     )
 
     def accepts(self, members: Container[str]) -> bool:

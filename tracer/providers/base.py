@@ -7,6 +7,7 @@ of its arguments, and reads any JSON without raising.
 import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import inf
 from typing import Protocol
 from urllib.parse import quote, urlsplit
 
@@ -65,16 +66,36 @@ def _at(path: str, member: Callable[[str], Json]) -> Json:
 
 
 @dataclass(frozen=True, slots=True)
+class StrictLimits:
+    """The most that strict mode takes. The first five are for each schema, and the rest for a whole request."""
+
+    properties: float = inf
+    levels: float = inf  # of objects within objects
+    characters: float = inf  # of the names of properties and definitions, and of the values of `enum` and `const`
+    enum_values: float = inf
+    long_enum: tuple[float, float] = (inf, inf)  # an enum with more than so many values may have so many characters
+    tools: float = inf
+    optional_parameters: float = inf
+    union_parameters: float = inf
+
+
+@dataclass(frozen=True, slots=True)
 class ToolRules:
     """What an API demands of a tool's definition."""
 
     longest_name: int
     name_punctuation: str = "_-"  # what a name may hold beside ASCII letters and digits
+    name_starts_with_letter: bool = False  # or with an underscore
+    parameter_name: str = ""  # the pattern for the names of a schema's own properties
+    top_level_refuses: tuple[str, ...] = ()  # JSON Schema keywords
     arrays_need_items: bool = False
+    has_strict_mode: bool = True
     strict_by_default: bool = False
     strict_allows_optional: bool = False  # in strict mode, a property may be left out of `required`
     strict_refuses: frozenset[str] = frozenset()  # JSON Schema keywords, beside those that no strict mode takes
     strict_formats: tuple[str, ...] = ()  # values of `format`, beside those that every strict mode takes
+    strict_needs_simple: bool = False  # no recursion, no lookaround in a pattern, no object in an enum, and the like
+    strict_limits: StrictLimits = StrictLimits()
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,7 +39,7 @@ class BedrockConverse(Unclaimed, Provider):
     CUT_ARGUMENTS = "{}"
     STOP = "end_turn"
     HISTORY_RULES = HistoryRules("toolUseId", result_role="user")
-    TOOL_RULES = ToolRules(longest_name=64, strict_allows_optional=True)
+    TOOL_RULES = ToolRules(longest_name=64, strict_allows_optional=True, strict_formats=("uri",))
 
     def accepts(self, members: Container[str]) -> bool:
         return "model" in members and ("messages" in members or "promptVariables" in members)

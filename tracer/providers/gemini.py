@@ -48,7 +48,13 @@ class Gemini(Unclaimed, Provider):
     LAST_EVENT = re.compile(rb'finishReason": ?"')
     CUT_ARGUMENTS = "{}"
     HISTORY_RULES = HistoryRules("name", result_role="user", needs_ids=False)
-    TOOL_RULES = ToolRules(longest_name=128, name_punctuation="_-.:", arrays_need_items=True)
+    TOOL_RULES = ToolRules(
+        longest_name=128,
+        name_punctuation="_-.:",
+        name_starts_with_letter=True,
+        arrays_need_items=True,
+        has_strict_mode=False,
+    )
 
     def accepts(self, members: Container[str]) -> bool:
         return "contents" in members

@@ -1,6 +1,16 @@
 """The lint rules. Adding one is a function and an entry in `RULES`. An id is public: never rename one."""
 
-from calltape.tracer.lint.rules import descriptions, functions, names, overlap, parameters, requests, strict, validity
+from calltape.tracer.lint.rules import (
+    descriptions,
+    functions,
+    names,
+    overlap,
+    parameters,
+    requests,
+    strict,
+    strict_size,
+    validity,
+)
 from calltape.tracer.lint.rules.base import Rule
 
 _CHOICE = ("no_trigger", "loop")  # the model does not pick the tool, or keeps picking it
@@ -15,10 +25,14 @@ RULES = (
          "Give each tool its own name."),
     Rule("schema-invalid", "error", validity.invalid, (*_REFUSAL, "bad_args"),
          "Fix the schema, or providers will refuse or ignore it."),
+    Rule("schema-refused", "error", validity.refused, _REFUSAL,
+         "Make the top level a plain object with short ASCII names, and say the rest in the descriptions."),
     Rule("required-unknown", "error", validity.unknown_required, (*_REFUSAL, "bad_args"),
          'Declare it under "properties", or take it out of "required".'),
     Rule("strict-refused", "error", strict.refused, _REFUSAL,
          "Make these changes, or turn strict mode off."),
+    Rule("strict-too-large", "error", strict_size.too_large, _REFUSAL,
+         "Make the schemas smaller, or turn strict mode off for the tools that need it least."),
     Rule("function-signature", "warning", functions.signature, (*_ARGUMENTS, "host_crash"),
          "Make the definition match the function, or let tracer.Toolbox write it from the function."),
     Rule("function-name", "warning", functions.name, ("unknown_tool", "host_crash"),

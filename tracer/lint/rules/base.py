@@ -7,13 +7,13 @@ from typing import Annotated, Literal, Self
 import msgspec
 
 from calltape.tracer import config
-from calltape.tracer.jsontext import as_dict
+from calltape.tracer.jsontext import as_dict, as_dicts, as_text, camel_cased
 from calltape.tracer.model import Json, ToolDefinition
-from calltape.tracer.providers import CHAT, provider_of_tool
-from calltape.tracer.providers.base import ToolRules
+from calltape.tracer.providers import CHAT, PROVIDERS, provider_of_tool
+from calltape.tracer.providers.base import Provider, ToolRules
 
 Severity = Literal["error", "warning", "note"]
-_MCP = replace(CHAT.TOOL_RULES, longest_name=128, name_punctuation="_-.", arrays_need_items=False)
+_MCP = ToolRules(longest_name=128, name_punctuation="_-.", has_strict_mode=False)
 
 _Count = Annotated[int, msgspec.Meta(ge=1)]
 
@@ -45,8 +45,9 @@ class Offer:
     tools: Sequence[ToolDefinition]  # those to judge: the program's own, in their latest version
     offered: Sequence[ToolDefinition]  # all that the model saw
     settings: LintSettings
-    request: Mapping[str, Json]
+    request: dict[str, Json]
     code: ToolCode
+    provider: Provider  # of the request
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,13 +81,21 @@ def each_tool(check: Callable[[ToolDefinition, Offer], Iterable[Remark]]) -> Che
     return check_all
 
 
-def is_mcp(tool: ToolDefinition) -> bool:
-    return "inputSchema" in as_dict(tool.raw)
-
-
-def rules_for(tool: ToolDefinition) -> ToolRules:
+def rules_for(tool: ToolDefinition, offer: Offer) -> ToolRules:
     """Gives the limits on names and schemas of the API that the tool is written for."""
-    return _MCP if is_mcp(tool) else (provider_of_tool(tool.raw) or CHAT).TOOL_RULES
+    raw = as_dict(tool.raw)
+    if "inputSchema" in raw:
+        return _MCP
+    # Several APIs spell a tool as Chat Completions does, and a file may mix spellings.
+    provider = (provider_of_tool(raw) or CHAT) if offer.provider is CHAT else offer.provider
+    rules = provider.TOOL_RULES
+    if provider.NAME == "bedrock" and "anthropic." in as_text(
+        offer.request.get("model") or offer.request.get("modelId")
+    ):
+        return replace(PROVIDERS["anthropic"].TOOL_RULES, longest_name=rules.longest_name)  # Bedrock passes it on
+    if any("parametersJsonSchema" in camel_cased(one) for one in as_dicts(raw.get("functionDeclarations"))):
+        return replace(rules, arrays_need_items=False)  # only Gemini's own kind of schema needs them
+    return rules
 
 
 def listing(names: Sequence[str], most: int = 6) -> str:

@@ -11,11 +11,13 @@ from calltape.tracer.model import ToolDefinition
 
 @each_tool
 def illegal(tool: ToolDefinition, offer: Offer) -> Iterator[Remark]:
-    rules = rules_for(tool)
+    rules = rules_for(tool, offer)
     if not tool.name:
         yield Remark("the tool has no name")
     elif bad := re.search(f"[^a-zA-Z0-9{re.escape(rules.name_punctuation)}]", tool.name):
         yield Remark(f"the name contains {bad[0]!r}, which providers refuse")
+    elif rules.name_starts_with_letter and not re.match("[a-zA-Z_]", tool.name):
+        yield Remark(f"the name starts with {tool.name[0]!r}, and the provider wants a letter or _")
     elif len(tool.name) > rules.longest_name:
         yield Remark(f"the name has {len(tool.name)} characters, and the limit is {rules.longest_name}")
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from calltape.tracer.jsontext import as_dict
 from calltape.tracer.lint.rules.base import Offer, Remark
 
+_THINKING = ("reasoning_effort", "reasoning", "thinking", "thinkingConfig", "think", "enable_thinking")
+
 
 def too_many_tools(offer: Offer) -> Iterator[Remark]:
     count = sum(not as_dict(tool.raw).get("defer_loading") for tool in offer.offered)
@@ -13,10 +15,11 @@ def too_many_tools(offer: Offer) -> Iterator[Remark]:
 
 
 def high_temperature(offer: Offer) -> Iterator[Remark]:
-    request = offer.request
-    temperature = request.get("temperature")
-    if not isinstance(temperature, int | float) or request.get("tool_choice") in ("none", {"type": "none"}):
+    request, settings = offer.request, offer.provider.settings(offer.request)
+    temperature = settings.get("temperature")
+    if not isinstance(temperature, int | float) or offer.provider.tool_choice(request)[0] == "none":
         return
-    thinks = request.get("reasoning_effort") or request.get("reasoning") or request.get("thinking")
+    places = (request, settings, as_dict(request.get("additionalModelRequestFields")))
+    thinks = any(place.get(name) for place in places for name in _THINKING)
     if temperature > offer.settings.max_temperature and not (thinks and temperature == 1):  # they take no other
         yield Remark(f"the temperature is {temperature} while tools are offered")

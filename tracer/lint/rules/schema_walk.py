@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
 from urllib.parse import unquote
 
 from calltape.tracer.jsontext import as_dict, as_dicts, as_list
@@ -25,18 +26,36 @@ def parts(root: Json) -> Iterator[Part]:
     while pending:
         part = pending.pop()
         yield part
-        inner = [Part(part.path, branch) for key in _BRANCHES for branch in as_dicts(part.schema.get(key))]
+        inner = within(part)
         target = referent(part.schema, root)
         if isinstance(target, dict) and target is not root and id(target) not in seen:
             seen.add(id(target))
-            inner.append(Part(part.path, target))
-        for name, schema in properties(part.schema).items():
-            inner.append(Part(join(part.path, name), as_dict(schema), name))
-        if isinstance(items := part.schema.get("items"), dict):
-            inner.append(Part(f"{part.path}[]", items))
-        if isinstance(values := part.schema.get("additionalProperties"), dict):
-            inner.append(Part(join(part.path, "*"), values))
+            inner.insert(sum(one.path == part.path for one in inner), Part(part.path, target))
         pending += reversed(inner)
+
+
+def within(part: Part) -> list[Part]:
+    """Lists the parts that are written directly inside this one, its branches first."""
+    inner = [Part(part.path, branch) for key in _BRANCHES for branch in as_dicts(part.schema.get(key))]
+    inner += [Part(join(part.path, name), as_dict(schema), name) for name, schema in properties(part.schema).items()]
+    if isinstance(items := part.schema.get("items"), dict):
+        inner.append(Part(f"{part.path}[]", items))
+    if isinstance(values := part.schema.get("additionalProperties"), dict):
+        inner.append(Part(join(part.path, "*"), values))
+    return inner
+
+
+def is_recursive(root: Json) -> bool:
+    leads_to = {
+        id(part.schema): [id(one.schema) for one in within(part) if one.schema] + [id(referent(part.schema, root))]
+        for part in parts(root)
+        if part.schema
+    }
+    try:
+        TopologicalSorter(leads_to).prepare()
+    except CycleError:
+        return True
+    return False
 
 
 def parameters(root: Json) -> Iterator[Part]:

@@ -9,6 +9,7 @@ from calltape.tracer.jsontext import as_dict, as_text
 from calltape.tracer.lint.rules import schema_walk
 from calltape.tracer.lint.rules.base import Offer, Remark, each_tool, listing, rules_for
 from calltape.tracer.model import Json, ToolDefinition
+from calltape.tracer.providers.base import ToolRules
 
 _KNOWN_DRAFT = re.compile(r"http://json-schema\.org/draft-0[467]/schema#?")
 _TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
@@ -19,9 +20,20 @@ _ELSEWHERE = ("$ref", "allOf", "anyOf", "oneOf", "patternProperties")  # where e
 def invalid(tool: ToolDefinition, offer: Offer) -> Iterator[Remark]:
     """The first fault only, since the others often follow from it."""
     if tool.kind == "function":
-        for path, fault in _faults(tool):
+        for path, fault in _faults(tool, rules_for(tool, offer)):
             yield Remark(f"{path}: {fault}" if path else fault, [path] if path else [])
             return
+
+
+@each_tool
+def refused(tool: ToolDefinition, offer: Offer) -> Iterator[Remark]:
+    rules, root = rules_for(tool, offer), as_dict(tool.parameters)
+    faults = [f'"{keyword}" at the top level' for keyword in rules.top_level_refuses if keyword in root]
+    pattern = rules.parameter_name
+    if names := [name for name in schema_walk.properties(root) if pattern and not re.fullmatch(pattern, name)]:
+        faults.append(f"parameter names outside {pattern}: {listing([repr(name[:80]) for name in names])}")
+    if faults:
+        yield Remark(f"the provider refuses {', and '.join(faults)}", names)
 
 
 @each_tool
@@ -39,7 +51,7 @@ def unknown_required(tool: ToolDefinition, offer: Offer) -> Iterator[Remark]:
         yield Remark(f"the schema requires {listing(paths)}, which it does not declare", paths)
 
 
-def _faults(tool: ToolDefinition) -> Iterator[tuple[str, str]]:
+def _faults(tool: ToolDefinition, rules: ToolRules) -> Iterator[tuple[str, str]]:
     root = tool.parameters
     if root is None or root == {}:
         raw = as_dict(tool.raw)
@@ -52,22 +64,22 @@ def _faults(tool: ToolDefinition) -> Iterator[tuple[str, str]]:
         yield "", 'the parameters must be a schema with "type": "object"'
         return
     for part in schema_walk.parts(root):
-        for fault in _faults_of_part(part.schema, tool):
+        for fault in _faults_of_part(part.schema, root, rules):
             yield part.path, fault
     yield from _against_metaschema(root)
 
 
-def _faults_of_part(schema: dict[str, Json], tool: ToolDefinition) -> Iterator[str]:
+def _faults_of_part(schema: dict[str, Json], root: Json, rules: ToolRules) -> Iterator[str]:
     for name in schema_walk.types(schema):
         if name not in _TYPES:
             yield f"{as_text(name)[:40]!r} is not a JSON Schema type ({', '.join(_TYPES)})"
     reference = schema.get("$ref")
-    if isinstance(reference, str) and schema_walk.referent(schema, tool.parameters) is None:
+    if isinstance(reference, str) and schema_walk.referent(schema, root) is None:
         yield f"$ref {reference[:80]!r} points to nothing within the schema"
     if schema.get("enum") == []:
         yield "the enum is empty"
-    if schema.get("type") == "array" and "items" not in schema and rules_for(tool).arrays_need_items:
-        yield 'the array has no "items", which OpenAI refuses'
+    if schema.get("type") == "array" and "items" not in schema and rules.arrays_need_items:
+        yield 'the array has no "items", which OpenAI and Gemini refuse'
     if isinstance(schema.get("required"), bool):
         yield '"required" is a list of names beside "properties", not a flag on a parameter'
 
