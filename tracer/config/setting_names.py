@@ -17,7 +17,7 @@ KEYS = {
     "record": ("redact", "sample", "http"),
     "symptoms": ("polling_tools", "loop_repeats", "no_trigger_threshold", "rules"),
     "problems": ("never_called_after", "jump_factor"),
-    "prices": ("input", "output", "cached", "cache_write"),  # under each model's name
+    "prices": ("input", "output", "cached", "cache_write", "cache_write_1h", "web_searches"),  # under each model's name
     "lint": ("ignore", "max_tools", "max_temperature", "max_description_tokens"),
     "replay": ("ignore", "ignore_text", "allow_io", "timeout", "sandbox"),
 }

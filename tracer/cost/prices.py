@@ -19,6 +19,7 @@ from calltape.tracer import config
 from calltape.tracer.cost import bill, price_list
 from calltape.tracer.errors import InputError
 from calltape.tracer.model import Conversation, Json, Round
+from calltape.tracer.providers import billing
 
 _REVISION = 2  # of the rules for usage and prices; stored costs are computed again when it changes
 
@@ -112,7 +113,7 @@ def _listed_charge(item: bill.Item, round_: Round) -> Charge | None:
 
     if not (found := price_list.listed(round_, item.model)):
         return None
-    (provider, model), started_at, tier = found, round_.exchange.started_at, bill.tier_of(round_)
+    (provider, model), started_at, tier = found, round_.exchange.started_at, billing.tier_of(round_)
     for counts in (item.parts, item.totals):
         # Parts that do not add up, a model that is not priced by tokens, or an impossible time.
         with suppress(ValueError, OverflowError, OSError):

@@ -12,13 +12,13 @@ from typing import get_args
 from calltape.tracer.errors import InputError
 from calltape.tracer.hints import hint
 from calltape.tracer.jsontext import as_dict
-from calltape.tracer.lint.definition_files import provider_of_file
 from calltape.tracer.lint.rules import RULES
 from calltape.tracer.lint.rules.base import LintSettings as LintSettings
 from calltape.tracer.lint.rules.base import Offer, Remark, Rule, ToolCode
 from calltape.tracer.lint.rules.base import Severity as Severity
 from calltape.tracer.model import Conversation, Json, Round, ToolDefinition
 from calltape.tracer.providers import PROVIDERS
+from calltape.tracer.providers.tool_forms import provider_of_file
 from calltape.tracer.symptoms.analysis.json_arguments import parse
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # worst first

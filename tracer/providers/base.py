@@ -89,6 +89,7 @@ class ToolRules:
     parameter_name: str = ""  # the pattern for the names of a schema's own properties
     top_level_refuses: tuple[str, ...] = ()  # JSON Schema keywords
     arrays_need_items: bool = False
+    joins_types: bool = False  # its SDK writes a union as "string, integer"
     has_strict_mode: bool = True
     strict_by_default: bool = False
     strict_allows_optional: bool = False  # in strict mode, a property may be left out of `required`

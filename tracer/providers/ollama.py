@@ -28,7 +28,7 @@ class Ollama(Unclaimed, OpenAIChat):
     CUT_ARGUMENTS = "{}"
     STOP = ""
     HISTORY_RULES = HistoryRules("tool_name", merges_replies=False, needs_ids=False)
-    TOOL_RULES = ToolRules(longest_name=128, has_strict_mode=False)
+    TOOL_RULES = ToolRules(longest_name=128, joins_types=True, has_strict_mode=False)
 
     def accepts(self, members: Container[str]) -> bool:
         return "messages" in members and "model" in members

@@ -17,6 +17,8 @@ _DERIVING = (
     "store/labels.py",
     "store/cost_sums.py",
     "cost/*.py",
+    "providers/billing.py",
+    "providers/usage.py",
     "search/*.py",
     "search/*.toml",
 )

@@ -131,13 +131,14 @@ DECLARED = {**HEAD, "parameters": UPPER}
 GROUP = {"functionDeclarations": [DECLARED]}
 SPEC = {**HEAD, "inputSchema": {"json": closed({"city": TEXT})}, "strict": True}
 LOOSE = closed({"cities": {"type": "array", "description": "The names of the cities."}})
+JOINED = closed({**LOOSE["properties"], "code": {**TEXT, "type": "string, integer"}})
 REQUESTS = {
     "gemini": lambda heat: {"contents": [], "tools": [{"googleSearch": {}}, GROUP], "generationConfig": heat},
     "bedrock": lambda heat: {
         "toolConfig": {"tools": [{"toolSpec": SPEC}, {"cachePoint": {}}]},
         "inferenceConfig": heat,
     },
-    "ollama": lambda heat: {"messages": [], "tools": [chat(LOOSE)], "options": heat},
+    "ollama": lambda heat: {"messages": [], "tools": [chat(JOINED)], "options": heat},
     "dashscope": lambda heat: {"input": {"messages": []}, "parameters": {"tools": [chat(LOOSE)], **heat}},
 }
 

@@ -23,6 +23,8 @@ ALLOWED = {
     "tracer/files/forms/glaive.py": "`chat` is a member of its records",
     "tracer/files/forms/langchain.py": "`chat` is a type of its messages",
     "tracer/files/forms/generations.py": "a list of items with no request around it can only be the Responses API's",
+    "tracer/guard/loop.py": "the user names the API that the ready-made loop speaks",
+    "tracer/guard/model_apis.py": "it calls the OpenAI SDK's method for each of its two APIs",
     "tracer/transfer/exporter.py": "`chat` is the name of an export format",
     "calltape/cli/commands/export.py": "`chat` is the name of an export format",
     "calltape/demo/probe.py": "it calls each installed SDK in that SDK's own way",

@@ -1,19 +1,17 @@
 """What a lint rule is given, and what it gives back."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Annotated, Literal, Self
 
 import msgspec
 
 from calltape.tracer import config
-from calltape.tracer.jsontext import as_dict, as_dicts, as_text, camel_cased
 from calltape.tracer.model import Json, ToolDefinition
-from calltape.tracer.providers import CHAT, PROVIDERS, provider_of_tool
+from calltape.tracer.providers import tool_forms
 from calltape.tracer.providers.base import Provider, ToolRules
 
 Severity = Literal["error", "warning", "note"]
-_MCP = ToolRules(longest_name=128, name_punctuation="_-.", has_strict_mode=False)
 
 _Count = Annotated[int, msgspec.Meta(ge=1)]
 
@@ -83,19 +81,7 @@ def each_tool(check: Callable[[ToolDefinition, Offer], Iterable[Remark]]) -> Che
 
 def rules_for(tool: ToolDefinition, offer: Offer) -> ToolRules:
     """Gives the limits on names and schemas of the API that the tool is written for."""
-    raw = as_dict(tool.raw)
-    if "inputSchema" in raw:
-        return _MCP
-    # Several APIs spell a tool as Chat Completions does, and a file may mix spellings.
-    provider = (provider_of_tool(raw) or CHAT) if offer.provider is CHAT else offer.provider
-    rules = provider.TOOL_RULES
-    if provider.NAME == "bedrock" and "anthropic." in as_text(
-        offer.request.get("model") or offer.request.get("modelId")
-    ):
-        return replace(PROVIDERS["anthropic"].TOOL_RULES, longest_name=rules.longest_name)  # Bedrock passes it on
-    if any("parametersJsonSchema" in camel_cased(one) for one in as_dicts(raw.get("functionDeclarations"))):
-        return replace(rules, arrays_need_items=False)  # only Gemini's own kind of schema needs them
-    return rules
+    return tool_forms.rules_of(tool, offer.provider, offer.request)
 
 
 def listing(names: Sequence[str], most: int = 6) -> str:

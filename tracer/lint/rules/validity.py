@@ -63,10 +63,21 @@ def _faults(tool: ToolDefinition, rules: ToolRules) -> Iterator[tuple[str, str]]
     if not isinstance(root, dict) or root.get("type") != "object":
         yield "", 'the parameters must be a schema with "type": "object"'
         return
+    if rules.joins_types:
+        root = _with_types_listed(root)
     for part in schema_walk.parts(root):
         for fault in _faults_of_part(part.schema, root, rules):
             yield part.path, fault
     yield from _against_metaschema(root)
+
+
+def _with_types_listed(root: dict[str, Json]) -> dict[str, Json]:
+    def listed(schema: Json) -> Json:
+        kind = as_dict(schema).get("type")
+        return schema | {"type": kind.split(", ")} if isinstance(kind, str) else schema
+
+    members = {name: listed(schema) for name, schema in schema_walk.properties(root).items()}
+    return root | {"properties": members} if members else root
 
 
 def _faults_of_part(schema: dict[str, Json], root: Json, rules: ToolRules) -> Iterator[str]:
