@@ -66,7 +66,7 @@ def completion(message, **body):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        request = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         self.server.seen.append(request)
         answer = self.server.respond(request)
         answer = completion(answer) if "role" in answer else answer
@@ -79,6 +79,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         with contextlib.suppress(ConnectionError):
             self.wfile.write(body)
+
+    do_GET = do_POST
 
     def log_message(self, *args):
         pass

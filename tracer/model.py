@@ -143,6 +143,7 @@ class Exchange:
     started_at: int | None = None
     first_chunk_at: int | None = None
     ended_at: int | None = None
+    polled: bool = False  # the reply was made in the background, and a later request fetched it
 
 
 @dataclass(slots=True)
@@ -219,8 +220,10 @@ class ToolCall:
     id: str | None  # None where there was none, as with legacy `functions`
     name: str
     arguments: str  # the raw string; arguments that came as an object are serialised
-    kind: Literal["function", "custom", "provider"] = "function"  # a provider's call needs no answer from the program
+    # builtin: the provider defines the tool, and the program runs it. provider: it needs no answer from the program.
+    kind: Literal["function", "custom", "builtin", "provider"] = "function"
     namespace: str = ""
+    is_async: bool = field(default=False, compare=False)  # the model may go on before it has the result
 
 
 @dataclass(frozen=True, slots=True)
@@ -231,6 +234,7 @@ class ToolResult:
     text: str
     name: str = ""
     is_error: bool = False  # flagged by the program, where the API has such a flag
+    is_running: bool = False  # it keeps the call open for later results
 
 
 @dataclass(frozen=True, slots=True)
@@ -243,6 +247,7 @@ class Message:
     results: tuple[ToolResult, ...] = ()
     reasoning: str = field(default="", compare=False)
     raw: Json = field(default=None, compare=False, repr=False)  # for a Responses reply, the list of output items
+    summary: str = ""  # of a compaction, which stands for earlier messages; it may be encrypted
 
 
 @dataclass(frozen=True, slots=True)
@@ -283,6 +288,8 @@ class Round:
     results: list[ToolResult | None] = field(default_factory=list)  # for each call, its result, even if mis-addressed
     tool_runs: list[ToolRun] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
+    compacted: bool = False  # a summary stands for some of its history
+    unseen: bool = False  # its history starts with something that the recording lacks
 
     @property
     def request(self) -> dict[str, Json]:

@@ -14,7 +14,7 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any, NoReturn
 
-from calltape.replay.child import caught_exceptions, masked_requests
+from calltape.replay.child import background, caught_exceptions, masked_requests
 from calltape.replay.child.mcp_servers import McpServers
 from calltape.replay.child.placeholders import Placeholders
 from calltape.replay.child.recorded_http import RecordedHttp
@@ -122,7 +122,7 @@ class Player(Interceptor):
         if (id_ := call.exchange.id) not in self._served:
             asked = Exchange(id_, call.exchange.api, masked_requests.read(call.conversation, call.request))
             self._served[id_] = self._reply_to(call.conversation, asked)
-        return self._served[id_]
+        return background.first_answer(self._served[id_])
 
     def _reply_to(self, conversation: LiveConversation, asked: Exchange) -> Exchange:
         with self._lock:
@@ -404,7 +404,7 @@ class Player(Interceptor):
             coming = [track for track in self.earlier if track in self._companions]
             tracks = [*current, *self.expected, *coming, self.track, *self._companions, *self._tracks.values()]
             if self.stopped or not (found := self._http.find(asked, [track.conversation.id for track in tracks])):
-                return None
+                return None if self.stopped else background.later_answer(asked, reversed(self._served.values()))
             if found[0] != self.track.conversation.id:
                 self._note(Event("companion", found[0]))
             return found[1]

@@ -15,6 +15,7 @@ from calltape.tracer.capture.http import fetch
 from calltape.tracer.hints import hint
 from calltape.tracer.jsontext import loads_or
 from calltape.tracer.model import HttpCall, Json, Recording
+from calltape.tracer.providers import server_state
 from calltape.tracer.redaction import http_messages, masks
 
 
@@ -53,7 +54,7 @@ class RecordedHttp:
             why = f"That call was not kept, as {lost}. "
         elif calls:
             why = "The tape has that call only with another query or body. "
-        elif fetch.is_retrieval(method, url) or fetch.is_named(url):
+        elif fetch.is_retrieval(method, url) or fetch.is_named(url) or server_state.path_of(url):
             why = "That call is not on the tape, so record the conversation again. "
         else:
             why = f'To have it on the tape, add "{host}" to http under [tool.calltape.record], and record again. '
@@ -61,10 +62,10 @@ class RecordedHttp:
 
 
 def _address(call: HttpCall) -> str:
-    """As for a model, the server of a retrieval call does not count: a test may run with another base URL."""
+    """As for a model, the server of a call to a model's API does not count: a test may run with another base URL."""
     path = masks.untagged(call.url.partition("?")[0])
     if not fetch.is_retrieval(call.method, path):
-        return f"{call.method} {path}"
+        return f"{call.method} {server_state.path_of(path) or path}"
     *_, before, last = path.rstrip("/").split("/")
     return before if last == "invoke" else last  # on Bedrock, only the path names the model
 

@@ -45,7 +45,8 @@ def _with_history_tools(api: Api, request: dict[str, Json], edit: Callable[[Json
     provider, history = PROVIDERS[api], history_of(api, request)
     if not any(map(provider.declared_by, history)):
         return request
-    return {**request, provider.HISTORY: [edit(item) if provider.declared_by(item) else item for item in history]}
+    edited = [edit(item) if provider.declared_by(item) and "tools" in item else item for item in history]
+    return {**request, provider.HISTORY: edited}
 
 
 def redefined(

@@ -78,7 +78,7 @@ def _same_conversation(stored: Recording, copy: Recording) -> bool:
 
 def _is_further(span: _Span, stored: _Span | None) -> bool:
     if isinstance(span, Exchange) and isinstance(stored, Exchange):
-        retried = span.attempts > stored.attempts
+        retried = span.attempts > stored.attempts or span.polled > stored.polled
         return retried or (not stored.finished and (span.finished or len(span.body) > len(stored.body)))
     if isinstance(span, ToolRun) and isinstance(stored, ToolRun):
         return span.finished and not stored.finished

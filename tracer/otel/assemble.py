@@ -15,6 +15,7 @@ from calltape.tracer.otel import semconv as names
 from calltape.tracer.otel.deduplicate import Sighting, StoredRounds, new_rounds
 from calltape.tracer.otel.dialect_base import Call
 from calltape.tracer.otel.span import SERVER, Span
+from calltape.tracer.reader.history import server_ids
 from calltape.tracer.reader.lineage import opening_of
 from calltape.tracer.reader.shared_history import Parser, share_with
 
@@ -81,15 +82,32 @@ def gather(spans: Iterable[Span]) -> list[Trace]:
         span.parser = parser = parsers[span.trace_id] = parsers.get(span.trace_id) or Parser(parser)
         _read(span, traces.get(span.trace_id) or traces.setdefault(span.trace_id, Trace(span.trace_id)))
     conversations: dict[str, Trace] = {}
+    _join_lone_calls(traces.values())
     for trace in traces.values():
-        lone = next((call.exchange for call in trace.calls if call.is_root), None)
-        if lone and not trace.scope.explicit:
-            trace.id = _loop_id(lone, trace.scope) or trace.id
         if (held := conversations.setdefault(trace.id, trace)) is not trace:
             held.scope = joined_scope(held.scope, trace.scope)
             held.calls += trace.calls
             held.runs += trace.runs
     return list(conversations.values())
+
+
+def _join_lone_calls(traces: Iterable[Trace]) -> None:
+    """Gives one id to the rounds of a loop that are each a trace: by the reply that one names, or by their opening."""
+    lone = [(trace, call) for trace in traces if not trace.scope.explicit for call in _first_root(trace)]
+    named = {_previous_reply(call.exchange) for _, call in lone} - {""}
+    by_reply: dict[str, str] = {}
+    for trace, call in sorted(lone, key=lambda pair: pair[1].exchange.started_at or 0):
+        trace.id = by_reply.get(_previous_reply(call.exchange)) or _loop_id(call.exchange, trace.scope) or trace.id
+        if named and call.reply.id in named:
+            by_reply[call.reply.id] = trace.id
+
+
+def _first_root(trace: Trace) -> list[Sighting]:
+    return [call for call in trace.calls if call.is_root][:1]
+
+
+def _previous_reply(exchange: Exchange) -> str:
+    return server_ids(exchange.api, exchange.request.get)[0]
 
 
 def _read(span: Span, trace: Trace) -> None:

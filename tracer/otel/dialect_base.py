@@ -81,6 +81,8 @@ def rebuilt(
         if (setting := span.attributes.get(attribute, settings.get(member))) is not None:
             request[member] = setting
     request |= {member: value for member, value in settings.items() if member in ("tool_choice", "parallel_tool_calls")}
+    if previous := span.text(names.PREVIOUS_RESPONSE_ID):
+        request[CHAT.HISTORY_RULES.previous_reply] = previous
     request["messages"] = history
     if tools:
         request["tools"] = tools
@@ -89,7 +91,7 @@ def rebuilt(
     call = as_sent(span, CHAT.NAME, request, body)
     if reply is None and not silent:
         call.exchange.status = None  # a 200 with no message would read as the provider's fault
-    call.incomplete = DROPPED if span.dropped else "" if history and (reply or silent) else NO_CONTENT
+    call.incomplete = DROPPED if span.dropped else "" if (history or previous) and (reply or silent) else NO_CONTENT
     return call
 
 

@@ -37,16 +37,16 @@ def model_calls(span: Span) -> list[dialect_base.Call] | None:
     history = dialect_base.with_calls_joined(history) if responses else history
     call = dialect_base.rebuilt(span, history, tools, dialect_base.joined(replies), finish_reason)
     if responses and not call.incomplete:
-        call.incomplete = _unproven_pairing(history)
+        call.incomplete = _unproven_pairing(history, is_linked=bool(span.text(names.PREVIOUS_RESPONSE_ID)))
     return [call]
 
 
-def _unproven_pairing(history: list[Json]) -> str:
-    """These spans drop `previous_response_id`, and some mix up the two ids that a Responses call has."""
+def _unproven_pairing(history: list[Json], *, is_linked: bool) -> str:
+    """Older spans drop `previous_response_id`, and some mix up the two ids that a Responses call has."""
     asked = [as_text(call["id"]) for item in history for call in item.get("tool_calls", [])]
     if any(call_id.startswith("fc_") for call_id in asked):
         return _ITEM_IDS
-    return dialect_base.HELD if not asked and any(item["role"] == "tool" for item in history) else ""
+    return dialect_base.HELD if not (asked or is_linked) and any(item["role"] == "tool" for item in history) else ""
 
 
 def _from_parts(span: Span) -> tuple[list[Json], list[Json], Json]:

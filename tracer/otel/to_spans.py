@@ -142,6 +142,7 @@ def _describe_round(span: Span, exchange: Exchange, content: bool) -> None:
         names.ATTEMPTS: exchange.attempts,
         names.REQUEST_MODEL: model,
         names.REQUEST_STREAM: exchange.streamed or None,
+        names.PREVIOUS_RESPONSE_ID: provider.HISTORY_RULES.server_ids(request.get)[0],
         names.RESPONSE_ID: reply.id,
         names.RESPONSE_MODEL: reply.model,
         names.FINISH_REASONS: [reply.finish_reason] if reply.finish_reason else None,

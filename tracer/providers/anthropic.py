@@ -1,16 +1,32 @@
 """Anthropic Messages. Results travel as blocks of a user message."""
 
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_id, as_text, loads_or
-from calltape.tracer.model import Json, Message, Reply, ToolCall, ToolDefinition, ToolResult
+from calltape.tracer.model import Failure, Json, Message, Reply, ToolCall, ToolDefinition, ToolResult
 from calltape.tracer.providers import anthropic_check, sse, usage
-from calltape.tracer.providers.base import Answer, HistoryRules, Object, Provider, StrictLimits, ToolRules, Vendor
+from calltape.tracer.providers.base import (
+    THREAD_REFUSALS,
+    Answer,
+    HistoryRules,
+    Object,
+    Provider,
+    StrictLimits,
+    ToolRules,
+    Vendor,
+)
 from calltape.tracer.providers.content import extend, failure_of, function_fields, joined, text_of
 from calltape.tracer.providers.problems import Item, RequestProblem
 
 _KEY, _TOKEN = "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"
+_MEMBERS = """
+    anthropic_beta anthropic_version billing_policy cache_control compaction container context_management diagnostics
+    fallback_credit_token fallbacks inference_geo max_tokens mcp_servers messages metadata model output_config
+    output_format resumption service_tier speed stop_sequences system thinking thread tool_choice tools
+"""
+_PAUSES = ("pause_turn", "server_timeout")  # stop reasons after which the next reply goes on with the same turn
 _DEFAULT_MAX_TOKENS = 4096  # the API demands a limit, and a chat log has none
 # By a block's type: its member that comes in pieces, that member's first value, and the type and key of a delta.
 _STREAMED: dict[str, tuple[str, Json, str, str]] = {
@@ -31,6 +47,7 @@ class Anthropic(Provider):
     )
     PATHS: tuple[str, ...] = ("/messages", ":rawPredict", ":streamRawPredict")  # the last two are Vertex AI's
     SHARES_PATH = True  # with OpenAI's Assistants
+    MEMBERS = frozenset(_MEMBERS.split())
     SYSTEM = "system"
     LAST_EVENT = re.compile(rb'stop_reason": ?"')
     CUT_ARGUMENTS = "{}"
@@ -65,42 +82,66 @@ class Anthropic(Provider):
     def owns_tool(self, raw: Object) -> bool:
         return "input_schema" in raw
 
+    def declared_by(self, item: Json) -> list[Json]:
+        return as_dicts([as_dict(change.get("tool")).get("definition") for change in _tool_changes(item)])
+
+    def switched_by(self, item: Json) -> list[tuple[str, bool]]:
+        tools = ((as_dict(change.get("tool")), change.get("type") == "tool_addition") for change in _tool_changes(item))
+        own = (pair for pair in tools if "server_name" not in pair[0])
+        return [(as_text((as_dict(tool.get("definition")) or tool).get("name")), is_on) for tool, is_on in own]
+
     def definitions(self, raw: Object) -> list[ToolDefinition]:
         name, description = as_text(raw.get("name")), as_text(raw.get("description"))
         if raw.get("type") in (None, "custom"):
             return [ToolDefinition(name, description, raw.get("input_schema"), raw.get("strict") is True, raw=raw)]
-        return [ToolDefinition(name or as_text(raw["type"]), description, kind="provider", raw=raw)]
+        kind = as_text(raw["type"])
+        toolset = kind.partition("_toolset_")[0] if "_toolset_" in kind else ""
+        return [ToolDefinition(name or kind, description, kind="provider", namespace=toolset, raw=raw)]
 
     def message(self, raw: Json) -> Message:
         fields = as_dict(raw)
-        calls, results, thoughts = [], [], []
+        calls: list[ToolCall] = []
+        results, thoughts, summary = [], [], ""
         for block in as_dicts(fields.get("content")):
             kind = as_text(block.get("type"))
             if kind.endswith("tool_use"):
-                call_id, name = as_id(block.get("id")), as_text(block.get("name"))
-                arguments = as_text(block.get("input"))
-                calls.append(ToolCall(call_id, name, arguments, "function" if kind == "tool_use" else "provider"))
+                calls.append(_call(kind, block))
             elif kind == "tool_result":
-                text = text_of(block.get("content"))
-                results.append(
-                    ToolResult(as_id(block.get("tool_use_id")), text, is_error=block.get("is_error") is True)
-                )
+                results.append(_result(block))
+            elif kind == "compaction":
+                summary = as_text(block.get("content"))
             elif kind == "thinking":
                 thoughts.append(as_text(block.get("thinking")))
         role, text = as_text(fields.get("role")), text_of(fields.get("content"))
-        return Message(role, text, tuple(calls), tuple(results), "\n".join(thoughts), raw)
+        return Message(role, text, tuple(calls), tuple(results), "\n".join(thoughts), raw, summary)
 
     def reply(self, body: Object) -> Reply:
         finish_reason = as_text(body.get("stop_reason"))
         return Reply(
-            message=self.message({"role": "assistant", "content": body["content"]}) if "content" in body else None,
+            message=self._said(body) if "content" in body else None,
             id=as_text(body.get("id")),
             model=as_text(body.get("model")),
             finish_reason=finish_reason,
             truncated=finish_reason in ("max_tokens", "model_context_window_exceeded"),
             usage=usage.of_anthropic(body),
-            error=failure_of(body.get("error")),
+            error=_error(body.get("error")),
             body=body,
+        )
+
+    def _said(self, body: Object) -> Message:
+        """A call needs no result at once if its turn is only paused, or if a fallback model has taken over from it."""
+        said = self.message({"role": "assistant", "content": body["content"]})
+        if not said.calls:
+            return said
+        blocks = as_dicts(body["content"])
+        resumable = as_dict(as_dict(body.get("stop_details")).get("resumption")).get("token")
+        end = max((index for index, block in enumerate(blocks) if block.get("type") == "fallback"), default=0)
+        may_wait = blocks if resumable or body.get("stop_reason") in _PAUSES else blocks[:end]
+        ids = {as_id(block.get("id")) for block in may_wait}
+        return (
+            replace(said, calls=tuple(replace(c, is_async=True) if c.id in ids else c for c in said.calls))
+            if ids
+            else said
         )
 
     def assemble(self, events: Iterable[Object]) -> Object:
@@ -183,6 +224,31 @@ class Anthropic(Provider):
     def headers(self, key: str, key_variable: str, query: str) -> dict[str, str]:
         credential = {"Authorization": f"Bearer {key}"} if key_variable == _TOKEN else {"x-api-key": key}
         return {"anthropic-version": "2023-06-01"} | (credential if key else {})
+
+
+def _call(kind: str, block: Object) -> ToolCall:
+    call_id, name, arguments = as_id(block.get("id")), as_text(block.get("name")), as_text(block.get("input"))
+    toolset = as_text(block.get("toolset_name"))
+    return ToolCall(call_id, name, arguments, "function" if kind == "tool_use" else "provider", toolset)
+
+
+def _result(block: Object) -> ToolResult:
+    call_id, text, status = as_id(block.get("tool_use_id")), text_of(block.get("content")), block.get("status")
+    is_error = block.get("is_error") is True or status == "failed"
+    return ToolResult(call_id, text, is_error=is_error, is_running=status == "running")
+
+
+def _tool_changes(item: Json) -> Iterator[Object]:
+    for block in as_dicts(as_dict(item).get("content")):
+        if block.get("type") in ("tool_addition", "tool_removal"):
+            yield block
+        elif block.get("type") == "compaction":
+            yield from as_dicts(block.get("tool_changes"))
+
+
+def _error(error: Json) -> Failure | None:
+    failure, code = failure_of(error), as_dict(as_dict(error).get("details")).get("error_code")
+    return replace(failure, type=code) if failure and code in THREAD_REFUSALS else failure
 
 
 def _whole(block: Object) -> Object:

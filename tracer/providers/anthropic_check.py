@@ -18,13 +18,18 @@ def check(request: dict[str, Json], items: Sequence[Item], replies: Sequence[Mes
     issued = {call.id for reply in replies for call in reply.calls}
     for item in items:
         yield from check_role(item, _ROLES)
+        if item.fields.get("role") == "system" and item.fields.get("output_config") and not item.fields.get("content"):
+            continue
         yield from check_content(item, "content", content := item.fields.get("content"), None)
         is_prefill = item is items[-1] and item.fields.get("role") == "assistant"
         if (content == [] or _is_blank(content)) and not is_prefill:
             yield item.problem("empty_message", "content", "content is empty.")
         for index, block in enumerate(as_list(content)):
             yield from _check_block(item, f"content[{index}]", as_dict(block), issued)
-    if items and items[0].fields.get("role") == "system":
+    if as_dict(request.get("thread")).get("previous_message_id"):
+        for member in filter(request.get, ("system", "tools")):
+            yield RequestProblem("held_member", member, f"{member} is sent again, although the thread holds it.")
+    elif items and items[0].fields.get("role") == "system" and _is_a_prompt(items[0].fields.get("content")):
         yield items[0].problem("role", "role", "the system prompt belongs in the request's own system field.")
     if as_dict(request.get("thinking")).get("type") != "disabled":
         yield from _check_thinking(items, replies)
@@ -32,6 +37,10 @@ def check(request: dict[str, Json], items: Sequence[Item], replies: Sequence[Mes
         if tool.get("type") in (None, "custom", "function") and "input_schema" not in tool:
             what = f"Tool {index + 1} must have a name and an input_schema at its top level."
             yield RequestProblem("tool_shape", f"tools[{index}]", what)
+
+
+def _is_a_prompt(content: Json) -> bool:
+    return isinstance(content, str) or any(block.get("type") == "text" for block in as_dicts(content))
 
 
 def _is_blank(text: Json) -> bool:
@@ -52,6 +61,8 @@ def _check_block(item: Item, place: str, block: dict[str, Json], issued: set[str
         content = block.get("content")
         if content is not None:
             yield from check_content(item, f"{place}.content", content, _RESULT_PARTS)
+        if block.get("status") and block.get("is_error") is not None:
+            yield item.problem("field_type", f"{place}.is_error", f"{place} has both status and is_error.")
         if block.get("is_error") is True and not content:
             yield item.problem("empty_message", place, f"{place} is flagged as an error, and has no content.")
 

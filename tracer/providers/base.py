@@ -19,6 +19,13 @@ from calltape.tracer.providers.framing import Framing, ServerSentEvents
 from calltape.tracer.providers.problems import Item, RequestProblem
 
 Object = dict[str, Json]
+# The errors after which an SDK sends the whole history in place of the thread that it had named.
+THREAD_REFUSALS = (
+    "thread_not_found",
+    "thread_already_continued",
+    "thread_continue_in_flight",
+    "thread_unsupported_request",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +54,7 @@ class HistoryRules:
     previous_reply: str = ""  # by the reply that ends it
     thread: str = ""  # as a conversation
     inherited: tuple[str, ...] = ()  # the members that such a request leaves out, since the server holds them too
+    stored: tuple[str, ...] = ()  # the members that name a stored prompt or a cache, which may hold messages and tools
 
     @property
     def ties(self) -> tuple[str, ...]:
@@ -140,6 +148,8 @@ class Provider(Protocol):
     """The members of a body that only group others. A request is kept with what they hold at its top level."""
     HISTORY: str = "messages"
     """The request's member that holds the messages."""
+    MEMBERS: frozenset[str] = frozenset()
+    """All the members that a request is known to have. It is empty where servers add their own."""
     SYSTEM: str = ""
     """The request's member that holds the system prompt. It is empty where the prompt is a message."""
     TOOL_MEMBERS: tuple[str, ...] = ("tools",)
@@ -214,6 +224,14 @@ class Provider(Protocol):
     def declared_by(self, item: Json) -> list[Json]:
         """Lists the tools that an item of a history or of a reply brings in."""
         return []
+
+    def switched_by(self, item: Json) -> list[tuple[str, bool]]:
+        """Names the tools that such an item offers (True) or withdraws (False), in order."""
+        return []
+
+    def hides_tools(self, request: Object) -> bool:
+        """Whether the model may rightly call a tool that no declaration names."""
+        return any(map(request.get, self.HISTORY_RULES.stored))
 
     def definitions(self, raw: Object) -> list[ToolDefinition]:
         """Reads one declaration, which may be a group of tools."""

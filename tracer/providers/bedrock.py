@@ -22,6 +22,7 @@ from calltape.tracer.providers.base import (
 from calltape.tracer.providers.content import extend, failure_of, function_fields, joined, text_of_blocks
 from calltape.tracer.providers.problems import Item, RequestProblem, check_results_together, check_role, kind_of
 
+_SWITCHES = {"toolAddition": True, "toolRemoval": False}
 _WRITTEN = ("text", "toolUse")  # the blocks of a reply that `rewritten` replaces
 
 
@@ -38,7 +39,7 @@ class BedrockConverse(Unclaimed, Provider):
     LAST_EVENT = re.compile(rb'stopReason": ?"')
     CUT_ARGUMENTS = "{}"
     STOP = "end_turn"
-    HISTORY_RULES = HistoryRules("toolUseId", result_role="user")
+    HISTORY_RULES = HistoryRules("toolUseId", result_role="user", stored=("promptVariables",))
     TOOL_RULES = ToolRules(longest_name=64, strict_allows_optional=True, strict_formats=("uri",))
 
     def accepts(self, members: Container[str]) -> bool:
@@ -55,6 +56,15 @@ class BedrockConverse(Unclaimed, Provider):
 
     def declarations(self, request: Object) -> list[Json]:
         return as_dicts(as_dict(request.get("toolConfig")).get("tools"))
+
+    def switched_by(self, item: Json) -> list[tuple[str, bool]]:
+        blocks = (pair for block in as_dicts(as_dict(item).get("content")) for pair in block.items())
+        tools = ((as_dict(as_dict(value).get("tool")), _SWITCHES[kind]) for kind, value in blocks if kind in _SWITCHES)
+        return [(as_text(tool.get("name")), is_on) for tool, is_on in tools if not tool.get("serverName")]
+
+    def hides_tools(self, request: Object) -> bool:
+        """The tools that a model's own vendor defines, such as Anthropic's bash, are declared apart."""
+        return "tools" in as_dict(request.get("additionalModelRequestFields")) or super().hides_tools(request)
 
     def definitions(self, raw: Object) -> list[ToolDefinition]:
         if own := as_dict(raw.get("systemTool")):

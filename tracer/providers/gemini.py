@@ -47,7 +47,9 @@ class Gemini(Unclaimed, Provider):
     PIECES = ("text",)
     LAST_EVENT = re.compile(rb'finishReason": ?"')
     CUT_ARGUMENTS = "{}"
-    HISTORY_RULES = HistoryRules("name", result_role="user", needs_ids=False)
+    HISTORY_RULES = HistoryRules(
+        "name", result_role="user", needs_ids=False, stored=("cachedContent", "cached_content")
+    )
     TOOL_RULES = ToolRules(
         longest_name=128,
         name_punctuation="_-.:",
@@ -72,6 +74,10 @@ class Gemini(Unclaimed, Provider):
 
     def declarations(self, request: Object) -> list[Json]:
         return _one_or_many(request.get("tools"))
+
+    def hides_tools(self, request: Object) -> bool:
+        uses_computer = any("computerUse" in camel_cased(raw) for raw in self.declarations(request))
+        return uses_computer or super().hides_tools(request)
 
     def definitions(self, raw: Object) -> list[ToolDefinition]:
         """Each function gets a group of its own as its raw form. Any other member is one of Google's own tools."""

@@ -23,7 +23,8 @@ class OpenAIChat(Provider):
     CHOICE_MEMBERS = ("tool_choice", "function_call")
     LAST_EVENT = re.compile(rb'finish_reason": ?"\w')
     STOP = "stop"
-    HISTORY_RULES = HistoryRules("tool_call_id", merges_replies=False)
+    # No server of this API takes `previous_response_id`. Spans of the Responses API are kept in this form.
+    HISTORY_RULES = HistoryRules("tool_call_id", merges_replies=False, previous_reply="previous_response_id")
     TOOL_RULES = OPENAI_TOOL_RULES
 
     def accepts(self, members: Container[str]) -> bool:
@@ -46,6 +47,10 @@ class OpenAIChat(Provider):
     def declarations(self, request: Object) -> list[Json]:
         legacy = [{"type": "function", "function": function} for function in as_dicts(request.get("functions"))]
         return [*as_dicts(request.get("tools")), *legacy]
+
+    def hides_tools(self, request: Object) -> bool:
+        """A toolset that comes through a gateway or a span no longer says which calls are its own."""
+        return any("_toolset_" in as_text(tool.get("type")) for tool in as_dicts(request.get("tools")))
 
     def definitions(self, raw: Object) -> list[ToolDefinition]:
         kind = as_text(raw.get("type")) or "function"

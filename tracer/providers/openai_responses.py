@@ -4,15 +4,21 @@ import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_id, as_list, as_text
-from calltape.tracer.model import Json, Message, Reply, ToolCall, ToolDefinition, ToolResult
+from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_list, as_text
+from calltape.tracer.model import Json, Message, Reply, ToolCall, ToolDefinition
 from calltape.tracer.providers import openai_responses_check, sse, usage
 from calltape.tracer.providers.base import Answer, HistoryRules, Object, Provider
 from calltape.tracer.providers.content import extend, failure_of, function_fields, joined, text_of
 from calltape.tracer.providers.openai_common import OPENAI, OPENAI_TOOL_RULES, key_headers
+from calltape.tracer.providers.openai_responses_items import RESULTS, call_of, result_item, result_of
 from calltape.tracer.providers.problems import Item, RequestProblem
 
 _TELLING_MEMBERS = ("model", "previous_response_id", "conversation", "prompt", "instructions", "tools")
+_MEMBERS = """
+    access_programs background_options context_management conversation image include input instructions metadata model
+    moderation previous_response_id prompt prompt_cache_key prompt_cache_options prompt_cache_retention reasoning
+    safety_identifier service_tier storage_routing stream_options text tool_choice tools truncation user
+"""
 _DECLARING_ITEMS = ("additional_tools", "tool_search_output")
 _PLAIN_ITEMS = ("message", "function_call", "custom_tool_call")
 _DELTAS = {
@@ -27,6 +33,7 @@ class OpenAIResponses(Provider):
     VENDOR = OPENAI
     PATHS = ("/responses",)
     HISTORY = "input"
+    MEMBERS = frozenset(_MEMBERS.split())
     SYSTEM = "instructions"
     LAST_EVENT = re.compile(rb'response\.(?:completed|incomplete|failed)"')
     HISTORY_RULES = HistoryRules(
@@ -35,6 +42,7 @@ class OpenAIResponses(Provider):
         splits_replies=True,
         previous_reply="previous_response_id",
         thread="conversation",
+        stored=("prompt",),
     )
     TOOL_RULES = replace(OPENAI_TOOL_RULES, strict_by_default=True)
 
@@ -79,23 +87,26 @@ class OpenAIResponses(Provider):
         if kind == "reasoning":
             parts = as_dicts(item.get("summary")) + as_dicts(item.get("content"))
             return Message("assistant", reasoning="\n".join(as_text(part.get("text")) for part in parts), raw=raw)
-        if kind in ("function_call_output", "custom_tool_call_output"):
-            return Message(
-                "tool", results=(ToolResult(as_id(item.get("call_id")), text_of(item.get("output"))),), raw=raw
-            )
+        if kind in RESULTS:
+            return Message("tool", results=(result_of(kind, item),), raw=raw)
+        if kind == "compaction":
+            return Message("", raw=raw, summary=as_text(item.get("encrypted_content") or item.get("id")))
         if kind.endswith("_call"):
-            return Message("assistant", calls=(_call(kind, item),), raw=raw)
+            return Message("assistant", calls=(call_of(kind, item),), raw=raw)
         return Message("", raw=raw)
 
     def reply(self, body: Object) -> Reply:
         output = as_list(body.get("output"))
         items = [self.message(item) for item in as_dicts(output)]
+        calls = [call for item in items for call in item.calls]
+        run_there = {result.call_id for item in items for result in item.results}
         said = Message(
             "assistant",
             "\n".join(item.text for item in items if item.text),
-            tuple(call for item in items for call in item.calls),
+            tuple(replace(call, kind="provider") if call.id in run_there else call for call in calls),
             reasoning="\n".join(item.reasoning for item in items if item.reasoning),
             raw=output,
+            summary=next((item.summary for item in reversed(items) if item.summary), ""),
         )
         reason = as_text(as_dict(body.get("incomplete_details")).get("reason"))
         return Reply(
@@ -140,7 +151,7 @@ class OpenAIResponses(Provider):
             content = [{"type": "output_text", "text": text, "annotations": []}]
             own = next((item for item in output if item.get("type") == "message"), {"id": "msg_1"})
             items.append(own | {"type": "message", "role": "assistant", "status": "completed", "content": content})
-        for call in calls:
+        for call in (call for call in calls if call.kind != "builtin"):
             item = recorded.get(call.id) or {"type": "function_call", "id": f"fc_{call.id}", "call_id": call.id}
             items.append(item | {"name": call.name, "arguments": call.arguments})
         return {**body, "output": items}
@@ -167,8 +178,7 @@ class OpenAIResponses(Provider):
         ]
 
     def result_items(self, reply: Message, answers: Sequence[tuple[ToolCall, Answer]]) -> list[Json]:
-        kinds = {"custom": "custom_tool_call_output", "function": "function_call_output"}
-        return [{"type": kinds[call.kind], "call_id": call.id, "output": answer.content} for call, answer in answers]
+        return [result_item(call, answer) for call, answer in answers]
 
     def declaration(self, tool: ToolDefinition, base: Object) -> Object:
         """Says of a new tool whether it is strict, because this API is strict unless it is told otherwise."""
@@ -216,13 +226,3 @@ def _events_of(item: Object, index: int, size: int) -> Iterator[Object]:
     else:
         yield event("output_item.added", item=item)
     yield event("output_item.done", item=item)
-
-
-def _call(kind: str, item: Object) -> ToolCall:
-    call_id, name, namespace = as_id(item.get("call_id")), as_text(item.get("name")), as_text(item.get("namespace"))
-    if kind == "function_call":
-        return ToolCall(call_id, name, as_text(item.get("arguments")), "function", namespace)
-    if kind == "custom_tool_call":
-        return ToolCall(call_id, name, as_text(item.get("input")), "custom", namespace)
-    arguments = as_text(item.get("arguments") or item.get("action"))
-    return ToolCall(call_id or as_id(item.get("id")), name or kind.removesuffix("_call"), arguments, "provider")

@@ -10,7 +10,7 @@ from functools import cached_property
 from operator import attrgetter
 
 from calltape.tracer.jsontext import as_dict, as_dicts, as_id, as_text
-from calltape.tracer.model import Message, ToolCall, ToolResult
+from calltape.tracer.model import INSTRUCTIONS, Message, ToolCall, ToolResult
 from calltape.tracer.providers.base import HistoryRules
 
 HELD = -1  # the place of a call that the server holds, and the request does not repeat
@@ -41,6 +41,7 @@ class PairingFault:
     call: ToolCall | None = None
     result: ToolResult | None = None
     by_name: bool = False  # the tool's name stands for the id
+    certain: bool = True  # False where something that calltape cannot see or read may account for it
 
     def terms(self, messages: Sequence[Message]) -> dict[str, str]:
         """Gives the id that was sent, the id that was wanted, and the role of the message at fault."""
@@ -71,6 +72,12 @@ def is_reply(message: Message) -> bool:
     return message.role == "assistant" and not message.results and not addressed_call(message)
 
 
+def lasting_ids(messages: Sequence[Message]) -> set[str | None]:
+    """Gives the ids of the calls whose result may come in any later message: async ones, and those that still run."""
+    running = {result.call_id for message in messages for result in message.results if result.is_running}
+    return running | {call.id for message in messages for call in message.calls if call.is_async}
+
+
 @dataclass
 class Pairing:
     """One walk over a history."""
@@ -84,14 +91,25 @@ class Pairing:
     continues: bool = True  # the history goes on from a known reply, so a call that it holds twice was appended twice
     first_new: int = 0  # an earlier request has sent the messages before this one
     id_causes: Container[str] = ("shared_id", "empty_id")  # which of these two count; many servers take both
+    lasting: Container[str | None] = ()  # the ids of calls that are known from elsewhere to take a late result
+    hides_calls: bool = False  # a stored prompt or a cache comes before the messages
+    held_is_optional: bool = False  # the held calls may have been answered where the request does not show it
     _interruptions: dict[int, int] = field(default_factory=dict)  # by a call's message, the next that is no result
     _in_order: int | None = None  # the latest message whose blocks were found in order, so that it is read once
+    _ended: set[str | None] = field(default_factory=set)  # the lasting calls that have had their last result
     _open: defaultdict[str | None, _Calls] = field(default_factory=lambda: defaultdict(deque))
+
+    _lasting_here: set[str | None] = field(default_factory=set)
+    _run_by_provider: set[str | None] = field(default_factory=set)
 
     def faults(self, start: int = 0) -> list[PairingFault]:
         """Lists the faults from the message `start` on, in order."""
+        self._lasting_here = lasting_ids(self.messages[start:]) | {call.id for call in self.held or () if call.is_async}
         faults = [fault for block in self._blocks(start) for fault in self._pair(block)]
-        faults += [PairingFault("unanswered", index, call) for calls in self._open.values() for index, call in calls]
+        owed = (
+            entry for calls in self._open.values() for entry in calls if entry[0] != HELD or not self.held_is_optional
+        )
+        faults += [PairingFault("unanswered", index, call) for index, call in owed]
         told = self._merged(faults) if self.rules.needs_ids else (replace(each, by_name=True) for each in faults)
         return sorted(told, key=lambda fault: fault.index)
 
@@ -107,11 +125,18 @@ class Pairing:
                     yield block
                     block = _Block()
                 block.calls += [(index, call) for call in message.calls if call.kind != "provider"]
+                if self.rules.splits_replies:  # only there does a provider's own result look like any other
+                    self._run_by_provider.update(call.id for call in message.calls if call.kind == "provider")
             elif message.results:
-                block.results += [(index, result) for result in message.results]
-            elif message.role:
+                block.results += [
+                    (index, each) for each in message.results if each.call_id not in self._run_by_provider
+                ]
+            elif message.role and not (self.held and index == 0 and message.role in INSTRUCTIONS):
                 block.others.append(index)
         yield block
+
+    def _lasts(self, call_id: str | None) -> bool:
+        return bool(call_id) and (call_id in self._lasting_here or call_id in self.lasting)
 
     def _pair(self, block: _Block) -> Iterator[PairingFault]:
         waiting: defaultdict[str | None, _Calls] = defaultdict(deque)
@@ -126,18 +151,22 @@ class Pairing:
                 if not misplaced and (fault := self._placement(block, index, call, result)):
                     misplaced = True
                     yield fault
-            else:
+            elif not self._lasts(result.call_id):
                 unmatched.append((index, result))
+            elif result.call_id in self._ended:
+                yield PairingFault("repeated_result", index, None, result)
+            if not result.is_running and self._lasts(result.call_id):
+                self._ended.add(result.call_id)
         unanswered = {id(entry) for queue in waiting.values() for entry in queue}
         left = deque(entry for entry in block.calls if id(entry) in unanswered)
         for index, result in unmatched:
             yield from self._unmatched(index, result, of_result(result) or None, left, waiting)
         for index in block.others:
-            if left and self.carries_result(self.messages[index], left[0][1]):
+            if left and not self._lasts(left[0][1].id) and self.carries_result(self.messages[index], left[0][1]):
                 yield PairingFault("wrong_role", index, left.popleft()[1])
         id_faults = (_shared_id(block), self._without_id(block)) if self.rules.needs_ids else ()
         yield from [fault for fault in id_faults if fault and fault.cause in self.id_causes][:1]
-        for entry in left:
+        for entry in (entry for entry in left if not self._lasts(entry[1].id)):
             self._open[of_call(entry[1]) or None].append(entry)
 
     def _marks(self, block: _Block) -> tuple[Callable[[ToolCall], str | None], Callable[[ToolResult], str | None]]:
@@ -186,21 +215,30 @@ class Pairing:
             yield PairingFault("wrong_role" if legacy else cause, index, left.popleft()[1], result)
         elif answered:
             yield PairingFault("repeated_result", index, None, result)
-        elif not self._may_be_held(result):
+        elif not self._may_be_held(index, result):
             yield PairingFault("orphan_result", index, None, result)
 
-    def _may_be_held(self, result: ToolResult) -> bool:
-        """Whether the result may answer a call that only the server knows."""
-        if self.held is None:
+    def _may_be_held(self, index: int, result: ToolResult) -> bool:
+        """Whether the result may answer a call that only the server knows, or is a named one that answers none."""
+        if self.held is None or (self.hides_calls and index < self._first_reply):
             return True
-        return self.rules.splits_replies and not self._other_items.isdisjoint(("item_reference", result.call_id))
+        if not self.rules.splits_replies:
+            return False
+        stands_alone = not result.call_id and bool(as_dict(self.messages[index].raw).get("name"))
+        return stands_alone or not self._other_items.isdisjoint(("item_reference", result.call_id))
+
+    @cached_property
+    def _first_reply(self) -> int:
+        replies = (index for index, each in enumerate(self.messages) if is_reply(each) and not each.summary)
+        return next(replies, len(self.messages))
 
     @cached_property
     def _other_items(self) -> set[str]:
         """Of the Responses items that may stand for a call, the call's id or else the type."""
         items = (as_dict(message.raw) for message in self.messages if not message.results)
         kinds = ("item_reference", "tool_search_call")
-        return {as_text(item.get("call_id") or item["type"]) for item in items if item.get("type") in kinds}
+        typed = ({"type": kinds[0]} if item.keys() == {"id"} else item for item in items)  # a reference may be bare
+        return {as_text(item.get("call_id") or item["type"]) for item in typed if item.get("type") in kinds}
 
     def _merged(self, faults: list[PairingFault]) -> Iterator[PairingFault]:
         """Merges faults of one mistake: a call that appears twice, or after its result, is not also unanswered."""

@@ -6,23 +6,25 @@ own. Nothing that OpenAI's or Anthropic's servers are known to accept is a probl
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from calltape.tracer.jsontext import as_dict, as_list, as_text, loads_or
 from calltape.tracer.model import Api, Json, Message, Reply, ToolCall
 from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.providers.base import Object, Provider, ToolRules
-from calltape.tracer.providers.pairing import HELD, SENTENCES, Pairing
+from calltape.tracer.providers.pairing import HELD, SENTENCES, Pairing, lasting_ids
 from calltape.tracer.providers.problems import Item, RequestProblem, kind_of, quoted
 
 _NO_JSON = object()
 
 
-def check_request(api: Api, request: Object, replies: Sequence[Reply] = ()) -> list[RequestProblem]:
+def check_request(
+    api: Api, request: Object, replies: Sequence[Reply] = (), running: Collection[str | None] = ()
+) -> list[RequestProblem]:
     """Lists a request's problems in the order of its messages, after those of the request as a whole.
 
     `replies` are those that the conversation got before this request. Without them nothing can be said of reasoning
-    that was dropped, or of calls that the server holds.
+    that was dropped, or of calls that the server holds. `running` has the ids of the calls that are still open.
     """
     provider, said = PROVIDERS[api], [reply.message for reply in replies if reply.message]
     history = as_list(request.get(provider.HISTORY))
@@ -33,7 +35,7 @@ def check_request(api: Api, request: Object, replies: Sequence[Reply] = ()) -> l
         *_check_tools(provider, request),
         *provider.check(request, [item for item in items if isinstance(history[item.index], dict)], said),
         *_check_calls(provider.TOOL_RULES, items, messages, said),
-        *_check_pairing(provider, items, messages, _held_calls(provider, request, replies), said),
+        *_check_pairing(_pairing(provider, request, messages, replies, {*running, *lasting_ids(said)}), items, said),
     ]
     return sorted(problems, key=lambda problem: -1 if problem.message_index is None else problem.message_index)
 
@@ -70,7 +72,8 @@ def _check_tools(provider: Provider, request: Object) -> Iterator[RequestProblem
             yield RequestProblem("tool_shape", "tools", what)
     brought_in = (raw for item in as_list(request.get(provider.HISTORY)) for raw in provider.declared_by(item))
     names = {tool.name for tool in tools} | {tool.name for raw in brought_in for tool in provider.definitions(raw)}
-    if (forced := _forced_name(request.get("tool_choice"))) and forced not in names and "prompt" not in request:
+    lists_all = not (provider.hides_tools(request) or any(provider.HISTORY_RULES.server_ids(request.get)))
+    if (forced := _forced_name(request.get("tool_choice"))) and forced not in names and lists_all:
         what = f"tool_choice names the tool {quoted(forced)}, which the request does not offer."
         yield RequestProblem("tool_choice", "tool_choice", what)
 
@@ -115,20 +118,22 @@ def _held_calls(provider: Provider, request: Object, replies: Sequence[Reply]) -
     return None if thread else ()
 
 
-def _check_pairing(
-    provider: Provider,
-    items: Sequence[Item],
-    messages: Sequence[Message],
-    held: Sequence[ToolCall] | None,
-    replies: Sequence[Message],
-) -> Iterator[RequestProblem]:
+def _pairing(
+    provider: Provider, request: Object, messages: Sequence[Message], replies: Sequence[Reply], lasting: set[str | None]
+) -> Pairing:
     rules = provider.HISTORY_RULES
+    hides_calls = any(map(request.get, rules.stored)) or any(message.summary for message in messages)
+    return Pairing(messages, rules, _held_calls(provider, request, replies), lasting=lasting, hides_calls=hides_calls)
+
+
+def _check_pairing(pairing: Pairing, items: Sequence[Item], replies: Sequence[Message]) -> Iterator[RequestProblem]:
+    rules, messages = pairing.rules, pairing.messages
     issued = [[call.id for call in reply.calls] for reply in replies]
     by_the_server = {
         "empty_id": not all(map(all, issued)),
         "shared_id": any(len(set(ids)) < len(ids) for ids in issued),
     }
-    for fault in Pairing(messages, rules, held).faults():
+    for fault in pairing.faults():
         terms = {name: quoted(value) for name, value in fault.terms(messages).items()}
         what = SENTENCES[fault.cause].format(**terms, field=rules.id_field)
         if fault.index == HELD or not items:

@@ -25,14 +25,15 @@ def server_ids(api: Api, member: Callable[[str], Json]) -> tuple[str, str]:
 def last_reply(messages: Messages, floor: int = 0) -> tuple[int, int, Message]:
     """Gives the start and the end of the last run of assistant messages above `floor`, and the run as one message."""
     end = len(messages)
-    while end > floor and messages[end - 1].role != "assistant":
+    while end > floor and messages[end - 1].role != "assistant" and not messages[end - 1].summary:
         end -= 1
     start = end
     while start > floor and messages[start - 1].role in ("assistant", ""):
         start -= 1
     said = [messages[index] for index in range(start, end)]
     calls = tuple(call for message in said for call in message.calls)
-    return start, end, Message("assistant", "\n".join(message.text for message in said if message.text), calls)
+    text = "\n".join(message.text for message in said if message.text)
+    return start, end, Message("assistant", text, calls, summary="".join(message.summary for message in said))
 
 
 def last_results(messages: Messages, floor: int = 0) -> tuple[int, list[Mark]]:
@@ -49,6 +50,8 @@ def marks_of(reply: Message) -> Iterator[Mark]:
     yield from (("arguments", call.name, call.arguments) for call in reply.calls)
     if not reply.calls and (text := reply.text.strip()):
         yield "text", text
+    if reply.summary:
+        yield "summary", reply.summary
 
 
 class History:

@@ -15,6 +15,7 @@ from typing import Generic, Protocol, TypeVar
 
 from calltape.tracer.model import INSTRUCTIONS, Exchange, Message, Reply, Round
 from calltape.tracer.providers import PROVIDERS, history_of, read_reply
+from calltape.tracer.providers.base import THREAD_REFUSALS
 from calltape.tracer.reader.history import History, Mark, last_reply, last_results, marks_of, server_ids
 
 _MOST_ALIKE = 256  # rounds remembered under one mark
@@ -73,6 +74,8 @@ class RoundIndex(Generic[C]):
                 self._mark(trail, mark)
         if reply.id:
             self._mark(trail, ("held", reply.id))
+        if reply.error and reply.error.type in THREAD_REFUSALS:
+            self._mark(trail, ("resent", trail.last))
         self._mark(trail, ("grown", trail.length, trail.last))
 
     def remove(self, trail: Trail[C]) -> None:
@@ -100,7 +103,8 @@ def continued_round(history: History, index: RoundIndex[C], likely: C | None) ->
             return max(named, key=lambda trail: (trail.conversation is likely, not trail.continued))
         if not index.complete:
             return None
-    return _by_reply(history, index, likely) or _by_growth(history, index, likely)
+    found = _by_reply(history, index, likely) or _by_growth(history, index, likely)
+    return found or _by_refused_thread(history, index, likely)
 
 
 def _by_reply(history: History, index: RoundIndex[C], likely: C | None) -> Trail[C] | None:
@@ -118,7 +122,7 @@ def _by_reply(history: History, index: RoundIndex[C], likely: C | None) -> Trail
             awaited = not index.complete and (last is None or trail.conversation is likely)
             if same_last or ((unique or awaited) and not trail.continued):
                 matches[trail] = matches.get(trail, 0) + 1
-            elif unique and mark[0] == "id":
+            elif unique and mark[0] in ("id", "summary"):
                 matches.setdefault(trail, 0)
     if not matches and index.complete and start < end:  # the log may lack the reply, or the program rewrote it
         matches = dict.fromkeys(index.under(("history", history.digest(start))), 0)
@@ -136,6 +140,8 @@ def _by_reply(history: History, index: RoundIndex[C], likely: C | None) -> Trail
 def _is_unique(mark: Mark, in_log: bool, likely: bool) -> bool:
     """Whether no other conversation would have this mark. In a log, a short id will do for the likely conversation."""
     kind, length = mark[0], len(mark[1] or "")
+    if kind == "summary":
+        return True
     if in_log:
         return kind == "id" and (likely or length >= _UNIQUE_ID_IN_LOGS)
     return kind == "calls" or (kind == "id" and length >= _UNIQUE_ID) or (kind == "text" and length >= _UNIQUE_TEXT)
@@ -150,6 +156,12 @@ def _by_growth(history: History, index: RoundIndex[C], likely: C | None) -> Trai
             digest = history.digest(end)
             return max(trails, key=lambda trail: (trail.digest == digest, trail.conversation is likely))
     return None
+
+
+def _by_refused_thread(history: History, index: RoundIndex[C], likely: C | None) -> Trail[C] | None:
+    """Finds the round that an SDK sends again with its whole history, since the server would not take its thread."""
+    refused = index.under(("resent", history.last(len(history.messages)))) if likely else []
+    return next((trail for trail in refused if trail.conversation is likely and not trail.continued), None)
 
 
 def _all_calls(reply: Message) -> list[Mark]:
@@ -206,6 +218,8 @@ def _link_by_history(round_: Round, recent: Sequence[Round], by_reply: dict[Mark
             grown = earlier
     if grown and len(grown.messages) == len(round_.messages):
         round_.follows, round_.resends, round_.first_new = grown.follows, grown.number, grown.first_new
+    elif echo.summary and not (echoed or echo.calls or echo.text) and (summed_up := _summed_up(round_, recent)):
+        round_.follows, round_.first_new = summed_up.number, start
     elif grown and (exact or not echoed or echoed[-1].number <= grown.number):
         round_.follows, round_.first_new = grown.number, len(grown.messages)
     elif echoed:
@@ -214,6 +228,12 @@ def _link_by_history(round_: Round, recent: Sequence[Round], by_reply: dict[Mark
         first_result, answered = last_results(round_.messages)
         if asked := next(filter(None, map(by_reply.get, answered)), None):
             round_.follows, round_.first_new = asked[-1].number, first_result
+
+
+def _summed_up(round_: Round, recent: Sequence[Round]) -> Round | None:
+    """Gives the round that a summary ends with, where no reply has brought it: a request of another kind made it."""
+    alike = (each for each in reversed(recent) if each.reply.message and each.exchange.api == round_.exchange.api)
+    return next(alike, None)
 
 
 def _starts(round_: Round, earlier: Round) -> bool:

@@ -7,16 +7,48 @@ from dataclasses import replace
 from functools import cached_property
 
 from calltape.tracer.jsontext import dumps, loads_or
-from calltape.tracer.model import Action, Failure, Json, Round, ToolCall, ToolResult, ToolRun
+from calltape.tracer.model import Action, Failure, HttpCall, Json, Round, ToolCall, ToolResult, ToolRun
+from calltape.tracer.providers import server_state
 
 
-def pair_results(steps: Sequence[Round]) -> None:
-    """Sets `results`: by id, then by name, then by order, so that a mis-addressed result still finds its call."""
+def pair_results(steps: Sequence[Round], http: Sequence[HttpCall] = ()) -> None:
+    """Sets `results`: by id, then by name, then by order, so that a mis-addressed result still finds its call.
+
+    A call that is async or still running may get its result in any later round, and has the last one.
+    """
     for step in steps:
         step.results = [None] * len(step.calls)
+    lasting: dict[str | None, tuple[Round, int]] = {}  # the open ones, by id
     for step in steps:
-        if step.follows and (asked := steps[step.follows - 1]).calls:
-            _pair(asked, _answers(asked, step))
+        if step.follows and ((asked := steps[step.follows - 1]).calls or lasting):
+            _pair_with_lasting(asked, step, lasting)
+        lasting.update((call.id, (step, index)) for index, call in enumerate(step.calls) if call.is_async and call.id)
+    if sent_apart := {result.call_id: result for call in http for result in server_state.results_in(call)}:
+        for step in steps:
+            step.results = [own or sent_apart.get(call.id) for call, own in zip(step.calls, step.results, strict=True)]
+
+
+def _pair_with_lasting(asked: Round, step: Round, lasting: dict[str | None, tuple[Round, int]]) -> None:
+    others, ours = [], {call.id for call in asked.calls}
+    for result in _answers(asked, step):
+        if result.call_id in lasting and (result.call_id not in ours or lasting[result.call_id][0] is asked):
+            round_, index = lasting[result.call_id] if result.is_running else lasting.pop(result.call_id)
+            round_.results[index] = result
+        else:
+            others.append(result)
+    left = _pair(asked, others)
+    for index, (call, paired) in enumerate(zip(asked.calls, asked.results, strict=True)):
+        if paired and paired.is_running:
+            lasting[call.id] = asked, index
+        elif paired:
+            lasting.pop(call.id, None)
+    for result in () if step.resends else left:
+        if result.call_id in lasting:  # it follows the result that said that the call is running
+            round_, index = lasting[result.call_id]
+            round_.results[index] = result
+        elif lasting and result.call_id not in ours:
+            round_, index = lasting.pop(next(iter(lasting)))
+            round_.results[index] = result
 
 
 def _answers(asked: Round, step: Round) -> list[ToolResult]:
@@ -26,10 +58,12 @@ def _answers(asked: Round, step: Round) -> list[ToolResult]:
     # A program may give the calls ids of its own, so a strange id alone shows nothing.
     renamed = len(repeated) <= len(asked.calls) and ours.isdisjoint(repeated)
     others = set() if renamed else set(repeated) - ours
+    others |= {call.id for call in asked.calls if call.kind == "provider"}
     return [result for message in step.new_messages for result in message.results if result.call_id not in others]
 
 
-def _pair(asked: Round, results: list[ToolResult]) -> None:
+def _pair(asked: Round, results: list[ToolResult]) -> list[ToolResult]:
+    """Gives the results that find no call."""
     known = {id(result) for result in asked.results}
     results = [result for result in results if id(result) not in known]
     for of_call, of_result in (
@@ -48,6 +82,7 @@ def _pair(asked: Round, results: list[ToolResult]) -> None:
             else:
                 left.append(result)
         results = left
+    return results
 
 
 def place(rounds: Sequence[Round], runs: Sequence[ToolRun], actions: Sequence[Action]) -> None:

@@ -17,11 +17,14 @@ def objections(case: Evidence, *, ends_a_loop: bool) -> Iterator[Objection]:
     for call in case.calls:
         if call.is_spared_copy:
             yield from filter(None, [_to_copy(call)])
+        elif call.now.result and call.now.result.is_running and not (call.then.result and call.then.result.is_running):
+            yield Objection("results", f"Your code says that {call} is running, and sends no last result.", call=call)
         elif call.now.result:
             yield from filter(None, [_to_answered(case, call, call.now.result)])
         elif (call.next_request or not is_interrupted) and not (call.is_asked_again or _may_stay_open(case, call)):
             deed = f"runs {call}, and never sends its result" if call.now.runs else f"does not answer {call}"
-            verdict = "undecided" if _may_be_told_in_prose(call) else case.blame(call)
+            is_in_doubt = is_interrupted if call.asked.is_async else _may_be_told_in_prose(call)
+            verdict = "undecided" if is_in_doubt else case.blame(call)
             yield Objection("results", f"Your code {deed}.", verdict, call)
     claimed = {run.id for call in case.calls for run in call.now.runs}
     for run in case.played.replayed.recording.runs:

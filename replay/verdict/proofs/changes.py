@@ -77,7 +77,7 @@ class _Comparison:
         is_expected = is_as_recorded or (self._was_faulty and before and self._goes_on_from(before, now))
         if not (is_expected and _echoes(then.messages) <= _echoes(messages)):
             return "the history"
-        return self._earlier_result(messages, then, before)
+        return self._earlier_result(messages, then, now, before)
 
     def past_the_end(self, now: Round, before: Round | None) -> str:
         played = self._case.played
@@ -101,7 +101,9 @@ class _Comparison:
         for _, text in (each for each in new[len(old) :] if before.calls and each not in usual):
             if not (has_failed and reports_failure(ToolResult(None, text))):
                 return "the prompt"
-        return self._earlier_result(now.messages, None, before) if self._goes_on_from(before, now) else "the history"
+        return (
+            self._earlier_result(now.messages, None, now, before) if self._goes_on_from(before, now) else "the history"
+        )
 
     def _setting(self, then: Round, now: Round, before: Round | None, spared: Iterable[str] = ()) -> str:
         case, provider = self._case, PROVIDERS[then.exchange.api]
@@ -109,7 +111,10 @@ class _Comparison:
         of_the_code = (*provider.CHOICE_MEMBERS, *rules.ties)  # the rest is of the prompt
         may_choose = "forced_tool_choice" in self._causes or not free.isdisjoint(provider.CHOICE_MEMBERS)
         free |= {*provider.CHOICE_MEMBERS} if may_choose else set()
-        for key in then.request | now.request:
+        inherited = rules.inherited if is_held(then) or is_held(now) else ()
+        if inherited and not case.ignore_prompt and first_difference(_offer(then), _offer(now), case.ignore):
+            return "the prompt" if then.tools == now.tools else "the tool definitions"
+        for key in (key for key in then.request | now.request if key not in inherited):
             old, new = _unless_default(key, then), _unless_default(key, now)
             names_last_reply = (
                 before is not None and key == rules.previous_reply.partition(".")[0] and _names(now, before)
@@ -138,11 +143,18 @@ class _Comparison:
             start = start[-max(len(outline), len(before.calls), 1) :]
         return outline[: len(start)] == start and all(kind == "prompt" for kind, _ in outline[len(start) :])
 
-    def _earlier_result(self, messages: Iterable[Message], then: Round | None, before: Round | None) -> str:
+    def _earlier_result(self, messages: Iterable[Message], then: Round | None, now: Round, before: Round | None) -> str:
         """A result is judged when it is first sent. From then on it stays as it is, or as it was recorded."""
         sent = [result for each in (then, before) if each for message in each.messages for result in message.results]
         known = {(result.call_id, result.text) for result in sent}
         fresh = {result.call_id for result in before.results if result} if before else set()
+        if new := {
+            id(result) for message in now.new_messages for result in message.results if result.call_id not in fresh
+        }:
+            late = (
+                result for each in self._case.played.replayed.rounds for result in each.results if id(result) in new
+            )
+            fresh |= {result.call_id for result in late if result}
         for result in (result for message in messages for result in message.results):
             if result.call_id not in fresh and (result.call_id, result.text) not in known:
                 texts = (each.text for each in sent if each.call_id == result.call_id)
@@ -182,6 +194,11 @@ class _Comparison:
         return sorted(set(calls) if self._case.has_doubled_calls else calls)
 
 
+def _offer(round_: Round) -> Json:
+    """Gives what a request in a thread may leave to the server, under the names that ignore rules know."""
+    return {"system": round_.system, "tools": [tool.raw for tool in round_.tools]}
+
+
 def _names(now: Round, before: Round) -> bool:
     return server_ids(now.exchange.api, now.request.get)[0] == before.reply.id != ""
 
@@ -202,5 +219,5 @@ def _echoes(messages: Iterable[Message]) -> set[str]:
         raw = as_dict(message.raw)
         signatures = (as_text(call.get("extra_content")) for call in as_dicts(raw.get("tool_calls")))
         item = "" if message.role or message.calls or message.results else as_text([raw.get("type"), raw.get("id")])
-        echoes |= {message.text.strip() if message.calls else "", message.reasoning, item, *signatures}
+        echoes |= {message.text.strip() if message.calls else "", message.reasoning, message.summary, item, *signatures}
     return echoes - {""}

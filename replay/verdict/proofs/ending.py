@@ -9,7 +9,8 @@ from calltape.replay.plan.tape_matcher import user_texts
 from calltape.replay.process.job import EXITED
 from calltape.replay.verdict.evidence import Evidence, Objection
 from calltape.tracer.model import Failure, Finding
-from calltape.tracer.symptoms.analysis.facts import tool_choice
+from calltape.tracer.reader.lineage import is_held
+from calltape.tracer.symptoms.analysis.facts import ends_no_turn, tool_choice
 from calltape.tracer.symptoms.text import phrases
 from calltape.tracer.user_code import is_user_code
 
@@ -89,4 +90,7 @@ def _asks_after_the_answer(case: Evidence) -> bool:
         return False
     answered, extra = case.played.replayed.rounds[-2:]
     is_final = answered.reply.message and answered.reply.message.text and not (answered.calls or answered.reply.error)
-    return bool(is_final) and user_texts(extra.messages) == user_texts(answered.messages)
+    if not is_final or ends_no_turn(answered) or any(message.results for message in extra.new_messages):
+        return False
+    said = user_texts(extra.messages)
+    return said == user_texts(answered.messages) or (is_held(extra) and not said)

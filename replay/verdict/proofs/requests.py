@@ -6,9 +6,8 @@ from functools import cache
 
 from calltape.replay.verdict.evidence import Evidence, Objection
 from calltape.tracer.model import Conversation, Finding, Round
-from calltape.tracer.providers.problems import RequestProblem
-from calltape.tracer.providers.request_check import check_request
 from calltape.tracer.reader.lineage import is_held
+from calltape.tracer.symptoms.analysis.pairing_errors import problems_of
 
 _OF_FORM = re.compile(r"content|output|argument|message|role|tool|function|\btype\b|string|类型|格式|字符串|参数", re.I)
 
@@ -19,7 +18,7 @@ def objections(case: Evidence) -> Iterator[Objection]:
     recorded = cache(lambda: kinds_of_problem(case.recorded.steps, case.recorded))
     for then, now in case.requests:
         is_known = then and then.number not in case.differences and (then.exchange.status == 200 or not case.faults)
-        for problem in () if is_known else _problems(now, case.played.replayed):
+        for problem in () if is_known else problems_of(now, case.played.replayed):
             if not problem.echoed and problem.kind not in accepted():
                 message = f"A strict provider would refuse request {now.number}. {problem.message}"
                 yield Objection("requests", message, "reproduced" if problem.kind in recorded() else "regressed")
@@ -37,13 +36,8 @@ def causes_of(refusal: Finding, recorded: Conversation) -> set[str]:
 
 
 def kinds_of_problem(rounds: Iterable[Round], conversation: Conversation) -> set[str]:
-    return {problem.kind for round_ in rounds for problem in _problems(round_, conversation)}
+    return {problem.kind for round_ in rounds for problem in problems_of(round_, conversation)}
 
 
 def _accepted_problems(recorded: Conversation) -> set[str]:
     return kinds_of_problem((round_ for round_ in recorded.rounds if round_.exchange.status == 200), recorded)
-
-
-def _problems(round_: Round, conversation: Conversation) -> list[RequestProblem]:
-    replies = [earlier.reply for earlier in conversation.rounds[: round_.number - 1]]
-    return check_request(round_.exchange.api, round_.request, replies)

@@ -189,3 +189,22 @@ def test_responses_spans_that_cannot_prove_a_pairing_fault_raise_none(lost):
     imported(spans)
     [conversation] = diagnosed()
     assert (bool(conversation.scope.incomplete), conversation.findings) == (True, [])
+
+
+@pytest.mark.parametrize("parent", [1, None], ids=["in one trace", "each a trace"])
+@pytest.mark.parametrize(("answered", "found"), [("call_1", []), ("call_0", ["id_mismatch"])])
+def test_a_span_continues_the_response_that_it_names(parent, answered, found):
+    first, _, second, _ = (each["attributes"] for each in genai_loop(answered=answered))
+    second |= {
+        "gen_ai.request.previous_response.id": "resp_1",
+        "gen_ai.system_instructions": [{"type": "text", "content": "Be brief."}],
+        "gen_ai.input.messages": json.loads(second["gen_ai.input.messages"])[2:],
+    }
+    traces = (TRACE, TRACE if parent else "2" * 32)
+    spans = [
+        span(number + 1, each | {"gen_ai.response.id": f"resp_{number}"}, parent=parent, trace=traces[number - 1])
+        for number, each in enumerate([first, second], 1)
+    ]
+    imported(export(*spans[::-1]))
+    [conversation] = diagnosed()
+    assert (conversation.rounds[1].follows, conversation.scope.incomplete, symptoms(conversation)) == (1, "", found)

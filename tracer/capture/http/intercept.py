@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Callable, Iterable, Mapping
 
-from calltape.tracer.capture.http import endpoints, fetch, sightings
+from calltape.tracer.capture.http import endpoints, fetch, held_state, sightings
 from calltape.tracer.capture.http.fetch import Fetch
 from calltape.tracer.capture.session import live_round
 from calltape.tracer.capture.session.live_conversation import place
@@ -42,7 +42,8 @@ def begin(
             raise ValueError(f"the request to {endpoint.url} is not one that calltape can read")
         return other or _let_pass(method, url)
     _learn_keys(headers, endpoint.keys)
-    return ModelCall(endpoint.api, endpoint.url, body, request, sdk_retries=_is_retry(headers))
+    kind = held_state.BackgroundCall if held_state.is_background(request) else ModelCall
+    return kind(endpoint.api, endpoint.url, body, request, sdk_retries=_is_retry(headers))
 
 
 def begin_plain(method: str, url: str, headers: Mapping[str, object], body: object) -> Outgoing | None:
@@ -72,8 +73,12 @@ def _begin_other(
     method: str, url: str, raw_headers: Iterable[tuple[bytes, bytes]], read_body: Callable[[], bytes]
 ) -> Fetch | None:
     """As `begin`, for a request that is not for a model. A tool's own is not kept, as the tool is stood in for."""
+    raw_headers = list(raw_headers)
     is_wanted = runtime.replaying or fetch.is_retrieval(method, url) or fetch.is_named(url)
-    if not (is_wanted and runtime.outbox) or place.get().tool:
+    is_kept = (
+        (is_wanted or held_state.is_about_it(method, url, raw_headers)) and runtime.outbox and not place.get().tool
+    )
+    if not (is_kept or held_state.awaiting(method, url)):
         return None
     headers, body = {name.lower(): value for name, value in raw_headers}, read_body()
     if (signature := body or url.encode()) == sending.get():
@@ -81,9 +86,9 @@ def _begin_other(
     _learn_keys(headers, patterns.keys_in_url(url) if fetch.is_retrieval(method, url) else [])
     asked = fetch.described(method, url, headers.get(b"content-type", b"").decode("latin-1"), body)
     if not runtime.replaying:
-        return Fetch(asked, signature)
+        return held_state.fetch_for(asked, signature, None, body)
     recorded = next(filter(None, (interceptor.answer_other(asked) for interceptor in runtime.interceptors)), None)
-    return Fetch(asked, signature, recorded) if recorded else None
+    return held_state.fetch_for(asked, signature, recorded, body) if recorded else None
 
 
 def _let_pass(method: str, url: str) -> Outgoing | None:

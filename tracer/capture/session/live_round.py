@@ -135,6 +135,17 @@ def _stitched(history: History, own: LiveConversation | None) -> LiveConversatio
         return _stitcher.find(history, own)
 
 
+def reply_noter(history: History) -> Callable[[Reply], None]:
+    """For a request that is no round. Gives a function that ties its reply to the conversation that it continues."""
+    conversation = _stitched(history, own_conversation())
+
+    def note(reply: Reply) -> None:
+        with runtime.lock:
+            _stitcher.answered_apart(conversation, reply)
+
+    return note
+
+
 def catch_up(conversation: LiveConversation | None) -> None:
     """Reads the unread replies of one conversation, or of all, since a program may act before a stream ends."""
     for one in _open_rounds():
@@ -193,6 +204,7 @@ class LiveRound:
     """Its methods raise no ordinary exception. Another thread may take a checkpoint while its own reads it."""
 
     _ended = True
+    is_awaited = False  # its reply is made in the background, so it stays open until that is complete
 
     def __init__(
         self, conversation: LiveConversation, exchange: Exchange, body: bytes, request: Request, history: History
@@ -258,6 +270,19 @@ class LiveRound:
     def failed(self) -> bool:
         return self.exchange.error is not None or (self.exchange.status or 0) >= 300
 
+    @property
+    def is_open(self) -> bool:
+        return not self._ended
+
+    def resume(self) -> bytes:
+        """Starts on the answer to a later request for the same reply, and gives what had come before."""
+        with self._lock:
+            so_far, exchange = self._decode(self._chunks), self.exchange
+            exchange.error = exchange.ended_at = None
+            exchange.finished = False
+            self._attempt()
+            return so_far
+
     def retry(self) -> None:
         exchange = self.exchange
         exchange.attempts += exchange.status not in (307, 308)
@@ -315,7 +340,7 @@ class LiveRound:
             is_all_kept = self._read == self._size and _is_done(self.exchange.body)
             if not is_all_kept:
                 self._decode_and_redact(exhausted=exhausted)
-            if not self.failed:
+            if not self.failed and (not self.is_awaited or _is_complete(self.read())):
                 self._finish(changed=True)
                 return
             self.digest = hash(self.body)

@@ -71,6 +71,11 @@ class Stitcher:
         if trail in self._trails:
             self._index.add_reply(trail, reply)
 
+    def answered_apart(self, conversation: LiveConversation | None, reply: Reply) -> None:
+        """Takes a reply that no round has brought for one of the conversation's latest round."""
+        if conversation in self._latest:
+            self.answered(self._latest[conversation], reply)
+
     def conversations(self) -> list[LiveConversation]:
         return list(self._latest)
 

@@ -12,7 +12,7 @@ from calltape.tracer.reader.token_count import estimate
 
 LARGER_CONTEXT = (
     "Give the server a larger context (Ollama: OLLAMA_CONTEXT_LENGTH, or num_ctx in the Modelfile; "
-    "llama.cpp: --ctx-size; vLLM: --max-model-len)."
+    "llama.cpp: --ctx-size; vLLM: --max-model-len; LM Studio: the context length with which the model is loaded)."
 )
 MOST_WEIGHED = 16  # requests in one conversation, since each is read with its whole history
 _HOSTED_WINDOWS = (32_768, 65_536, 128_000, 200_000, 262_144, 400_000, 1_000_000)

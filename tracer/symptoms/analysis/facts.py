@@ -31,6 +31,8 @@ from calltape.tracer.symptoms.text import phrases
 from calltape.tracer.symptoms.text.action_verbs import of_tool
 from calltape.tracer.symptoms.text.tool_relevance import Index
 
+# Finish reasons that end no turn.
+_UNDER_WAY = ("queued", "in_progress", "pause_turn", "server_timeout", "compaction", "cancelled")
 _USUAL_ENDS = ("", "stop", "tool_calls")
 
 
@@ -119,8 +121,16 @@ class Facts:
         if (tools := self._by_name.get(id(round_.tools))) is None:
             tools = {tool.name: tool for tool in round_.tools}
             tools |= {f"{tool.namespace}.{tool.name}": tool for tool in round_.tools if tool.namespace}
+            tools |= {
+                f"{tool.namespace}.*": tool for tool in round_.tools if tool.namespace and tool.kind == "provider"
+            }
             self._by_name[id(round_.tools)] = tools
         return tools
+
+    def tool_for(self, round_: Round, call: ToolCall) -> ToolDefinition | None:
+        """The round's definition of a call's tool, or of the provider's toolset that has it."""
+        names = f"{call.namespace}.{call.name}", f"{call.namespace}.*", call.name
+        return next(filter(None, map(self.offered(round_).get, names)), None)
 
     def index(self, round_: Round) -> Index:
         """Returns a word index of the round's tools, without those that the provider runs itself."""
@@ -169,11 +179,10 @@ class Facts:
         return joined if knows and not any(self._echoes.get((round_.number, blank)) for blank in (None, "")) else calls
 
     def _attempts(self, round_: Round) -> list[Attempt]:
-        tools, runs = self.offered(round_), {run.call_index: run for run in round_.tool_runs}
+        runs = {run.call_index: run for run in round_.tool_runs}
         return [
-            Attempt(round_, index, call, tool, runs.get(index), round_.results[index])
+            Attempt(round_, index, call, self.tool_for(round_, call), runs.get(index), round_.results[index])
             for index, call in self._calls(round_)
-            for tool in [tools.get(f"{call.namespace}.{call.name}") or tools.get(call.name)]
         ]
 
 
@@ -199,6 +208,15 @@ def is_whole(round_: Round) -> bool:
     unended = round_.reply.finish_reason in ("", "in_progress")
     cut_by_guard = unended and any(action.kind == "timeout" for action in round_.actions)
     return round_.exchange.finished and not round_.exchange.cut and not cut_by_guard and not error_of(round_)
+
+
+def ends_no_turn(round_: Round) -> bool:
+    """Whether the reply is only a step on the way to one: it is queued or paused, or only sums up the history."""
+    said, details = round_.reply.message, as_dict(as_dict(round_.reply.body).get("stop_details"))
+    is_summary = bool(said and said.summary and not (said.text or said.calls))
+    return (
+        round_.reply.finish_reason in _UNDER_WAY or is_summary or bool(as_dict(details.get("resumption")).get("token"))
+    )
 
 
 def error_of(round_: Round) -> Failure | None:

@@ -7,7 +7,7 @@ from itertools import islice
 
 from calltape.tracer.jsontext import as_dict, as_dicts, as_text
 from calltape.tracer.model import Conversation, Json, Message, Round
-from calltape.tracer.reader.lineage import is_held
+from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.redaction import masks
 from calltape.tracer.symptoms.analysis.schema_check import Path
 from calltape.tracer.unicode_escapes import readable
@@ -97,7 +97,8 @@ def _plain(text: str) -> str:
 
 def _has_unseen_input(round_: Round) -> bool:
     """Whether the model saw more than the recorded text: a held history, a stored prompt, a provider's tool, a file."""
-    is_partial = round_.exchange.cut or (is_held(round_) and not round_.follows) or "prompt" in round_.request
+    stored = PROVIDERS[round_.exchange.api].HISTORY_RULES.stored
+    is_partial = round_.exchange.cut or round_.unseen or any(map(round_.request.get, stored))
     uses_provider = any(tool.kind == "provider" for tool in round_.tools)
     return is_partial or uses_provider or any(_has_media(as_dict(message.raw)) for message in round_.new_messages)
 

@@ -32,7 +32,11 @@ def unsent(round_: Round, facts: Facts) -> list[Attempt]:
     if _pauses(caught_in(round_, conversation.scope)) or any(map(ends_the_turn, attempts)):
         return []
     sent = [message for step in following for message in step.new_messages[-2:] if not message.results]
-    waiting = (attempt for attempt in attempts if attempt.call.kind != "provider" and not attempt.result)
+    waiting = (
+        attempt
+        for attempt in attempts
+        if attempt.call.kind != "provider" and not (attempt.result or attempt.call.is_async)
+    )
     return [attempt for attempt in waiting if not any(carries_result(message, attempt.call) for message in sent)]
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from calltape.tracer.model import Finding, Round, Side
 from calltape.tracer.providers import sse
+from calltape.tracer.providers.base import THREAD_REFUSALS
+from calltape.tracer.reader.lineage import is_held
 from calltape.tracer.symptoms.analysis.facts import Attempt, Facts, is_whole, make_finding
 from calltape.tracer.symptoms.analysis.message_format import named, one_line, shown
 from calltape.tracer.symptoms.analysis.refusals import Refusal
@@ -17,6 +19,7 @@ ENTRY = Entry(
     likely_cause="The request was invalid, or the provider had a failure of its own.",
     check="If another finding caused it, fix that one. Otherwise change the part of the request that it names.",
 )
+_NEAR = 16  # rounds within which an SDK sends a request again
 # For the causes that do not lie in the request: whose fault it is, the likely cause, the remedy.
 _ADVICE: dict[str, tuple[Side, str, str]] = {
     "connection": ("provider", "The connection failed or timed out.", "Check the base URL, the proxy and the timeout."),
@@ -46,6 +49,17 @@ _ADVICE: dict[str, tuple[Side, str, str]] = {
         "If it happens again, describe {tool} more clearly, or relax its schema.",
     ),
 }
+# By what has run out: the likely cause, the remedy.
+_SPENT = {
+    "credit": (
+        "The account's credit is spent, or it has reached its limit on spending.",
+        "Add credit or raise that limit, or use another account's key. Retrying will not help.",
+    ),
+    "quota": (
+        "The quota for a day or a longer period is used up.",
+        "Use another model than {model} or ask for a higher quota. A retry helps only once the quota has been reset.",
+    ),
+}
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -57,7 +71,13 @@ def find(facts: Facts) -> Iterator[Finding]:
             continue
         if round_.exchange.error and any(action.kind == "timeout" for action in round_.actions):
             continue  # a guard cut the request short
-        if refusal.cause in _ADVICE:
+        if refusal.error.type in THREAD_REFUSALS and _was_sent_whole(round_, facts):
+            continue
+        side: Side
+        if refusal.spent:
+            side, (likely_cause, remedy) = "provider", _SPENT[refusal.spent]
+            remedy = remedy.format(model=_model(round_))
+        elif refusal.cause in _ADVICE:
             side, likely_cause, _ = _ADVICE[refusal.cause]
             remedy = _remedy(refusal.cause, round_, was_resent=round_.number in resent)
             if refusal.problems:  # the server chokes on what it has sent itself
@@ -81,6 +101,16 @@ def find(facts: Facts) -> Iterator[Finding]:
         )
 
 
+def _was_sent_whole(refused: Round, facts: Facts) -> bool:
+    """Whether the SDK has got over the refusal of a thread, by sending the history that the thread had."""
+    later = facts.rounds[refused.number : refused.number + _NEAR]
+    return any(each.follows == refused.follows and not is_held(each) and not each.reply.error for each in later)
+
+
+def _model(round_: Round) -> str:
+    return shown(round_.model) if round_.model else "this model"
+
+
 def _of_the_request(refusal: Refusal, round_: Round, facts: Facts) -> Advice:
     if refusal.cause == "context_length":
         return api_error_advice.of_length(refusal, round_)
@@ -96,7 +126,7 @@ def _remedy(cause: str, round_: Round, *, was_resent: bool) -> str:
     """Advises a retry only where one may help, and nobody has made it."""
     said = round_.reply.error.message if round_.reply.error else ""
     tool = next((named(tool.name) for tool in round_.tools if tool.name in said), "")
-    remedy = _ADVICE[cause][2].format(model=shown(round_.model) if round_.model else "this model", tool=tool)
+    remedy = _ADVICE[cause][2].format(model=_model(round_), tool=tool)
     if cause == "call_rejected" and not tool:
         remedy = "Name only offered tools in the prompt, and force no call that the model may not want to make."
     if cause == "auth" or was_resent or round_.resends:

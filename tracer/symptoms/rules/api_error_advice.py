@@ -7,6 +7,7 @@ from calltape.tracer.jsontext import as_dict, as_text
 from calltape.tracer.model import Message, Round
 from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.providers.problems import RequestProblem
+from calltape.tracer.reader.lineage import is_held
 from calltape.tracer.symptoms.analysis import context_window
 from calltape.tracer.symptoms.analysis.context_window import LARGER_CONTEXT, Contents, about
 from calltape.tracer.symptoms.analysis.message_format import clipped, listed, named, one_line, shown
@@ -35,6 +36,7 @@ _REMEDIES = {
     "tool_shape": "Write {where} in this API's form of a tool definition.",
     "tool_choice": "Offer the tools that tool_choice needs, or leave tool_choice out.",
     "repeated_item": "Send each output item once, and none beside previous_response_id: {where} repeats one.",
+    "held_member": "Send {where} only in the request that creates the thread.",
     "reasoning_dropped": _APPEND_WHOLE,
     "reasoning_alone": _APPEND_WHOLE,
 }
@@ -74,6 +76,8 @@ def of_length(refusal: Refusal, round_: Round) -> Advice:
 def _what_to_shorten(contents: Contents, round_: Round) -> str:
     if result := contents.filling_result:
         return f"Shorten the result for the call {shown(result.call_id)}, which takes {about(contents.largest_size)}."
+    if is_held(round_):
+        return "Compact the history that the server holds, or start a new one from a summary."
     if contents.is_mostly(contents.reserved):
         return f"Lower {context_window.token_limit(round_)[0]}, which reserves {contents.reserved:,} tokens of it."
     if contents.is_mostly(contents.definitions):

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from calltape.tracer.model import Finding, Round, ToolDefinition
-from calltape.tracer.reader.lineage import is_held
 from calltape.tracer.symptoms.analysis.facts import Attempt, Facts, Turn, make_finding
 from calltape.tracer.symptoms.analysis.failed_results import was_told
 from calltape.tracer.symptoms.analysis.message_format import named, one_line, shown
@@ -76,7 +75,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         # Beside a call, a claim may be about that call. Without the earlier history, it may be about any.
         if not said or said.calls or not said.text or not (round_.tools or turn.attempts):
             continue
-        if is_held(round_) and not round_.follows:
+        if round_.unseen and not turn.attempts:
             continue
         for finding in filter(None, _judgements(phrases.spoken(said.text), round_, facts, record)):
             if (mark := (finding.cause, finding.tool)) not in told:

@@ -171,7 +171,7 @@ def _finding(step: Round, fault: PairingFault, facts: Facts) -> Finding:
     by_role = fault.cause in ("wrong_role", "message_between")
     return make_finding(
         "id_mismatch",
-        "suspected" if fault.cause == "empty_id" else "certain",
+        "certain" if fault.certain and fault.cause != "empty_id" else "suspected",
         "host",
         step,
         what,

@@ -8,7 +8,7 @@ from calltape.tracer.reader.lineage import is_held
 from calltape.tracer.symptoms.analysis.facts import Attempt, Facts, is_whole, make_finding, tool_choice
 from calltape.tracer.symptoms.analysis.json_arguments import parse
 from calltape.tracer.symptoms.analysis.message_format import named, shown
-from calltape.tracer.symptoms.analysis.pairing_errors import carries_result
+from calltape.tracer.symptoms.analysis.pairing_errors import UnknownContent, carries_result, is_summed_up
 from calltape.tracer.symptoms.analysis.schema_check import violations
 from calltape.tracer.symptoms.analysis.unsent_results import has_news, is_over, unsent
 from calltape.tracer.symptoms.catalogue import Entry
@@ -57,7 +57,7 @@ def find(facts: Facts) -> Iterator[Finding]:
     yield from _at_the_end(facts)
 
 
-def _left_open(facts: Facts) -> Iterator[tuple[Attempt, Round] | Finding]:
+def _left_open(facts: Facts) -> Iterator[tuple[Attempt, Round, bool] | Finding]:
     """Calls that a history holds without a result."""
     unanswered = [attempt for attempt in facts.attempts if attempt.result is None]
     # Some SDKs send a call back without its id, and it is then known by its arguments.
@@ -71,12 +71,12 @@ def _left_open(facts: Facts) -> Iterator[tuple[Attempt, Round] | Finding]:
             continue
         marks = (call.id,) if call.id else (call.arguments, call.id)
         if attempt := next(filter(None, (by_mark.get((step.follows or 0, mark, call.name)) for mark in marks)), None):
-            yield attempt, step
+            yield attempt, step, fault.certain
             continue
         likely_cause, remedy = _ADVICE["result_lost"]
         yield make_finding(
             "ignored_call",
-            "certain",
+            "certain" if fault.certain else "suspected",
             "host",
             step,
             f"the call {shown(call.id)} to {named(call.name)} has no result.",
@@ -91,11 +91,14 @@ def _left_open(facts: Facts) -> Iterator[tuple[Attempt, Round] | Finding]:
         )
 
 
-def _dropped(facts: Facts) -> Iterator[tuple[Attempt, Round]]:
+def _dropped(facts: Facts) -> Iterator[tuple[Attempt, Round, bool]]:
     """Calls that the next request neither repeats nor answers."""
+    unknown = UnknownContent(facts.conversation)
     for step in () if facts.conversation.scope.incomplete else facts.conversation.steps:
         asked = facts.followed(step)
         if not asked or not is_whole(asked) or step.resends or step.exchange.cut or is_held(step):
+            continue
+        if is_summed_up(step):
             continue
         attempts = [attempt for attempt in facts.attempts_of[asked.number] if attempt.call.kind != "provider"]
         repeated = [call for message in step.new_messages for call in message.calls]
@@ -104,13 +107,13 @@ def _dropped(facts: Facts) -> Iterator[tuple[Attempt, Round]]:
             continue
         if any(parse(call.arguments).flaw == "concatenated" for call in repeated):
             continue  # the program glued the calls into one, which is a fault of its own
-        ids, offered = {call.id for call in repeated}, facts.offered(step)
+        ids = {call.id for call in repeated}
         for attempt in attempts:
-            handed_over = attempt.tool and attempt.call.name not in offered
-            if attempt.result or attempt.call.id in ids or handed_over:
+            handed_over = attempt.tool and not facts.tool_for(step, attempt.call)
+            if attempt.result or attempt.call.id in ids or handed_over or attempt.call.is_async:
                 continue
             if not any(carries_result(message, attempt.call) for message in step.new_messages[-2:]):
-                yield attempt, step
+                yield attempt, step, not unknown.is_in(step)
 
 
 def _at_the_end(facts: Facts) -> Iterator[Finding]:
@@ -136,7 +139,7 @@ def _at_the_end(facts: Facts) -> Iterator[Finding]:
     if not scope.returned and not (owed and cause == "finish_reason"):
         return  # a program that pauses for a person's approval ends in just this way
     for attempt in attempts:
-        if attempt.call.name in scope.functions and not attempt.run and _could_run(attempt):
+        if attempt.call.name in scope.functions and not (attempt.run or attempt.call.is_async) and _could_run(attempt):
             what = f"the loop returned without running the call {shown(attempt.call.id)} to {named(attempt.call.name)}."
             # The program may also be waiting for a person's approval.
             is_certain = cause == "finish_reason" and scope.returned
@@ -150,7 +153,7 @@ def _could_run(attempt: Attempt) -> bool:
     return not violations(value, attempt.tool.parameters, masked=True)
 
 
-def _finding(attempt: Attempt, step: Round) -> Finding:
+def _finding(attempt: Attempt, step: Round, is_certain: bool) -> Finding:
     asked, call = attempt.round, attempt.call
     if attempt.run and attempt.run.capture != "inferred":
         cause = "result_not_sent"
@@ -159,7 +162,7 @@ def _finding(attempt: Attempt, step: Round) -> Finding:
     else:
         cause = "unanswered" if asked.reply.finish_reason in _CALLING else "finish_reason"
     what = f"the call {shown(call.id)} to {named(call.name)} has no result in round {step.number}."
-    return _advised(attempt, cause, "certain", what)
+    return _advised(attempt, cause, "certain" if is_certain else "suspected", what)
 
 
 def _advised(attempt: Attempt, cause: str, confidence: Confidence, what: str) -> Finding:

@@ -6,7 +6,7 @@ from calltape.tracer.jsontext import as_dict, as_dicts, as_text
 from calltape.tracer.model import Confidence, Finding, Message, Round, Side
 from calltape.tracer.providers import items_of
 from calltape.tracer.symptoms.analysis.context_window import has_spent_limit, token_limit
-from calltape.tracer.symptoms.analysis.facts import Attempt, Facts, is_whole, make_finding
+from calltape.tracer.symptoms.analysis.facts import Attempt, Facts, ends_no_turn, is_whole, make_finding
 from calltape.tracer.symptoms.analysis.message_format import named, shown
 from calltape.tracer.symptoms.analysis.unsent_results import ends_the_turn
 from calltape.tracer.symptoms.catalogue import Entry
@@ -21,7 +21,6 @@ ENTRY = Entry(
     check="Ask again when a reply has neither text nor a call, and leave the model enough tokens.",
     traits=("survivable",),
 )
-_UNDER_WAY = ("queued", "in_progress", "pause_turn", "compaction", "cancelled")  # finish reasons that end no turn
 _FILTERED = ("content_filter", "refusal", "sensitive", "safety", "recitation", "prohibited", "blocklist", "guardrail")
 _WORDS_AND_THOUGHTS = ("", "message", "text", "output_text", "reasoning", "thinking", "redacted_thinking")  # by type
 _MEDIA = ("audio", "images")  # members of a reply
@@ -49,6 +48,12 @@ _TEXTS: dict[str, tuple[Side, str, str, str]] = {
         "The model's reasoning used up {limit}, which counts those tokens too.",
         "Raise {setting}, or lower the reasoning effort.",
     ),
+    "context_length": (
+        "model",
+        "the reply{after} reaches the end of the model's context before any text or call.",
+        "The request leaves no room for a reply.",
+        "Trim or compact the history, or shorten its longest results. A higher token limit will not help.",
+    ),
     "filtered": (
         "provider",
         "the reply{after} is empty, with the finish reason {finish}.",
@@ -75,7 +80,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         if text := phrases.spoken(said.text):
             if not later and (promise := _promise(text, round_, facts)):
                 yield _finding(round_, facts, "announced", "suspected", promise)
-        elif not _has_other_output(round_) and not _needs_no_words(round_, facts):
+        elif not has_other_output(round_) and not _needs_no_words(round_, facts):
             is_sure = not later and not _may_have_said_all(_answered_calls(round_, facts))
             yield _finding(round_, facts, _why_empty(round_, said), "certain" if is_sure else "suspected")
 
@@ -88,7 +93,7 @@ def is_cured_by_asking_again(finding: Finding) -> bool:
 def _has_ended(round_: Round) -> bool:
     """Whether the model has finished its turn. A stream that just stops is an `api_error`."""
     reason = round_.reply.finish_reason
-    return is_whole(round_) and reason not in _UNDER_WAY and bool(reason or not round_.exchange.streamed)
+    return is_whole(round_) and not ends_no_turn(round_) and bool(reason or not round_.exchange.streamed)
 
 
 def _asks_again(later: Round) -> bool:
@@ -99,7 +104,7 @@ def _asks_again(later: Round) -> bool:
     return len(spoken[-1]) <= _LONGEST_NUDGE and phrases.has("endings.nudge", phrases.folded(spoken[-1]))
 
 
-def _has_other_output(round_: Round) -> bool:
+def has_other_output(round_: Round) -> bool:
     """Whether the reply holds what is no text, such as a picture, or another choice has the answer."""
     items = as_dicts(items_of(round_.reply.message))
     parts = [part for item in items if item.get("type") != "reasoning" for part in as_dicts(item.get("content"))]
@@ -167,6 +172,9 @@ def _finding(round_: Round, facts: Facts, cause: str, confidence: Confidence, ev
         "finish": shown(round_.reply.finish_reason),
         "said": shown(evidence),
     }
+    general_cause = cause
+    if cause == "token_limit" and round_.reply.finish_reason == "model_context_window_exceeded":
+        cause = "context_length"
     side, *texts = _TEXTS[cause]
     what, likely_cause, remedy = (text.format_map(words) for text in texts)
     return make_finding(
@@ -176,6 +184,7 @@ def _finding(round_: Round, facts: Facts, cause: str, confidence: Confidence, ev
         round_,
         what,
         cause=cause,
+        general_cause=general_cause,
         likely_cause=likely_cause,
         remedy=remedy,
         evidence=evidence,

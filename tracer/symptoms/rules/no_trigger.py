@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from calltape.tracer.jsontext import as_dict, as_dicts
 from calltape.tracer.model import Finding, Round
-from calltape.tracer.symptoms.analysis.facts import Facts, Turn, is_whole, make_finding, tool_choice
+from calltape.tracer.symptoms.analysis.facts import Facts, Turn, ends_no_turn, is_whole, make_finding, tool_choice
 from calltape.tracer.symptoms.analysis.message_format import named, shown
 from calltape.tracer.symptoms.catalogue import Entry
+from calltape.tracer.symptoms.rules.no_answer import has_other_output
 from calltape.tracer.symptoms.rules.no_trigger_signals import Miss, missed
 from calltape.tracer.symptoms.text import phrases
 
@@ -81,6 +82,8 @@ def find(facts: Facts) -> Iterator[Finding]:
         if not said or said.calls or not could_call or not is_whole(round_):
             continue
         if round_.reply.finish_reason in ("content_filter", "refusal") or _calls_in_another_choice(round_):
+            continue
+        if ends_no_turn(round_) or (not said.text and has_other_output(round_)):
             continue
         turn = facts.turn_of[round_.number]
         if mode == "required":

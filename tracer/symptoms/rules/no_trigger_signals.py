@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from calltape.tracer.model import INSTRUCTIONS, Round
+from calltape.tracer.reader.lineage import is_held
 from calltape.tracer.symptoms.analysis.facts import Facts, Turn
 from calltape.tracer.symptoms.text import action_verbs, no_trigger_score, phrases, user_steps, value_in_request
 from calltape.tracer.symptoms.text.action_verbs import action_of
@@ -196,7 +197,7 @@ def _invention(prose: Prose, fits: list[Fit], round_: Round, turn: Turn) -> Miss
     fit = next(readers, None)
     if not fit or fit.subject < 0.5 or not prose.request_has("asks"):
         return None
-    if turn.called_before and not _is_about_a_new_name(prose, round_):
+    if (turn.called_before or round_.unseen) and not _is_about_a_new_name(prose, round_):
         return None
     if prose.question or any(map(prose.reply_has, ("cannot", "none_fits", "in_general"))):
         return None
@@ -228,7 +229,8 @@ def _match(prose: Prose, fits: list[Fit], round_: Round, turn: Turn, facts: Fact
     # What earlier calls brought may answer the request, and prompts often tell a model to ask before it acts.
     if turn.called_before or prose.request_has("for_writing") or phrases.has("replies.asks_leave", prose.question):
         return None
-    if any(message.role == "assistant" for message in round_.messages) or prose.request_has("own_deed"):
+    has_spoken = is_held(round_) or round_.compacted or any(message.role == "assistant" for message in round_.messages)
+    if has_spoken or prose.request_has("own_deed"):
         return None
     if not prose.request_has("asks") and user_steps.are_reported(prose.request, ""):
         return None

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from calltape.tracer.jsontext import as_dict, as_list, as_text
-from calltape.tracer.model import INSTRUCTIONS, Finding, Json, Side
-from calltape.tracer.reader.lineage import is_held
+from calltape.tracer.model import INSTRUCTIONS, Finding, Json, Round, Side
+from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.symptoms.analysis.facts import Attempt, Facts, is_whole
 from calltape.tracer.symptoms.analysis.message_format import listed, named, shown
 from calltape.tracer.symptoms.analysis.stream_pieces import pieces_of
@@ -31,10 +31,8 @@ _TEMPLATE = re.compile(
 def find(facts: Facts) -> Iterator[Finding]:
     once_offered: set[str] = set()
     for round_ in facts.rounds:
-        # Logs often leave the definitions out, and a stored prompt or history brings tools of its own.
-        listed_all = bool(round_.tools) and not round_.request.get("prompt") and not facts.conversation.scope.incomplete
         for attempt in facts.attempts_of[round_.number] if is_whole(round_) else ():
-            if attempt.call.kind == "provider":
+            if attempt.call.kind in ("provider", "builtin"):
                 continue
             echo = facts.echo(attempt) if attempt.tool else None
             if echo and attempt.call.name * 2 in echo.name:
@@ -43,10 +41,20 @@ def find(facts: Facts) -> Iterator[Finding]:
                 yield _name_changed(attempt, echo.name, "blanked_by_host")
             elif attempt.tool:
                 yield from _without_function(attempt, facts)
-            elif listed_all and not (is_held(round_) and any(tool.kind == "provider" for tool in round_.tools)):
+            elif _lists_all(round_, attempt.call.name) and not facts.conversation.scope.incomplete:
                 yield _not_offered(attempt, withdrawn=attempt.call.name in once_offered)
         if not round_.follows or round_.tools is not facts.rounds[round_.follows - 1].tools:
             once_offered.update(facts.offered(round_))
+
+
+def _lists_all(round_: Round, called: str) -> bool:
+    """Logs often leave the definitions out, and a history that the recording lacks may have brought tools in.
+
+    Such a history does not account for a name that is nearly that of a known tool.
+    """
+    if not round_.tools or PROVIDERS[round_.exchange.api].hides_tools(round_.request):
+        return False
+    return not round_.unseen or bool(nearest(called, [tool.name for tool in round_.tools]))
 
 
 def _not_offered(attempt: Attempt, withdrawn: bool) -> Finding:
@@ -72,7 +80,7 @@ def _not_offered(attempt: Attempt, withdrawn: bool) -> Finding:
     lists_the_tools = attempt.result and any(each in attempt.result.text.replace(name, "") for each in names)
     return attempt.finding(
         "unknown_tool",
-        "certain",
+        "suspected" if attempt.round.unseen else "certain",
         side,
         f"the model calls {shown(name)}, which was not offered; {offer}.",
         cause=cause,

@@ -13,7 +13,13 @@ _LONGEST_HISTORY = 60  # messages; in a longer one, nothing is known to be new
 
 def new_terms(round_: Round) -> frozenset[str]:
     """Returns the new terms of the user's message that ends the history."""
-    if is_held(round_) or not 0 < len(round_.messages) <= _LONGEST_HISTORY or round_.messages[-1].role != "user":
+    if (
+        is_held(round_)
+        or round_.compacted
+        or round_.unseen
+        or not 0 < len(round_.messages) <= _LONGEST_HISTORY
+        or round_.messages[-1].role != "user"
+    ):
         return frozenset()
     if phrases.has("requests.refers_back", phrases.folded(phrases.ends(round_.messages[-1].text))):
         return frozenset()
