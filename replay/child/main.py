@@ -14,7 +14,7 @@ import traceback
 from contextlib import suppress
 from typing import NoReturn
 
-from calltape.replay.child import dummy_keys, run_target
+from calltape.replay.child import dummy_keys, google_credentials, run_target
 from calltape.replay.child.player import Player
 from calltape.replay.child.stdin import Keyboard
 from calltape.replay.plan.headers import secrets_in
@@ -56,6 +56,7 @@ def main() -> None:
         faulthandler.dump_traceback_later(seconds, file=stacks, exit=True)
     os.environ.update(launcher.environment_for(f"{__name__}:start_below"), **{_FOLDER: str(folder.path)})
     dummy_keys.supply(player.track.conversation)
+    google_credentials.supply(player.track.conversation)
     runtime.redactor.learn(dummy_keys.DUMMY)  # the tape has a mask wherever the real key stood
     for secret in secrets_in(job.headers):
         runtime.redactor.learn(secret)

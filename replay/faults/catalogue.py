@@ -30,8 +30,8 @@ class Fault:
 def bad_json(scene: Scene) -> Recording | None:
     """The arguments are cut off."""
     cut = as_text(scene.arguments)[:-1]
-    # In a plain reply of some APIs the arguments are an object, and one that was cut off arrives empty.
-    empty = "" if scene.round.exchange.streamed else scene.provider.CUT_ARGUMENTS
+    # Where they come whole, some APIs give the arguments as an object, and one that was cut off arrives empty.
+    empty = "" if scene.splits_arguments else scene.provider.CUT_ARGUMENTS
     return None if empty and not scene.schema.get("required") else scene.with_arguments(empty or cut)
 
 
@@ -102,7 +102,7 @@ def empty_reply(scene: Scene) -> Recording | None:
 
 def small_chunks(scene: Scene) -> Recording | None:
     """A stream brings the arguments three characters at a time."""
-    return scene.with_reply(scene.round.calls, chunk=3) if scene.round.exchange.streamed else None
+    return scene.with_reply(scene.round.calls, chunk=3) if scene.splits_arguments else None
 
 
 def _another(value: Json) -> Json:

@@ -33,6 +33,12 @@ class Scene:
     def schema(self) -> dict[str, Json]:
         return next((as_dict(tool.parameters) for tool in self.round.tools if tool.name == self.call.name), {})
 
+    @property
+    def splits_arguments(self) -> bool:
+        """Whether the reply is a stream that can be written with a call's arguments in pieces."""
+        whole, split = (rewritten(self.round, self.round.calls, chunk=size).body for size in (WHOLE, 1))
+        return whole != split
+
     def unchanged(self) -> Recording:
         """The whole tape, with the reply written as the faults write it, which the program must be able to read."""
         recording, reply = self.conversation.recording, rewritten(self.round, self.round.calls)

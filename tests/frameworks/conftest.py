@@ -8,6 +8,8 @@ QUIET = {
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+    "GOOGLE_APPLICATION_CREDENTIALS": "missing.json",
     "DO_NOT_TRACK": "1",
 }
 

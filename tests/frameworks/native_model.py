@@ -22,8 +22,8 @@ def events(*values):
     return SSE, [f"event: {each.get('type', 'result')}\ndata: {json.dumps(each)}\n\n".encode() for each in values]
 
 
-def frame(name, payload):
-    named = {":message-type": "event", ":event-type": name, ":content-type": "application/json"}
+def frame(name, payload, kind="event"):
+    named = {":message-type": kind, f":{kind}-type": name, ":content-type": "application/json"}
     headers = b"".join(
         struct.pack(f">B{len(k)}sBH", len(k), k.encode(), 7, len(v)) + v.encode() for k, v in named.items()
     )
@@ -156,6 +156,8 @@ class NativeModel(ThreadingHTTPServer):
         request = json.loads(body)
         calls = [] if re.search(rb'functionResponse|toolResult|tool_result|"role": ?"tool"', body) else self.cities
         if path.endswith("/generation"):
+            if "prompt" in request["input"]:
+                return {"output": {"text": "Hello.", "finish_reason": "stop"}, "request_id": "r-0"}
             streams, incremental = (
                 headers.get("X-DashScope-SSE") == "enable",
                 request["parameters"].get("incremental_output"),

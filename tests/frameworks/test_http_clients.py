@@ -238,6 +238,7 @@ def test_a_response_that_is_dropped_goes_at_once(wire):
 
 THROTTLED = Script([b'{"message":"Slow down."}'], 429, {"x-amzn-ErrorType": "ThrottlingException:http://internal/"})
 REFUSED = Script([b'{"error": {"message": "Slow down."}}'], 429, chunked=False)
+GAVE_UP = native_model.frame("modelStreamErrorException", {"message": "It failed."}, "exception")
 FAILURES = {
     "requests refused": (by_requests, REFUSED, "HTTPError"),
     "requests no answer": (by_requests, Script([BREAK], None), "ConnectionError"),
@@ -257,6 +258,7 @@ FAILURES = {
     "botocore timeout": (by_botocore, Script([STALL], None), "ReadTimeoutError"),
     "botocore short": (by_botocore, Script([CONVERSED[:9], BREAK]), "ConnectionClosedError"),
     "botocore broken": (by_botocore_streamed, frames(*FRAMES[:2], BREAK), "ProtocolError"),
+    "botocore gives up": (by_botocore_streamed, frames(*FRAMES[:2], GAVE_UP), "EventStreamError"),
     "botocore nobody there": (by_botocore, None, "EndpointConnectionError"),
 }
 

@@ -28,7 +28,7 @@ MODES = [
     *((program, mode) for program in APIS for mode in ("plain", "streamed")),
     *(("dashscope", mode) for mode in ("cumulative", "async", "multimodal")),
 ]
-KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "DASHSCOPE_API_KEY")
+KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "DASHSCOPE_API_KEY", "VERTEX_PASS")
 # By program: the file of its loop, and an edit that leaves the second call unanswered.
 FIRST_ONLY = {
     "ollama": ("on_ollama.py", "for call in calls:", "for call in calls[:1]:"),
@@ -107,3 +107,22 @@ def test_gemini_s_arguments_are_checked_against_its_own_form_of_schema(native):
     native.cities = [{"town": "Paris"}]
     calltape("run", "on_gemini.py", "plain")
     assert [each.symptom for each in latest().findings] == ["bad_args", "tool_error"]
+
+
+def test_a_lone_prompt_to_dashscope_is_recorded_so_that_the_loop_after_it_replays(native):
+    first = 'dashscope.Generation.call(model="scripted", prompt="Say hello.")\nmessages = [{'
+    edit("on_dashscope.py", "messages = [{", first)
+    calltape("run", "on_dashscope.py", "plain")
+    loop, lone = sorted(map(replay.load, (each["id"] for each in calltape_json("list"))), key=lambda c: -len(c.rounds))
+    assert (lone.rounds[0].request["prompt"], lone.findings, len(loop.rounds)) == ("Say hello.", [], 2)
+    result = calltape_json("replay", loop.id, "--yes", code=None)
+    assert (result["verdict"], len(native.seen)) == ("passed", 3), result["reason"]
+
+
+def test_stress_puts_in_only_the_faults_that_an_api_can_have(native):
+    calltape("run", "on_ollama.py", "streamed")
+    faults = [f"--fault={name}" for name in ("small_chunks", "finish_reason", "parallel_calls", "tool_raises")]
+    outcomes = {
+        each["fault"]: each["outcome"] for each in calltape_json("stress", latest().id, "--yes", *faults, code=1)
+    }
+    assert outcomes == {"parallel_calls": "survived", "tool_raises": "failed"}

@@ -1,8 +1,10 @@
 """Anthropic Messages on Amazon Bedrock, where the URL names the model and says whether the reply is streamed."""
 
 from collections.abc import Container, Mapping
+from dataclasses import replace
 from urllib.parse import urlsplit
 
+from calltape.tracer.model import Reply
 from calltape.tracer.providers import aws
 from calltape.tracer.providers.anthropic import Anthropic
 from calltape.tracer.providers.base import Object, Post, Unclaimed, bearer, under_model
@@ -22,6 +24,10 @@ class AnthropicOnBedrock(Unclaimed, Anthropic):
 
     def implied(self, url: str, headers: Mapping[bytes, bytes]) -> Object:
         return aws.model_in(url) | ({"stream": True} if urlsplit(url).path.endswith(self.PATHS[1]) else {})
+
+    def reply(self, body: Object) -> Reply:
+        reply = super().reply(body)
+        return replace(reply, error=reply.error or aws.refusal_in(body))
 
     def path_under(self, root: str) -> str:
         return root.removesuffix("/model") + "/model"

@@ -9,7 +9,7 @@ from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
 from calltape.tracer.jsontext import as_dict, as_text, dumps, loads_or
-from calltape.tracer.model import Json
+from calltape.tracer.model import Failure, Json
 from calltape.tracer.providers import sse
 from calltape.tracer.providers.base import Object, Vendor
 from calltape.tracer.providers.framing import Framing
@@ -48,6 +48,11 @@ def error_type_apart(data: bytes) -> tuple[bytes, dict[str, str]]:
     """Undoes `with_error_type`, and gives the body and the headers."""
     found = _KEPT_TYPE.match(data)
     return (b"{" + data[found.end() :], {ERROR_TYPE: found[1].decode()}) if found else (data, {})
+
+
+def refusal_in(body: Object) -> Failure | None:
+    kind = as_text(body.get("__type")).rpartition("#")[2]
+    return Failure(kind, as_text(body.get("message") or body.get("Message"))) if kind else None
 
 
 class EventStream(Framing):

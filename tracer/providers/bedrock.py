@@ -105,7 +105,7 @@ class BedrockConverse(Unclaimed, Provider):
             finish_reason=reason,
             truncated=reason in ("max_tokens", "model_context_window_exceeded"),
             usage=usage.of_bedrock(body),
-            error=failure_of(body.get("error")),
+            error=failure_of(body.get("error")) or aws.refusal_in(body),
             body=body,
         )
 

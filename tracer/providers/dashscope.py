@@ -1,7 +1,7 @@
 """DashScope's own API for Qwen. Its messages are those of Chat Completions, inside `input` and `output`."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from calltape.tracer.jsontext import as_dict, as_dicts, as_text
@@ -13,6 +13,7 @@ from calltape.tracer.providers.openai_chat import OpenAIChat
 from calltape.tracer.providers.problems import Item, RequestProblem
 
 _SERVICES = "/services/aigc"
+_INPUT = ("messages", "prompt", "history")
 _UNFINISHED = "null"  # the finish reason of every event but the last
 
 
@@ -32,6 +33,9 @@ class DashScope(Unclaimed, OpenAIChat):
     LAST_EVENT = re.compile(rb'finish_reason": ?"(?!null)\w')
     TOOL_RULES = ToolRules(longest_name=64, has_strict_mode=False)
 
+    def accepts(self, members: Container[str]) -> bool:
+        return "messages" in members or "prompt" in members
+
     def implied(self, url: str, headers: Mapping[bytes, bytes]) -> Object:
         streams = headers.get(b"x-dashscope-sse") == b"enable" or b"event-stream" in headers.get(b"accept", b"")
         return {"stream": True} if streams else {}
@@ -40,7 +44,8 @@ class DashScope(Unclaimed, OpenAIChat):
         return replace(super().message(_as_chat(as_dict(raw))), raw=raw)
 
     def reply(self, body: Object) -> Reply:
-        reply = super().reply({"choices": _choices(body), "id": body.get("request_id"), "error": body.get("error")})
+        error = body if body.get("code") and not body.get("output") else body.get("error")
+        reply = super().reply({"choices": _choices(body), "id": body.get("request_id"), "error": error})
         return replace(reply, usage=usage.of_responses(body), body=body)
 
     def assemble(self, events: Iterable[Object]) -> Object:
@@ -77,8 +82,9 @@ class DashScope(Unclaimed, OpenAIChat):
 
     def post(self, url: str, request: Object) -> Post:
         history = request.get(self.HISTORY)
-        parameters = {key: value for key, value in request.items() if key not in ("model", "stream", self.HISTORY)}
-        body = {"model": request.get("model"), "input": {self.HISTORY: history}, "parameters": parameters}
+        given = {key: request[key] for key in _INPUT if request.get(key)}
+        parameters = {key: value for key, value in request.items() if key not in ("model", "stream", *_INPUT)}
+        body = {"model": request.get("model"), "input": given, "parameters": parameters}
         is_multimodal = any(_as_chat(message) is not message for message in as_dicts(history))
         headers = {"X-DashScope-SSE": "enable"} if request.get("stream") else {}
         return Post(url.replace(self.PATHS[0], self.PATHS[is_multimodal]), body, headers)

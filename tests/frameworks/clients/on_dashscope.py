@@ -19,7 +19,7 @@ def ask(messages):
     request = {"model": "scripted", "messages": messages, "tools": TOOLS, "result_format": "message"}
     if not STREAMS:
         return dashscope.Generation.call(**request).output.choices[0].message
-    request |= {"stream": True, "incremental_output": MODE != "cumulative"}
+    request |= {"stream": True} | ({} if MODE == "cumulative" else {"incremental_output": True})
     api = dashscope.MultiModalConversation if MODE == "multimodal" else dashscope.Generation
     events = asyncio.run(ask_async(**request)) if MODE == "async" else api.call(**request)
     pieces = [event.output.choices[0].message for event in events]

@@ -8,28 +8,31 @@ from typing import Any
 from calltape.tracer.capture.http import intercept, urllib3_response
 from calltape.tracer.capture.http.served import Served
 
+_OPTIONS = ("stream", "timeout", "verify", "cert", "proxies")  # of `send`, in order
+
 
 def patch(adapters: ModuleType) -> None:
     send = adapters.HTTPAdapter.send
 
     @functools.wraps(send)
-    def sending(adapter: Any, request: Any, stream: bool = False, timeout: Any = None, *rest: Any, **more: Any) -> Any:
+    def sending(adapter: Any, request: Any, *args: Any, **options: Any) -> Any:
         if not (call := intercept.begin_plain(request.method, request.url, request.headers, request.body)):
-            return send(adapter, request, stream, timeout, *rest, **more)
+            return send(adapter, request, *args, **options)
         with call:
             if served := Served.of(answer) if (answer := call.answer()) else None:
                 response = _serve(served, adapter, request)
             else:
-                response = send(adapter, request, stream, _limited(timeout, call.timeout), *rest, **more)
+                if call.timeout is not None:
+                    options, args = dict(zip(_OPTIONS, args, strict=False)) | options, ()
+                    options["timeout"] = _limited(options.get("timeout"), call.timeout)
+                response = send(adapter, request, *args, **options)
         urllib3_response.attach(response.raw, call, served)
         return response
 
     adapters.HTTPAdapter.send = sending
 
 
-def _limited(timeout: Any, seconds: float | None) -> Any:
-    if seconds is None:
-        return timeout
+def _limited(timeout: Any, seconds: float) -> Any:
     kind = sys.modules["urllib3"].Timeout
     if not isinstance(timeout, kind):
         connect, read = timeout if isinstance(timeout, tuple) else (timeout, timeout)
