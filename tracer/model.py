@@ -144,6 +144,7 @@ class Exchange:
     first_chunk_at: int | None = None
     ended_at: int | None = None
     polled: bool = False  # the reply was made in the background, and a later request fetched it
+    betas: list[str] = field(default_factory=list)  # the flags of `anthropic-beta`; no other header is kept
 
 
 @dataclass(slots=True)

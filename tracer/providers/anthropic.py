@@ -6,16 +6,20 @@ from dataclasses import replace
 
 from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_id, as_text, loads_or
 from calltape.tracer.model import Failure, Json, Message, Reply, ToolCall, ToolDefinition, ToolResult
-from calltape.tracer.providers import anthropic_check, sse, usage
+from calltape.tracer.providers import anthropic_check, signed_thinking, sse, usage
 from calltape.tracer.providers.base import (
     THREAD_REFUSALS,
     Answer,
     HistoryRules,
     Object,
+    Post,
     Provider,
     StrictLimits,
     ToolRules,
     Vendor,
+    google_token,
+    under_model,
+    without,
 )
 from calltape.tracer.providers.content import extend, failure_of, function_fields, joined, text_of
 from calltape.tracer.providers.problems import Item, RequestProblem
@@ -27,6 +31,7 @@ _MEMBERS = """
     output_format resumption service_tier speed stop_sequences system thinking thread tool_choice tools
 """
 _PAUSES = ("pause_turn", "server_timeout")  # stop reasons after which the next reply goes on with the same turn
+_ON_VERTEX, _VERTEX_VERSION = "/publishers/anthropic", "vertex-2023-10-16"
 _DEFAULT_MAX_TOKENS = 4096  # the API demands a limit, and a chat log has none
 # By a block's type: its member that comes in pieces, that member's first value, and the type and key of a delta.
 _STREAMED: dict[str, tuple[str, Json, str, str]] = {
@@ -44,11 +49,13 @@ class Anthropic(Provider):
         "https://api.anthropic.com",
         (_KEY, _TOKEN),
         ("anthropic", "langchain_anthropic"),
+        custom_headers_variable="ANTHROPIC_CUSTOM_HEADERS",
     )
     PATHS: tuple[str, ...] = ("/messages", ":rawPredict", ":streamRawPredict")  # the last two are Vertex AI's
     SHARES_PATH = True  # with OpenAI's Assistants
     MEMBERS = frozenset(_MEMBERS.split())
     SYSTEM = "system"
+    NOT_RESENT: tuple[str, ...] = ("anthropic_version", "fallback_credit_token", "diagnostics")
     LAST_EVENT = re.compile(rb'stop_reason": ?"')
     CUT_ARGUMENTS = "{}"
     STOP = "end_turn"
@@ -218,12 +225,40 @@ class Anthropic(Provider):
     def limit_members(self, request: Object, max_tokens: int | None) -> Object:
         return {"max_tokens": max_tokens or request.get("max_tokens", _DEFAULT_MAX_TOKENS)}
 
+    def without_bound_thinking(self, request: Object) -> Object:
+        return request | {self.HISTORY: signed_thinking.without_blocks(request.get(self.HISTORY), _is_signed)}
+
+    def fit_thinking(self, request: Object) -> Object:
+        messages = [*map(self.message, as_dicts(request.get(self.HISTORY)))]
+        if not signed_thinking.is_refused(request.get("thinking"), messages, _is_signed):
+            return request
+        managed = as_dict(request.get("context_management"))  # its edit that clears thinking is refused without any
+        edits = [edit for edit in as_dicts(managed.get("edits")) if "thinking" not in as_text(edit.get("type"))]
+        kept = {"context_management": managed | {"edits": edits}} if edits else {}
+        return without(request, "thinking", "context_management") | kept
+
+    def post(self, url: str, request: Object) -> Post:
+        if _ON_VERTEX not in url:
+            return Post(url, request)
+        action = self.PATHS[2 if request.get("stream") else 1]
+        body = without(request, "model") | {"anthropic_version": _VERTEX_VERSION}
+        return Post(under_model(url, request, action).url, body)
+
     def path_under(self, root: str) -> str:
+        if _ON_VERTEX in root:
+            return f"{root.partition(_ON_VERTEX)[0]}{_ON_VERTEX}/models"
         return root.removesuffix("/v1/messages").removesuffix("/v1") + "/v1/messages"
 
     def headers(self, key: str, key_variable: str, query: str) -> dict[str, str]:
         credential = {"Authorization": f"Bearer {key}"} if key_variable == _TOKEN else {"x-api-key": key}
-        return {"anthropic-version": "2023-06-01"} | (credential if key else {})
+        return {"anthropic-version": "2023-06-01"} | (google_token(key) or (credential if key else {}))
+
+
+def _is_signed(block: Object) -> bool:
+    """Other vendors' models that serve this API sign nothing, and need their thinking back."""
+    return block.get("type") == "redacted_thinking" or (
+        block.get("type") == "thinking" and bool(block.get("signature"))
+    )
 
 
 def _call(kind: str, block: Object) -> ToolCall:

@@ -38,6 +38,8 @@ class Vendor:
     key_variables: tuple[str, ...]  # in the order in which the SDK tries them
     packages: tuple[str, ...]  # whose exceptions tell of this vendor's errors
     signing_variables: tuple[str, ...] = ()  # what the SDK signs a request with, where it usually takes no key
+    header_variables: tuple[tuple[str, str], ...] = ()  # each with the header whose value it holds
+    custom_headers_variable: str = ""  # holds any headers, as lines of `Name: value`
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,6 +162,16 @@ class Provider(Protocol):
     """The request's member that holds the temperature and the token limit. It is empty where they stand alone."""
     LIMITS: tuple[str, ...] = ("max_completion_tokens", "max_output_tokens", "max_tokens")
     """The names of the setting that limits a reply's tokens."""
+    NOT_RESENT: tuple[str, ...] = ("n",)
+    """The settings that ask for several replies or for a later one, or that held only where and when they were sent."""
+    STORED_PROMPT: str = ""
+    """The request's member for a prompt that the server keeps, with its own model and messages."""
+    REPLIES_BRANCH: bool = False
+    """Whether going on from a reply that the server holds starts a branch, and so leaves the user's history alone."""
+    REPLY_ROLE: str = "assistant"
+    """The role under which a history repeats a reply."""
+    FILTERED: tuple[str, ...] = ("content_filter", "content_policy_violation", "image_content_policy_violation")
+    """The finish reasons and types of error by which a content filter blocks a call."""
     FRAMING: Framing = ServerSentEvents()
     """How a stream's events are delimited on the wire."""
     PIECES: tuple[str, ...] = ("delta",)
@@ -313,6 +325,42 @@ class Provider(Protocol):
         """Writes a system prompt as the value of `SYSTEM`."""
         return text
 
+    def canonical(self, request: Object) -> Object:
+        """Gives a request's members the names that this class knows, where the API takes several spellings."""
+        return request
+
+    def written_out(self, item: Json, replied: Mapping[str, Json]) -> Json:
+        """Gives an item of a history in full. `replied` holds the items of earlier replies by their ids."""
+        return item
+
+    def only_adds_tools(self, item: Json) -> bool:
+        """Whether an item that is no message is the program's way to offer more tools."""
+        return False
+
+    def local_part(self, raw: Object) -> Object | None:
+        """Gives a declaration without its MCP servers, whose tools the provider would run. None if that is all."""
+        return None if raw.get("type") in ("mcp", "mcp_toolset") else raw
+
+    def without_servers(self, request: Object) -> Object:
+        """Copies a request without the MCP servers that it lists beside its tools."""
+        return without(request, "mcp_servers")
+
+    def without_tools(self, request: Object) -> Object:
+        """Copies a request without the members that servers refuse where no tool is declared."""
+        return without(request, *self.TOOL_MEMBERS, *self.CHOICE_MEMBERS, "parallel_tool_calls")
+
+    def without_bound_thinking(self, request: Object) -> Object:
+        """Gives a request without the thinking that the server takes back only after the same prompt and tools."""
+        return request
+
+    def fit_thinking(self, request: Object) -> Object:
+        """Turns thinking off where the API refuses it because the turn under way has lost its thinking."""
+        return request
+
+    def base_url(self, given: str) -> str:
+        """Completes an address as the vendor's SDK does."""
+        return given
+
     def path_under(self, root: str) -> str:
         """Gives the path to post to, from the path of a base URL, which may already end with it."""
         return root.removesuffix(self.PATHS[0]) + self.PATHS[0]
@@ -338,12 +386,21 @@ class Unclaimed:
         return False
 
 
+def without(members: Object, *names: str) -> Object:
+    return {name: value for name, value in members.items() if name not in names}
+
+
 def under_model(url: str, request: Object, action: str) -> Post:
     """Makes the post of an API whose path ends with the model and then an action."""
     parts = urlsplit(url)
     path = f"{parts.path}/{quote(as_text(request.get('model')), safe=':')}{action}"
     body = {key: value for key, value in request.items() if key not in ("model", "stream")}
     return Post(parts._replace(path=path).geturl(), body)
+
+
+def google_token(key: str) -> dict[str, str]:
+    """Makes the header for an access token of Google Cloud, which Vertex AI takes. Any other key gives none."""
+    return bearer(key) if key.startswith("ya29.") else {}
 
 
 def bearer(key: str) -> dict[str, str]:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from calltape.tracer.errors import InputError
 from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_id, as_text, loads_or
 from calltape.tracer.model import Json, Message, Reply, ToolCall, ToolDefinition, ToolResult
-from calltape.tracer.providers import aws, sse, usage
+from calltape.tracer.providers import aws, signed_thinking, sse, usage
 from calltape.tracer.providers.base import (
     Answer,
     HistoryRules,
@@ -18,12 +18,14 @@ from calltape.tracer.providers.base import (
     Unclaimed,
     bearer,
     under_model,
+    without,
 )
 from calltape.tracer.providers.content import extend, failure_of, function_fields, joined, text_of_blocks
 from calltape.tracer.providers.problems import Item, RequestProblem, check_results_together, check_role, kind_of
 
 _SWITCHES = {"toolAddition": True, "toolRemoval": False}
 _WRITTEN = ("text", "toolUse")  # the blocks of a reply that `rewritten` replaces
+_MODELS_OWN, _THINKING = "additionalModelRequestFields", ("thinking", "reasoning_config")
 
 
 class BedrockConverse(Unclaimed, Provider):
@@ -36,6 +38,8 @@ class BedrockConverse(Unclaimed, Provider):
     TOOL_MEMBERS = ("toolConfig",)
     SETTINGS = "inferenceConfig"
     LIMITS = ("maxTokens",)
+    STORED_PROMPT = "promptVariables"
+    FILTERED = ("content_filtered", "guardrail_intervened")
     LAST_EVENT = re.compile(rb'stopReason": ?"')
     CUT_ARGUMENTS = "{}"
     STOP = "end_turn"
@@ -172,6 +176,7 @@ class BedrockConverse(Unclaimed, Provider):
 
     def declaration(self, tool: ToolDefinition, base: Object) -> Object:
         spec = function_fields(tool, as_dict(base.get("toolSpec")), "inputSchema")
+        spec = spec if tool.description else without(spec, "description")  # an empty one is refused
         return {"toolSpec": spec | {"inputSchema": {"json": spec["inputSchema"]}}}
 
     def tool_members(self, request: Object, declared: Sequence[tuple[str, Json]]) -> Object:
@@ -187,6 +192,16 @@ class BedrockConverse(Unclaimed, Provider):
     def system_value(self, text: str) -> Json:
         return [{"text": text}]
 
+    def without_bound_thinking(self, request: Object) -> Object:
+        if self.HISTORY not in request:
+            return request
+        return request | {self.HISTORY: signed_thinking.without_blocks(request[self.HISTORY], _is_signed)}
+
+    def fit_thinking(self, request: Object) -> Object:
+        own, messages = as_dict(request.get(_MODELS_OWN)), [*map(self.message, as_dicts(request.get(self.HISTORY)))]
+        refused = [name for name in _THINKING if signed_thinking.is_refused(own.get(name), messages, _is_signed)]
+        return request | {_MODELS_OWN: without(own, *refused)} if refused else request
+
     def path_under(self, root: str) -> str:
         return root.removesuffix("/model") + "/model"
 
@@ -199,6 +214,11 @@ class BedrockConverse(Unclaimed, Provider):
 
 def _blocks(message: Object, kind: str) -> list[Object]:
     return [as_dict(block[kind]) for block in as_dicts(message.get("content")) if kind in block]
+
+
+def _is_signed(block: Object) -> bool:
+    thought = as_dict(block.get("reasoningContent"))
+    return "redactedContent" in thought or bool(as_dict(thought.get("reasoningText")).get("signature"))
 
 
 def _call(use: Object) -> ToolCall:

@@ -7,13 +7,14 @@ from dataclasses import replace
 from calltape.tracer.jsontext import as_dict, as_dicts, as_text
 from calltape.tracer.model import Json, Message, Reply, ToolCall
 from calltape.tracer.providers import sse, usage
-from calltape.tracer.providers.base import Object, Post, ToolRules, Unclaimed, Vendor, bearer
+from calltape.tracer.providers.base import Object, Post, ToolRules, Unclaimed, Vendor, bearer, without
 from calltape.tracer.providers.content import is_cumulative, text_of_blocks
 from calltape.tracer.providers.openai_chat import OpenAIChat
 from calltape.tracer.providers.problems import Item, RequestProblem
 
 _SERVICES = "/services/aigc"
-_INPUT = ("messages", "prompt", "history")
+_INPUT = ("messages", "prompt", "history", "customized_model_id")
+_OUTERMOST = ("model", "resources")
 _UNFINISHED = "null"  # the finish reason of every event but the last
 
 
@@ -78,15 +79,14 @@ class DashScope(Unclaimed, OpenAIChat):
         return sse.written([{**body, "output": {"choices": [choice | {"message": said}]}}])
 
     def path_under(self, root: str) -> str:
-        return root.partition(_SERVICES)[0] + self.PATHS[0]
+        return root if root.endswith(self.PATHS) else root.partition(_SERVICES)[0] + self.PATHS[0]
 
     def post(self, url: str, request: Object) -> Post:
-        history = request.get(self.HISTORY)
-        given = {key: request[key] for key in _INPUT if request.get(key)}
-        parameters = {key: value for key, value in request.items() if key not in ("model", "stream", *_INPUT)}
-        body = {"model": request.get("model"), "input": given, "parameters": parameters}
-        is_multimodal = any(_as_chat(message) is not message for message in as_dicts(history))
-        headers = {"X-DashScope-SSE": "enable"} if request.get("stream") else {}
+        body, given = ({key: request[key] for key in keys if key in request} for keys in (_OUTERMOST, _INPUT))
+        needed = {"result_format": "message"} if request.get("tools") else {}  # a bare text has no room for calls
+        body |= {"input": given, "parameters": needed | without(request, "stream", *_OUTERMOST, *_INPUT)}
+        is_multimodal = any(_as_chat(message) is not message for message in as_dicts(request.get(self.HISTORY)))
+        headers = {"Accept": "text/event-stream", "X-DashScope-SSE": "enable"} if request.get("stream") else {}
         return Post(url.replace(self.PATHS[0], self.PATHS[is_multimodal]), body, headers)
 
     def headers(self, key: str, key_variable: str, query: str) -> dict[str, str]:

@@ -17,7 +17,9 @@ from calltape.tracer.providers.base import (
     ToolRules,
     Unclaimed,
     Vendor,
+    google_token,
     under_model,
+    without,
 )
 from calltape.tracer.providers.content import failure_of
 from calltape.tracer.providers.problems import Item, RequestProblem, check_results_together, kind_of
@@ -44,6 +46,9 @@ class Gemini(Unclaimed, Provider):
     CHOICE_MEMBERS = ("toolConfig", "tool_config")
     SETTINGS = "generationConfig"
     LIMITS = ("maxOutputTokens",)
+    NOT_RESENT = ("candidateCount",)
+    REPLY_ROLE = "model"
+    FILTERED = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_SAFETY")
     PIECES = ("text",)
     LAST_EVENT = re.compile(rb'finishReason": ?"')
     CUT_ARGUMENTS = "{}"
@@ -187,8 +192,9 @@ class Gemini(Unclaimed, Provider):
 
     def tool_members(self, request: Object, declared: Sequence[tuple[str, Json]]) -> Object:
         """Puts all the functions into one group, as some models demand."""
-        functions = [each for _, raw in declared for each in raw.get(_DECLARATIONS, ())]
-        others = [raw for _, raw in declared if _DECLARATIONS not in raw]
+        groups = [camel_cased(raw) for _, raw in declared]
+        functions = [each for group in groups for each in _one_or_many(group.get(_DECLARATIONS))]
+        others = [rest for group in groups if (rest := without(group, _DECLARATIONS))]
         return {"tools": [{_DECLARATIONS: functions}] * bool(functions) + others}
 
     def choice_members(self, request: Object, choice: str) -> Object:
@@ -199,18 +205,24 @@ class Gemini(Unclaimed, Provider):
     def system_value(self, text: str) -> Json:
         return {"parts": [{"text": text}]}
 
+    def canonical(self, request: Object) -> Object:
+        return camel_cased(request) | ({self.SETTINGS: settings} if (settings := self.settings(request)) else {})
+
+    def local_part(self, raw: Object) -> Object | None:
+        group = camel_cased(raw)
+        return (without(group, "mcpServers") or None) if "mcpServers" in group else raw
+
     def path_under(self, root: str) -> str:
         root = root.removesuffix("/models")
         return f"{root}/models" if _VERSION.search(root) else f"{root}/v1beta/models"
 
     def post(self, url: str, request: Object) -> Post:
-        """An edit is spelled in camelCase and comes last, so it takes the place of a member in snake_case."""
         streams, model = bool(request.get("stream")), as_text(request.get("model")).removeprefix("models/")
-        sent = under_model(url, camel_cased(request) | {"model": model}, self.PATHS[streams])
+        sent = under_model(url, request | {"model": model}, self.PATHS[streams])
         return Post(sent.url + ("&" if "?" in sent.url else "?") + "alt=sse", sent.body) if streams else sent
 
     def headers(self, key: str, key_variable: str, query: str) -> dict[str, str]:
-        return {"x-goog-api-key": key} if key else {}
+        return google_token(key) or ({"x-goog-api-key": key} if key else {})
 
 
 def _one_or_many(value: Json) -> list[Object]:

@@ -106,6 +106,14 @@ class Ollama(Unclaimed, OpenAIChat):
     def limit_members(self, request: Object, max_tokens: int | None) -> Object:
         return Provider.limit_members(self, request, max_tokens)
 
+    def base_url(self, given: str) -> str:
+        """A bare host, as the variable usually holds, means plain HTTP and Ollama's own port."""
+        if not given or "://" in given:
+            return given
+        host, slash, path = given.partition("/")
+        port = "" if re.search(r":\d+$", host) else ":11434"
+        return f"http://{host}{port}{slash}{path}"
+
     def path_under(self, root: str) -> str:
         return root.removesuffix(self.PATHS[0]).removesuffix("/v1") + self.PATHS[0]
 

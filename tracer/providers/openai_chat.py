@@ -13,6 +13,7 @@ from calltape.tracer.providers.openai_common import OPENAI, OPENAI_TOOL_RULES, k
 from calltape.tracer.providers.problems import Item, RequestProblem
 
 _REASONING = ("reasoning_content", "reasoning", "reasoning_text")
+_REFUSES_MAX_TOKENS = re.compile(r"o\d|gpt-(?:[5-9]|[12]\d)")  # how the names of OpenAI's reasoning models start
 
 
 class OpenAIChat(Provider):
@@ -158,7 +159,9 @@ class OpenAIChat(Provider):
 
     def limit_members(self, request: Object, max_tokens: int | None) -> Object:
         """Keeps the recorded one of the limit's two names, because some models take only one of them."""
-        names = [name for name in ("max_tokens", "max_completion_tokens") if request.get(name)] or ["max_tokens"]
+        recorded: list[str] = [name for name in ("max_tokens", "max_completion_tokens") if name in request]
+        usual = "max_completion_tokens" if _REFUSES_MAX_TOKENS.match(as_text(request.get("model"))) else "max_tokens"
+        names = [*filter(request.get, recorded)] or (recorded if len(recorded) == 1 else [usual])
         return dict.fromkeys(names, max_tokens) if max_tokens else {}
 
     def headers(self, key: str, key_variable: str, query: str) -> dict[str, str]:

@@ -3,7 +3,13 @@
 from calltape.tracer.providers.base import StrictLimits, ToolRules, Vendor, bearer
 
 OPENAI = Vendor(
-    "openai", "OPENAI_BASE_URL", "https://api.openai.com/v1", ("OPENAI_API_KEY",), ("openai", "langchain_openai")
+    "openai",
+    "OPENAI_BASE_URL",
+    "https://api.openai.com/v1",
+    ("OPENAI_API_KEY",),
+    ("openai", "langchain_openai"),
+    header_variables=(("OPENAI_ORG_ID", "OpenAI-Organization"), ("OPENAI_PROJECT_ID", "OpenAI-Project")),
+    custom_headers_variable="OPENAI_CUSTOM_HEADERS",
 )
 OPENAI_TOOL_RULES = ToolRules(
     longest_name=64,

@@ -1,7 +1,7 @@
 """The OpenAI Responses API. Each item of `input` is one message, so parallel calls are consecutive messages."""
 
 import re
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from calltape.tracer.jsontext import as_count, as_dict, as_dicts, as_list, as_text
@@ -35,6 +35,9 @@ class OpenAIResponses(Provider):
     HISTORY = "input"
     MEMBERS = frozenset(_MEMBERS.split())
     SYSTEM = "instructions"
+    NOT_RESENT = ("background",)
+    STORED_PROMPT = "prompt"
+    REPLIES_BRANCH = True
     LAST_EVENT = re.compile(rb'response\.(?:completed|incomplete|failed)"')
     HISTORY_RULES = HistoryRules(
         "call_id",
@@ -203,6 +206,14 @@ class OpenAIResponses(Provider):
 
     def limit_members(self, request: Object, max_tokens: int | None) -> Object:
         return {"max_output_tokens": max_tokens} if max_tokens else {}
+
+    def written_out(self, item: Json, replied: Mapping[str, Json]) -> Json:
+        if isinstance(item, str):
+            return {"role": "user", "content": item}
+        return replied.get(as_text(item.get("id")), item) if as_dict(item).get("type") == "item_reference" else item
+
+    def only_adds_tools(self, item: Json) -> bool:
+        return as_dict(item).get("type") == "additional_tools"
 
     def headers(self, key: str, key_variable: str, query: str) -> dict[str, str]:
         return key_headers(key, query)

@@ -13,7 +13,7 @@ from calltape.tracer.capture.session.outgoing import Outgoing, sending
 from calltape.tracer.capture.session.recorder import is_intercepting
 from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.failsafe import suppress_internal_errors
-from calltape.tracer.providers import PROVIDERS
+from calltape.tracer.providers import PROVIDERS, betas
 from calltape.tracer.providers.raw_request import Request, as_kept, split
 from calltape.tracer.redaction import patterns
 
@@ -43,7 +43,7 @@ def begin(
         return other or _let_pass(method, url)
     _learn_keys(headers, endpoint.keys)
     kind = held_state.BackgroundCall if held_state.is_background(request) else ModelCall
-    return kind(endpoint.api, endpoint.url, body, request, sdk_retries=_is_retry(headers))
+    return kind(endpoint.api, endpoint.url, body, request, sdk_retries=_is_retry(headers), betas=betas.sent_in(headers))
 
 
 def begin_plain(method: str, url: str, headers: Mapping[str, object], body: object) -> Outgoing | None:

@@ -1,5 +1,7 @@
 """One attempt at a model request, as a transport reports it to the interceptors."""
 
+from collections.abc import Sequence
+
 from calltape.tracer.capture.session import live_round
 from calltape.tracer.capture.session.interceptor import Response
 from calltape.tracer.capture.session.live_conversation import LiveConversation, span_id
@@ -16,7 +18,9 @@ from calltape.tracer.providers.raw_request import Request
 class ModelCall(Outgoing):
     round: LiveRound  # the recorder sets it
 
-    def __init__(self, api: Api, url: str, body: bytes, request: Request, *, sdk_retries: bool) -> None:
+    def __init__(
+        self, api: Api, url: str, body: bytes, request: Request, *, sdk_retries: bool, betas: Sequence[str] = ()
+    ) -> None:
         """Finds the request's conversation, and lets the interceptors admit it. The URL has no credentials."""
         self.body, self.request, self.history = body, request, History(api, request)
         self.signature = body
@@ -26,7 +30,7 @@ class ModelCall(Outgoing):
             self.conversation, self.exchange = self.retry_of.conversation, self.retry_of.exchange
         else:
             self.conversation = live_round.conversation_for(self.history, body)
-            self.exchange = Exchange(span_id(), api, url=runtime.redactor.label(url), finished=False)
+            self.exchange = Exchange(span_id(), api, url=runtime.redactor.label(url), finished=False, betas=[*betas])
         self._interceptors = interceptors_for(self.conversation)
         self._on_the_way_back = self._interceptors[::-1]
         for interceptor in self._interceptors:
