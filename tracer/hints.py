@@ -31,6 +31,7 @@ PYTHON = {
     "reply_timeout": "If the model needs more time, give the endpoint a larger timeout.",
     "timeout": "If it needs more time, pass a larger timeout=.",
     "tool_choice": "Give another tool choice.",
+    "tools": "Give the definitions as the tools of the change.",
     "what_to_run": 'Name the function to run with entry="module:function", or a script with command=["app.py"].',
 }
 

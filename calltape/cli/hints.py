@@ -21,5 +21,6 @@ TERMINAL = {
     "reply_timeout": "If the model needs more time, raise --timeout.",
     "timeout": "If it needs more time, raise --timeout.",
     "tool_choice": "Give another with --tool-choice.",
+    "tools": "Give the definitions with --tools FILE.",
     "what_to_run": "Name the function to run with --entry module:function, or end with your command: -- app.py ARGS",
 }

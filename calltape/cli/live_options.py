@@ -18,8 +18,8 @@ from calltape.tracer.model import ToolDefinition
 
 INTERRUPTED = 130
 _LARGEST_PROMPT = 16 * 2**20  # characters
-_BASE_URL = "The address of the model's API. Default: OPENAI_BASE_URL or ANTHROPIC_BASE_URL."
-_KEY_ENV = "The variable that holds the key. Default: OPENAI_API_KEY or ANTHROPIC_API_KEY, at its own address only."
+_BASE_URL = "The address of the model's API. Default: its SDK's variable, such as OPENAI_BASE_URL."
+_KEY_ENV = "The variable that holds the key. Default: the SDK's, such as OPENAI_API_KEY, at its own address only."
 
 change = partial(option, panel="Changes")
 _endpoint = partial(option, panel="Endpoint")
@@ -30,6 +30,7 @@ System = Annotated[str | None, change("--system", "TEXT", "Use this system promp
 SystemFile = Annotated[Path | None, change("--system-file", "FILE", "Read the system prompt from this UTF-8 file.")]
 ToolChoice = Annotated[str | None, change("--tool-choice", "CHOICE", "Use auto, none, required, or a tool's name.")]
 MaxTokens = Annotated[int | None, change("--max-tokens", "N", "Limit each reply to this many tokens.")]
+Unset = Annotated[list[str] | None, change("--unset", "NAME", "Leave out a recorded setting, such as temperature.")]
 BaseUrl = Annotated[str | None, _endpoint("--base-url", "URL", _BASE_URL)]
 KeyEnv = Annotated[str | None, _endpoint("--key-env", "NAME", _KEY_ENV)]
 MaxCalls = Annotated[int, _endpoint("--max-calls", "N", "Call the model at most this many times.")]
@@ -93,7 +94,7 @@ def announce(calls: str, models: Iterable[str], endpoint: Endpoint | None, notes
     where = f" at {endpoint}, {key}" if endpoint else ", at an address that is yet to be given"
     asked = ", ".join(filter(None, models)) or "the stored prompt's model"
     console.say(f"{calls} to {asked}{where}.", "bold", to=console.err)
-    for note in filter(None, [endpoint.key_note if endpoint else "", *notes]):
+    for note in filter(None, [*(endpoint.notes if endpoint else ()), *notes]):
         console.say(note, to=console.err)
 
 

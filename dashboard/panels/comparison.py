@@ -8,8 +8,9 @@ from htpy import Node
 from calltape.dashboard.panels import diffs, transcript
 from calltape.dashboard.ui import figures, markup, query_params
 from calltape.replay.live.conversation_diff import Comparison
-from calltape.replay.live.failed_calls import error_text, is_refusal
+from calltape.replay.live.failed_calls import error_text
 from calltape.tracer.model import Conversation, Round
+from calltape.tracer.providers.endings import is_refusal
 
 _MOST_ROWS = 200
 

@@ -100,7 +100,7 @@ def reveal() -> None:
 
 def plan(calls: str, endpoint: Endpoint, notes: list[str]) -> Element:
     """States the calls before any is made."""
-    return markup.notice(f"{calls} at {endpoint}.", map(markup.note, [endpoint.key_note, *notes]))
+    return markup.notice(f"{calls} at {endpoint}.", map(markup.note, [*endpoint.notes, *notes]))
 
 
 def failure(run: Run[Order, Any], error: str, *more: Node) -> Node:

@@ -17,10 +17,12 @@ from streamlit.delta_generator import DeltaGenerator
 from calltape.dashboard.panels import findings
 from calltape.dashboard.panels.draft import Draft
 from calltape.dashboard.ui import markup, query_params
+from calltape.replay.live import settings
 from calltape.replay.live.client import LONGEST_TIMEOUT, TIMEOUT, Endpoint, base_url_of
 from calltape.replay.live.request_edits import Changes, system_prompt
 from calltape.tracer.errors import InputError
 from calltape.tracer.model import Api, Finding, Json, Round, ToolDefinition
+from calltape.tracer.providers import PROVIDERS
 
 OFF = "This shared dashboard does not run code or call a model. The terminal that started it says how to allow that."
 _NUMBER_WIDTH = 130  # pixels
@@ -36,11 +38,12 @@ class Edits:
     system: str | None
     descriptions: dict[str, str]
     parameters: dict[str, str]
+    unset: tuple[str, ...]
 
     def changes(self) -> Changes:
         """May raise InputError."""
         schemas = {name: _schema(name, text) for name, text in self.parameters.items()}
-        return Changes(self.model, self.system, descriptions=self.descriptions, parameters=schemas)
+        return Changes(self.model, self.system, descriptions=self.descriptions, parameters=schemas, unset=self.unset)
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,14 +88,28 @@ def edits(draft: Draft, conversation_id: str, step: Round, tool: str = "") -> Ed
         if tools:
             _tool_fields(draft, prefix, tools, tool)
         with st.container():
-            model = draft.field(st.text_input, "Model", f"{prefix}-model", _shown(step.model)).strip()
+            with st.container(horizontal=True):
+                model = draft.field(st.text_input, "Model", f"{prefix}-model", _shown(step.model)).strip()
+                unset = _unset_field(draft, f"{prefix}-unset", step)
             draft.field(st.text_area, "System prompt", f"{prefix}-system", _shown(system_prompt(step)), height=130)
 
     def by_tool(part: str) -> dict[str, str]:
         return {name: draft.typed[field] for name in tools if (field := f"{prefix}-{part}-{name}") in draft.typed}
 
     other_model = model if model and model != _shown(step.model) else None
-    return Edits(other_model, draft.typed.get(f"{prefix}-system"), *map(by_tool, _TOOL_PARTS))
+    descriptions, parameters = map(by_tool, _TOOL_PARTS)
+    return Edits(other_model, draft.typed.get(f"{prefix}-system"), descriptions, parameters, unset)
+
+
+def _unset_field(draft: Draft, field: str, step: Round) -> tuple[str, ...]:
+    """Offers the round's settings, if it has any. One that was chosen in another round stays in the list."""
+    recorded = settings.removable(step.exchange.api, step.request)
+    if not (names := sorted({*recorded, *draft.typed.get(field, ())})):
+        return ()
+    chosen: list[str] = draft.field(
+        st.multiselect, "Settings to leave out", field, [], options=names, format_func=_shown, placeholder="none"
+    )
+    return tuple(name for name in chosen if name in recorded)
 
 
 def _tool_fields(draft: Draft, prefix: str, tools: dict[str, ToolDefinition], faulty: str) -> None:
@@ -128,7 +145,7 @@ def _schema(tool: str, text: str) -> Json:
 def address(draft: Draft, api: Api) -> Address:
     """Draws the fields for the model's address, its key and the timeout."""
     usual = _checked(api, None)
-    example = str(usual) if usual else "such as http://127.0.0.1:8000/v1"
+    example = str(usual) if usual else f"such as {PROVIDERS[api].VENDOR.default_url}"
     url = draft.field(st.text_input, "Base URL of the model", "base-url", "", placeholder=example).strip()
     chosen = _checked(api, url) if url else usual
     key = st.text_input(

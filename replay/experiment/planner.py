@@ -11,15 +11,17 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from calltape.replay.json_diff import USUAL
-from calltape.replay.live.past_rounds import standalone
+from calltape.replay.live import bound_thinking, settings
+from calltape.replay.live.past_rounds import lacks_definitions, respelled, standalone
 from calltape.replay.live.reply_grade import can_ask
-from calltape.replay.live.request_edits import Changes, check_names, review
+from calltape.replay.live.request_edits import Changes, check_names, check_unset, review
 from calltape.replay.live.tool_edits import offered, summary
 from calltape.replay.live.tool_results import signature_of
 from calltape.tracer.errors import InputError
 from calltape.tracer.hints import hint
 from calltape.tracer.model import INSTRUCTIONS, Api, Conversation, Finding, Json, Round
 from calltape.tracer.providers import PROVIDERS, history_of
+from calltape.tracer.providers.base import without
 from calltape.tracer.reports.diagnosis import Diagnoser
 from calltape.tracer.store import mute_list, queries
 from calltape.tracer.store.database import Store
@@ -40,6 +42,7 @@ class Case:
     recorded: dict[str, Json]  # the round as a request that stands alone
     old: dict[str, Json]
     new: dict[str, Json]
+    notes: tuple[str, ...] = ()  # on what both requests leave out
 
     def model(self, new: bool) -> str:
         return str((self.new if new else self.old).get("model", ""))
@@ -47,8 +50,9 @@ class Case:
     @property
     def edited(self) -> set[str]:
         """The tools that are changed or added, where nothing else is."""
-        edits = summary(self.round.exchange.api, self.old, self.new)
-        return {*edits["changed"], *edits["added"]} if _beside_tools(self.old) == _beside_tools(self.new) else set()
+        edits = summary(api := self.round.exchange.api, self.old, self.new)
+        is_alike = _beside_tools(api, self.old) == _beside_tools(api, self.new)
+        return {*edits["changed"], *edits["added"]} if is_alike else set()
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,8 @@ def plan(
         raise InputError(f"No conversation has the symptom {symptom}, so there is nothing to ask again.")
     chooser = _Chooser(Diagnoser(store), changes, common or Changes(), api)
     failing = chooser.failing(faulty, symptom, where, room)
+    if chooser.settings:
+        check_unset(changes, *chooser.settings)
     if not failing:
         if chooser.names:
             check_names(changes, chooser.names)
@@ -123,6 +129,7 @@ def plan(
         notes.append("No healthy conversation is asked, so the experiment cannot show what the change breaks.")
     cases, asked = failing[:kept] + sample, failing[0].round.exchange.api
     notes = review(asked, [(case.recorded, case.new) for case in cases], changes) + notes
+    notes += dict.fromkeys(note for case in cases for note in case.notes)
     review(asked, [(case.recorded, case.old) for case in cases], Changes())
     mutes = mute_list.read(store, [case.conversation.id for case in cases])
     return Plan(symptom, asked, cases, repeats, notes, chooser.diagnoser.rules, mutes)
@@ -135,6 +142,7 @@ class _Chooser:
         self.diagnoser, self._changes, self._common, self._api = diagnoser, changes, common, api
         self._random = random.Random(0)
         self.names: set[str] = set()  # of the tools that were offered
+        self.settings: tuple[Api, set[str]] | None = None  # that were recorded, and their API
         self._seen: set[Hashable] = set()
         self._skipped = Counter[str]()
 
@@ -199,29 +207,37 @@ class _Chooser:
         api = round_.exchange.api
         if self._api not in (None, api):
             return f"the round used the {api} API, and an experiment uses only one. " + hint("api")
+        if lacks_definitions(conversation):
+            return "the spans do not hold the tool definitions, so the old request cannot be made."
         try:
-            recorded, _ = standalone(conversation, round_)
+            recorded, notes = standalone(conversation, round_)
         except InputError:
             return "the request was not recorded whole."
         model = self._common.model or round_.model or conversation.model or None
         old = replace(self._common, model=model).applied(api, recorded)
-        new = self._changes.applied(api, old)
+        old, new = (respelled(conversation, api, request) for request in (old, self._changes.applied(api, old)))
         self.names |= offered(api, new).keys()
-        if offered(api, new) == offered(api, old) and _beside_tools(new) == _beside_tools(old):
+        self.settings = self.settings or (api, set())
+        self.settings[1].update(settings.removable(api, recorded))
+        if offered(api, new) == offered(api, old) and _beside_tools(api, new) == _beside_tools(api, old):
             return "the change makes no difference to the request."
+        if bound_thinking.is_unbound_from_recording(api, recorded, new):  # from both, so that only the change differs
+            notes.append(bound_thinking.note_on(api, new))
+            old, new = bound_thinking.dropped(api, old), bound_thinking.dropped(api, new)
         if (content := _content(api, old)) in self._seen:
             return "another conversation asks exactly the same."
         self._seen.add(content)
         self._api = api
-        return Case(conversation, round_, fault, recorded, old, new)
+        return Case(conversation, round_, fault, recorded, old, new, tuple(notes))
 
 
 def _follows_results(round_: Round) -> bool:
     return bool(round_.messages and round_.messages[-1].results)
 
 
-def _beside_tools(request: dict[str, Json]) -> dict[str, Json]:
-    return {key: value for key, value in request.items() if key not in ("tools", "functions")}
+def _beside_tools(api: Api, request: dict[str, Json]) -> object:
+    """Gives all but the definitions. In some APIs the tool choice stands among them."""
+    return without(request, *PROVIDERS[api].TOOL_MEMBERS), PROVIDERS[api].tool_choice(request)
 
 
 def _content(api: Api, request: dict[str, Json]) -> Hashable:

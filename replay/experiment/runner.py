@@ -118,7 +118,7 @@ def _asked(client: Client, jobs: Iterator[Job], at_once: int) -> Iterator[tuple[
 
     def ask(case: Case, new: bool) -> None:
         try:
-            done.put(((case, new), client.ask(case.new if new else case.old)))
+            done.put(((case, new), client.ask(case.new if new else case.old, case.round.exchange.betas)))
         except BaseException as error:
             done.put(error)
 

@@ -13,19 +13,18 @@ from dataclasses import dataclass, field, replace
 
 from calltape.replay.fork.ending import Ending, Stop
 from calltape.replay.fork.scripted_program import Script, turns_from
-from calltape.replay.live import past_rounds
+from calltape.replay.live import past_rounds, settings
 from calltape.replay.live.client import Client, Endpoint
-from calltape.replay.live.failed_calls import error_text, has_timed_out, is_refusal, obstacle, was_called_off
+from calltape.replay.live.failed_calls import error_text, has_timed_out, obstacle, was_called_off
 from calltape.replay.live.parent_rules import redactor_for
 from calltape.replay.live.progress import Progress
-from calltape.replay.live.request_edits import Changes, review
+from calltape.replay.live.request_edits import Changes, check_unset
 from calltape.replay.live.tool_edits import offered
 from calltape.replay.live.tool_results import Function, Results, signature_of
 from calltape.tracer.errors import InputError, StoreError
 from calltape.tracer.hints import hint
-from calltape.tracer.jsontext import as_dict
 from calltape.tracer.model import Api, Conversation, Recording, Round, Scope, ToolCall
-from calltape.tracer.providers import items_of
+from calltape.tracer.providers.endings import is_paused, is_refusal, waits_for_built_in_tool
 from calltape.tracer.reader.conversation import read
 from calltape.tracer.redaction import masking, masks
 from calltape.tracer.store import writer
@@ -76,11 +75,15 @@ class Fork:
         changes = changes or Changes()
         self._changes = replace(changes, model=changes.model or first.model or conversation.model or None)
         self._turns = turns_from(conversation, first)[: 1 if one_turn else None]
-        recorded, notes = past_rounds.standalone(conversation, first)
-        self._request = self._changes.applied(self.api, recorded)
-        self.model = self._changes.model or ""
+        if changes.tools is None and past_rounds.lacks_definitions(conversation):
+            why = "Its spans do not hold the tool definitions, so the model would not be offered the same tools. "
+            raise InputError(f"Conversation {conversation.id[:8]} cannot be forked as it is. {why}" + hint("tools"))
+        asked = (step for turn in self._turns for step in turn)
+        check_unset(changes, self.api, (name for step in asked for name in settings.removable(self.api, step.request)))
+        script = Script(conversation, self._turns, self._changes)
+        self._request, self.model = script.request, self._changes.model or ""
         self._redactor, self._why_unstored = redactor_for(conversation.scope)
-        self.notes = [*review(self.api, [(recorded, self._request)], self._changes), *notes, *self._cautions(first)]
+        self.notes = [*script.notes, *self._cautions(first)]
 
     def _cautions(self, first: Round) -> list[str]:
         notes = [f"The fork will not be stored: {self._why_unstored}."] if self._why_unstored else []
@@ -96,6 +99,8 @@ class Fork:
         }
         if strange := sorted({*self._supplied, *self._allowed} - known):  # no error, since a model may make up a name
             notes.append(f"No tool named {strange[0]} is offered. There are: {', '.join(sorted(known)) or 'none'}.")
+        if not known and self._parent.scope.source in ("otlp", "import"):
+            notes.append("The recording holds no tool definitions, so no tool is offered.")
         if self._parent.scope.incomplete:
             notes.append(f"The recorded history may lack messages: {self._parent.scope.incomplete}")
         if any(f.round <= first.number and f.symptom == "id_mismatch" for f in self._parent.findings):
@@ -148,9 +153,9 @@ class Fork:
 
     def _converse(self, recording: Recording, client: Client, on_round: Callable[[Round], None]) -> Ending:
         results = Results(self._parent, self.round, self._supplied, self._allowed)
-        script = Script(self._turns, self._request, self._changes)
+        script = Script(self._parent, self._turns, self._changes)
         for count in range(1, self.max_calls + 1):
-            exchange = client.ask(script.request)
+            exchange = client.ask(script.request, script.betas)
             if was_called_off(exchange):
                 return Ending("interrupted", f"Stopped before the reply of round {len(recording.exchanges) + 1}.")
             if count == 1 and (reason := obstacle(exchange)):
@@ -160,7 +165,7 @@ class Fork:
             on_round(round_)
             if round_.reply.error:
                 return Ending("error", f"Round {round_.number} failed: {error_text(round_)}")
-            if _waits_for_built_in_tool(round_):
+            if waits_for_built_in_tool(round_.reply):
                 name = round_.calls[-1].name
                 return Ending("error", f"Round {round_.number} calls {name}, which only your code can run.")
             asked = {index: call for index, call in enumerate(round_.calls) if call.kind != "provider"}
@@ -172,7 +177,7 @@ class Fork:
             if missing := tuple(dict.fromkeys(unanswerable)):
                 why = f"Round {round_.number} calls {', '.join(missing)}, and no recorded result fits."
                 return Ending("unrecorded_call", why, missing)
-            answered = not asked and round_.reply.finish_reason != "pause_turn"
+            answered = not asked and not is_paused(round_.reply)
             if answered and script.in_last_turn:
                 cut = ", until its token limit cut it short" if round_.reply.truncated else ""
                 did = "refused" if is_refusal(round_.reply) else "answered"
@@ -204,10 +209,3 @@ class Fork:
     def _answered(self) -> set[Hashable]:
         pairs = (pair for round_ in self._parent.rounds for pair in zip(round_.calls, round_.results, strict=True))
         return {signature_of(call) for call, result in pairs if result}
-
-
-def _waits_for_built_in_tool(round_: Round) -> bool:
-    """Whether the reply ends with a call to a tool, such as a shell, that the API defines and the program must run."""
-    if not round_.calls or round_.calls[-1].kind != "provider":
-        return False
-    return bool(as_dict(items_of(round_.reply.message)[-1]).get("call_id"))

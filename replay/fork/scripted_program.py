@@ -8,12 +8,11 @@ the user's next turn.
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 
-from calltape.replay.live import past_rounds
-from calltape.replay.live.request_edits import Changes, opening_length
+from calltape.replay.live import bound_thinking, past_rounds
+from calltape.replay.live.request_edits import Changes, opening_length, review
 from calltape.replay.live.tool_results import signature_of
-from calltape.tracer.jsontext import as_dict, as_list
 from calltape.tracer.model import INSTRUCTIONS, Conversation, Json, Round, ToolCall
 from calltape.tracer.providers import PROVIDERS, history_of
 from calltape.tracer.providers.base import Answer
@@ -39,12 +38,26 @@ def turns_from(conversation: Conversation, first: Round) -> list[list[Round]]:
 
 
 class Script:
-    def __init__(self, turns: list[list[Round]], request: dict[str, Json], changes: Changes) -> None:
-        self.request = request  # the one to send next
-        self._turns, self._turn, self._place = turns, 0, 0
-        self._api = turns[0][0].exchange.api
+    """`request` is the one to send next. Making a script may raise InputError."""
+
+    def __init__(self, conversation: Conversation, turns: list[list[Round]], changes: Changes) -> None:
+        self._conversation, self._turns, self._turn, self._place = conversation, turns, 0, 0
+        self._api = api = turns[0][0].exchange.api
+        recorded, notes = past_rounds.standalone(conversation, turns[0][0])
+        self.request = past_rounds.respelled(conversation, api, changes.applied(api, recorded))
+        self.notes = [*review(api, [(recorded, self.request)], changes), *notes]
+        self._has_lost_thinking = bound_thinking.is_unbound_from_recording(api, recorded, self.request)
+        if self._has_lost_thinking:
+            self.notes.append(bound_thinking.note_on(api, self.request))
+            self.request = bound_thinking.dropped(api, self.request)
         forced = changes.tool_choice not in (None, "auto", "none")
         self._changes = replace(changes, tool_choice="auto") if forced else changes  # or the model could never answer
+
+    @property
+    def betas(self) -> list[str]:
+        """The beta flags for the next request. The history may need those of any round so far."""
+        passed = [*chain.from_iterable(self._turns[: self._turn]), *self._turns[self._turn][: self._place + 1]]
+        return [flag for step in passed for flag in step.exchange.betas]
 
     @property
     def in_last_turn(self) -> bool:
@@ -65,24 +78,27 @@ class Script:
         self._go_on([*past_rounds.echo(round_), *items])
 
     def _go_on(self, items: list[Json]) -> None:
-        api, recorded = self._api, self._turns[self._turn][self._place]
-        history, settings = past_rounds.history_items(api, self.request), past_rounds.settings_of(recorded)
+        api, provider, recorded = self._api, PROVIDERS[self._api], self._turns[self._turn][self._place]
+        history = past_rounds.history_items(api, self.request)
+        settings = past_rounds.settings_of(self._conversation, recorded)
         if not is_held(recorded):
             prompt = history_of(api, settings)[: opening_length(api, settings)]
             history = prompt + history[opening_length(api, self.request) :]
-        if "previous_response_id" in self.request:
-            settings["previous_response_id"] = self.request["previous_response_id"]
-        self.request = self._changes.applied(api, settings | {PROVIDERS[api].HISTORY: history + items})
+        settings |= {name: self.request[name] for name in provider.HISTORY_RULES.ties if name in self.request}
+        request = self._changes.applied(api, settings | {provider.HISTORY: history + items})
+        request = past_rounds.respelled(self._conversation, api, request)
+        if bound_thinking.is_unbound(api, self.request, request):
+            request, self._has_lost_thinking = provider.without_bound_thinking(request), True
+        self.request = provider.fit_thinking(request) if self._has_lost_thinking else request
 
 
 def _added_by_program(round_: Round) -> list[Json]:
     """Lists what is new in a recorded request, beside the repeated reply and the results."""
-    items: list[Json] = []
+    provider, items = PROVIDERS[round_.exchange.api], list[Json]()
     for message in round_.new_messages:
-        raw = {"role": "user", "content": message.raw} if isinstance(message.raw, str) else as_dict(message.raw)
         if message.results and message.role == "user":
-            rest = [block for block in as_list(raw.get("content")) if as_dict(block).get("type") != "tool_result"]
-            items += [{"role": "user", "content": rest}] if rest else []
-        elif message.role in ("user", *INSTRUCTIONS) or raw.get("type") == "additional_tools":
-            items.append(raw)
+            rest = provider.beside_results(message.raw)
+            items += [provider.user_item(rest)] if rest else []
+        elif message.role in ("user", *INSTRUCTIONS) or provider.only_adds_tools(message.raw):
+            items.append(provider.written_out(message.raw, {}))
     return items

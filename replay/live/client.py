@@ -1,8 +1,8 @@
 """Asks a live model.
 
 A request goes to the address that the user gave and to no other: there is no default, a recording's URL is never
-read, and a redirect is not followed. The environment's key goes only to the environment's address, unless the user
-names it. A key goes into one header, and is struck from whatever comes back.
+read, and a redirect is not followed. The environment's key and headers go only to the environment's address, unless the
+user names the key. A key goes into one header, and is struck from whatever comes back.
 Requests go straight to an httpx transport, with no client above it. So a traced process does not record them as its
 own, no cookie is kept, and no URL is logged.
 """
@@ -14,6 +14,7 @@ import secrets
 import ssl
 import threading
 import time
+from collections.abc import Sequence
 from concurrent import futures
 from dataclasses import dataclass, field, replace
 from email.utils import parsedate_to_datetime
@@ -22,13 +23,15 @@ from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 
-from calltape.replay.live.failed_calls import ABANDONED, NOT_SENT, TIMED_OUT, is_out_of_quota, unreported_failure
+from calltape.replay.live import environment_headers
+from calltape.replay.live.failed_calls import ABANDONED, NOT_SENT, TIMED_OUT, unreported_failure
 from calltape.replay.live.progress import Progress
 from calltape.tracer.errors import InputError
 from calltape.tracer.hints import hint
 from calltape.tracer.jsontext import dumps
 from calltape.tracer.model import Api, Exchange, Failure, Json
-from calltape.tracer.providers import PROVIDERS, read_reply, sse
+from calltape.tracer.providers import PROVIDERS, betas, read_reply, sse
+from calltape.tracer.providers.endings import is_out_of_quota
 from calltape.tracer.redaction.masks import MASK
 from calltape.tracer.symptoms.analysis.message_format import one_line
 from calltape.version import __version__
@@ -36,7 +39,8 @@ from calltape.version import __version__
 TIMEOUT, LONGEST_TIMEOUT = 300.0, 86_400  # seconds for one reply
 _GRACE = 2.0  # seconds that a stopped run still waits for the replies under way, which are paid for
 _GLANCE = 0.1  # seconds between looks at whether the run was stopped
-_HEADERS = {"Content-Type": "application/json", "Accept-Encoding": "identity", "User-Agent": f"calltape/{__version__}"}
+_HEADERS = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 _PORTS = {"http": 80, "https": 443}
 _ATTEMPTS = 3  # as the SDKs make
 _BUSY = (429, 502, 503, 529)  # the model was not reached, so asking again is not paid for twice
@@ -58,6 +62,7 @@ class Endpoint:
     key_variable: str = ""  # where the key came from
     timeout: float = TIMEOUT
     withheld_variable: str = ""  # holds a key that is not sent, since it belongs to another address
+    extra_headers: tuple[environment_headers.Header, ...] = field(default=(), repr=False)
 
     @classmethod
     def given(
@@ -74,10 +79,11 @@ class Endpoint:
         if not (base_url := base_url_of(api, base_url)):
             raise InputError("The model's address is needed, and has no default. " + hint("base_url", variable))
         url, withheld = _address(api, base_url), ""
+        is_own_address, is_key_chosen = _is_environments_address(api, url), bool(key or key_variable)
         if key is None:
             if key_variable and not os.environ.get(key_variable):  # not quoted: it may be the key itself
                 raise InputError("No environment variable of that name is set. " + hint("key"))
-            if not key_variable and _is_environments_address(api, url):
+            if not key_variable and is_own_address:
                 key_variable = _usual_key_variable(api)
             elif not key_variable:
                 withheld = _usual_key_variable(api)
@@ -87,23 +93,55 @@ class Endpoint:
             raise InputError("The key holds a line break or a character outside ASCII. Copy it again.")
         if not 0 < timeout <= LONGEST_TIMEOUT:
             raise InputError(f"The timeout must be above 0 and at most {LONGEST_TIMEOUT} seconds, not {timeout:g}.")
-        return cls(api, url, key, key_variable if key and key_variable else "", timeout, withheld)
+        extra = environment_headers.read(PROVIDERS[api].VENDOR) if is_own_address else ()
+        extra = tuple(each for each in extra if not (is_key_chosen and each.name.lower() in _KEY_HEADERS))
+        return cls(api, url, key, key_variable if key and key_variable else "", timeout, withheld, extra)
 
     def __str__(self) -> str:
         return self.url.partition("?")[0]
 
     @property
     def key_note(self) -> str:
-        """Says why the environment's key is not sent. Empty where none is held back."""
-        if not self.withheld_variable:
-            return ""
+        """Says why no key is sent, where the user may expect one. Otherwise it is empty."""
         vendor = PROVIDERS[self.api].VENDOR
-        place = f"the address in {vendor.url_variable}" if base_url_of(self.api, None) else vendor.default_url
-        return f"{self.withheld_variable} is not sent, because it goes only to {place}."
+        if self.withheld_variable:
+            return f"{self.withheld_variable} is not sent, because it goes only to {self._own_address}."
+        if vendor.signing_variables and not self.key:
+            return f"Requests are not signed, so this API needs a key such as that in {vendor.key_variables[0]}."
+        return ""
 
-    def headers(self) -> dict[str, str]:
-        own = PROVIDERS[self.api].headers(self.key, self.key_variable, urlsplit(self.url).query)
-        return {**_HEADERS, **own}
+    @property
+    def notes(self) -> list[str]:
+        """Says what is sent of the environment's headers, and what is held back."""
+        variables, notes = ", ".join(environment_headers.variables_set(PROVIDERS[self.api].VENDOR)), [self.key_note]
+        if self.extra_headers:
+            notes.append(f"The headers from {variables} are sent.")
+        elif variables and not _is_environments_address(self.api, self.url):
+            notes.append(f"The headers from {variables} are not sent, because they go only to {self._own_address}.")
+        return [*filter(None, notes)]
+
+    @property
+    def _own_address(self) -> str:
+        vendor = PROVIDERS[self.api].VENDOR
+        return f"the address in {vendor.url_variable}" if base_url_of(self.api, None) else vendor.default_url
+
+    def headers(self, flags: Sequence[str] = ()) -> httpx2.Headers:
+        """The environment's headers replace the API's own, as in the SDKs. Its beta flags add to the given ones."""
+        headers = httpx2.Headers(PROVIDERS[self.api].headers(self.key, self.key_variable, urlsplit(self.url).query))
+        headers["User-Agent"] = f"calltape/{__version__}"
+        for _, name, value in self.extra_headers:
+            headers[name] = value
+        if all_flags := betas.flags_in([*flags, headers.get(betas.HEADER, "")]):
+            headers[betas.HEADER] = ",".join(all_flags)
+        headers.update(_HEADERS)
+        return headers
+
+    def without_secrets(self, error: str) -> str:
+        """Also masks the environment's headers. Only in an error, since a reply may hold such a word by chance."""
+        values = (each.value for each in self.extra_headers if each.name.lower() != betas.HEADER)
+        for word in (word for value in values for word in value.split() if len(word) >= _SHORTEST_KEY):
+            error = error.replace(word, MASK)
+        return self.without_key(error)
 
     def without_key(self, text: str) -> str:
         """Masks the key and the URL's query in a text, because servers quote them when they refuse a request."""
@@ -115,7 +153,8 @@ class Endpoint:
 
 def base_url_of(api: Api, given: str | None) -> str:
     """Gives the base URL from the argument or the environment. It is empty where the user has named none."""
-    return (os.environ.get(PROVIDERS[api].VENDOR.url_variable, "") if given is None else given).strip()
+    provider = PROVIDERS[api]
+    return provider.base_url((os.environ.get(provider.VENDOR.url_variable, "") if given is None else given).strip())
 
 
 def _usual_key_variable(api: Api) -> str:
@@ -166,18 +205,18 @@ class Client:
         """Nothing is sent after this, and a reply that does not come soon is given up."""
         self._closed.set()
 
-    def ask(self, request: dict[str, Json]) -> Exchange:
-        """Sends the request, and retries what the SDKs retry. A failure is in the exchange, and is not raised."""
+    def ask(self, request: dict[str, Json], flags: Sequence[str] = ()) -> Exchange:
+        """Sends the request with these beta flags, and retries what the SDKs retry. A failure is in the exchange."""
         with self._progress.call():
-            return self._ask(request)
+            return self._ask(request, betas.flags_in(flags))
 
-    def _ask(self, request: dict[str, Json]) -> Exchange:
+    def _ask(self, request: dict[str, Json], flags: list[str]) -> Exchange:
         attempt = 1
         while True:
             while (pause := self._quiet_until - time.monotonic()) > 0 and not self._closed.wait(pause):
                 pass
             exchange = Exchange(
-                secrets.token_hex(8), self._endpoint.api, request, str(self._endpoint), attempts=attempt
+                secrets.token_hex(8), self._endpoint.api, request, str(self._endpoint), attempts=attempt, betas=flags
             )
             if self._closed.is_set():
                 exchange.error = Failure(NOT_SENT, "The run had ended.")
@@ -229,15 +268,17 @@ class Client:
         exchange.started_at, deadline = time.time_ns(), time.monotonic() + endpoint.timeout
         try:
             with httpx2.HTTPTransport(verify=self._tls, proxy=_proxy_for(endpoint.url)) as transport:
-                response = transport.handle_request(_post(endpoint, exchange.request))
+                response = transport.handle_request(_post(endpoint, exchange))
                 exchange.status, headers = response.status_code, response.headers
                 exchange.error = _receive(response, body, deadline)
         except httpx2.TimeoutException:
             exchange.error = Failure(TIMED_OUT, f"timed out after {endpoint.timeout:g} s")
         except (httpx2.TransportError, httpx2.InvalidURL, ValueError, ImportError) as error:  # or an unusable proxy
             kind = "unreachable" if isinstance(error, _NOT_REACHED) else type(error).__name__
-            exchange.error = Failure(kind, endpoint.without_key(str(error)))
-        exchange.body, exchange.ended_at = endpoint.without_key(body.decode(errors="replace")), time.time_ns()
+            exchange.error = Failure(kind, endpoint.without_secrets(str(error)))
+        text = _text_of(exchange.api, headers.get("content-type", ""), bytes(body))
+        masked = endpoint.without_secrets if (exchange.status or 0) >= 300 else endpoint.without_key
+        exchange.body, exchange.ended_at = masked(text), time.time_ns()
         exchange.streamed = sse.is_stream(exchange.body)
         if exchange.status in range(300, 400):
             exchange.error = Failure(
@@ -273,9 +314,18 @@ def _proxy_for(url: str) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _post(endpoint: Endpoint, request: dict[str, Json]) -> httpx2.Request:
+def _post(endpoint: Endpoint, exchange: Exchange) -> httpx2.Request:
+    post, headers = PROVIDERS[endpoint.api].post(endpoint.url, exchange.request), endpoint.headers(exchange.betas)
+    headers.update(post.headers)
     waits = {"timeout": httpx2.Timeout(endpoint.timeout).as_dict()}
-    return httpx2.Request("POST", endpoint.url, content=dumps(request), headers=endpoint.headers(), extensions=waits)
+    return httpx2.Request("POST", post.url, content=dumps(post.body), headers=headers, extensions=waits)
+
+
+def _text_of(api: Api, content_type: str, data: bytes) -> str:
+    """Gives a response's body as it is kept: a stream as server-sent events, however it was framed."""
+    framing = PROVIDERS[api].FRAMING
+    events = framing.to_sse(data)[0] if framing.frames(content_type, data) else b""
+    return (events or data).decode(errors="replace")
 
 
 def _receive(response: httpx2.Response, body: bytearray, deadline: float) -> Failure | None:

@@ -10,19 +10,19 @@ from difflib import SequenceMatcher
 from itertools import islice, zip_longest
 
 from calltape.replay.json_diff import NOTHING, Difference, Ignore, differences
-from calltape.replay.live.failed_calls import error_text, is_refusal
+from calltape.replay.live.failed_calls import error_text
 from calltape.replay.live.reply_grade import FIXED_BY_A_CALL, can_ask, fixes
 from calltape.replay.live.request_edits import system_prompt
 from calltape.replay.live.tool_results import signature_of
 from calltape.tracer.model import Conversation, Finding, Json, Round
 from calltape.tracer.providers import PROVIDERS
+from calltape.tracer.providers.endings import is_refusal
 from calltape.tracer.reader.lineage import is_held
 from calltape.tracer.reports import json_output
 
 _MOST_DIFFERENCES = 20  # in one round's request
 _LONGEST_ALIGNED = 500  # rounds; aligning is quadratic or worse, so longer ones are paired in order
 _NO_RESULTS = Ignore(["results"], builtin=False)
-_TOOL_MEMBERS = ("tools", "functions")
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,14 +138,17 @@ def _said(round_: Round) -> Hashable:
 
 def _settings(round_: Round) -> dict[str, Json]:
     provider = PROVIDERS[round_.exchange.api]
-    rules = provider.HISTORY_RULES
+    request = provider.canonical(round_.request)
     # These are shown in another form, or say only where the history is kept.
-    skipped = (*_TOOL_MEMBERS, provider.SYSTEM, provider.HISTORY, rules.previous_reply, rules.thread)
+    skipped = (*provider.TOOL_MEMBERS, provider.SYSTEM, provider.HISTORY, *provider.HISTORY_RULES.ties)
     tools = {
         tool.name: {"description": tool.description, "parameters": tool.parameters, "strict": tool.strict or None}
         for tool in round_.tools
     }
-    rest = {key: value for key, value in round_.request.items() if key not in skipped}
+    rest = {key: value for key, value in request.items() if key not in skipped}
+    mode, forced = provider.tool_choice(request)
+    if mode != "auto" and rest.keys().isdisjoint(provider.CHOICE_MEMBERS):  # it stands among the tools
+        rest["tool choice"] = forced or mode
     held = round_.follows and is_held(round_)
     return rest | {"system": (round_.system if held else system_prompt(round_)) or None, "tools": tools}
 

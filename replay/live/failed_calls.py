@@ -1,16 +1,14 @@
-"""Tells a live model's reply from a call that failed, and names a refusal or a content filter."""
+"""Tells a live model's reply from a call that failed, and names a content filter."""
 
 from calltape.tracer.hints import hint
-from calltape.tracer.jsontext import as_dicts
 from calltape.tracer.model import Exchange, Failure, Reply, Round
-from calltape.tracer.providers import items_of, read_reply, sse
+from calltape.tracer.providers import read_reply, sse
+from calltape.tracer.providers.endings import UNFINISHED, is_filter, is_out_of_quota, is_refusal
 from calltape.tracer.symptoms.analysis.facts import error_of
 from calltape.tracer.symptoms.analysis.message_format import one_line
 
 TIMED_OUT, NOT_SENT, ABANDONED = "TimeoutError", "not_sent", "abandoned"  # the client's own types of failure
-_FILTER_CODES = ("content_filter", "content_policy_violation", "image_content_policy_violation")
 _FILTERED = "the provider's content filter blocked the call"
-_UNFINISHED = ("failed", "cancelled", "queued", "in_progress")  # statuses of the Responses API
 _ENDPOINT_STATUSES = (401, 402, 405)  # the same for every request
 _MODEL_STATUSES = (403, 404, 410, 429)  # another model may still answer
 _ENDPOINT_ERRORS = ("redirect", "rate_limit")
@@ -23,11 +21,11 @@ def unreported_failure(exchange: Exchange) -> Failure | None:
     reason = reply.finish_reason
     if reply.error:
         return None
-    if reason in _FILTER_CODES:
+    if is_filter(reason):
         return Failure(reason, f"its finish reason is {reason}")
     if error := error_of(Round(1, exchange, (), (), "", reply)):
         return error
-    if reason in _UNFINISHED:
+    if reason in UNFINISHED:
         return Failure("no_reply", f"the response's status is {reason}")
     if exchange.streamed and not reason and not sse.has_end_mark(exchange.body):
         return Failure("no_reply", "the stream broke off before its end")
@@ -43,20 +41,12 @@ def _holds_a_reply(reply: Reply) -> bool:
     return reply.message is not None and bool(reply.finish_reason or reply.message.text or reply.message.calls)
 
 
-def is_refusal(reply: Reply) -> bool:
-    """Whether the API marks the reply as the model's refusal to answer."""
-    items = as_dicts(items_of(reply.message))
-    in_a_member = any(item.get("refusal") for item in items)
-    in_a_part = any(part.get("type") == "refusal" for item in items for part in as_dicts(item.get("content")))
-    return reply.finish_reason == "refusal" or in_a_member or in_a_part
-
-
 def error_text(round_: Round) -> str:
     """Says in one line why the round got no reply. Empty for a round that got one."""
     error, status = error_of(round_), round_.exchange.status or 0
     if not error:
-        return _FILTERED if round_.reply.finish_reason in _FILTER_CODES else ""
-    if error.type not in _FILTER_CODES:
+        return _FILTERED if is_filter(round_.reply.finish_reason) else ""
+    if not is_filter(error.type):
         return f"{status if status >= 400 else error.type}: {one_line(error.message, _LONGEST_ERROR)}"
     return f"{status}: {_FILTERED}: {one_line(error.message, _LONGEST_ERROR)}" if status >= 400 else _FILTERED
 
@@ -68,10 +58,6 @@ def has_timed_out(exchange: Exchange) -> bool:
 def was_called_off(exchange: Exchange) -> bool:
     """Whether the run ended before this call did, which says nothing about the model."""
     return exchange.error is not None and exchange.error.type in (NOT_SENT, ABANDONED)
-
-
-def is_out_of_quota(exchange: Exchange) -> bool:
-    return exchange.status == 429 and "insufficient_quota" in exchange.body
 
 
 def endpoint_obstacle(exchange: Exchange) -> str:

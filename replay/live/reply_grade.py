@@ -9,10 +9,11 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Literal
 
-from calltape.replay.live.failed_calls import error_text, is_refusal
+from calltape.replay.live.failed_calls import error_text
 from calltape.replay.live.past_rounds import lineage
 from calltape.replay.live.tool_results import signature_of
 from calltape.tracer.model import Conversation, Finding, Round
+from calltape.tracer.providers.endings import is_refusal
 from calltape.tracer.symptoms import catalogue
 from calltape.tracer.symptoms.analysis.facts import error_of
 

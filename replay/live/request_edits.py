@@ -1,18 +1,17 @@
 """What a fork or an experiment asks differently. The given request is never changed."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from calltape.replay.live import settings
 from calltape.replay.live.tool_edits import offered, redefined, summary, with_tools, without_remote_tools
 from calltape.tracer.errors import InputError
 from calltape.tracer.hints import hint
-from calltape.tracer.jsontext import as_dict
 from calltape.tracer.model import INSTRUCTIONS, Api, Json, Round, ToolDefinition
 from calltape.tracer.providers import PROVIDERS, history_of
+from calltape.tracer.providers.base import without
 from calltape.tracer.symptoms.analysis import schema_cache
-
-_NEED_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class Changes:
     tool_choice: str | None = None  # auto, none, required, or a tool's name
     max_tokens: int | None = None
     parameters: Mapping[str, Json] = field(default_factory=dict)  # a JSON Schema, by tool name
+    unset: Sequence[str] = ()  # settings to leave out, such as a temperature that the model refuses
 
     def __post_init__(self) -> None:
         if self.temperature is not None and not (math.isfinite(self.temperature) and self.temperature >= 0):
@@ -40,25 +40,24 @@ class Changes:
                 raise InputError(f"The parameters of {name} are not a valid JSON Schema: {fault}.")
 
     def applied(self, api: Api, request: dict[str, Json]) -> dict[str, Json]:
-        provider, request = PROVIDERS[api], without_remote_tools(api, request)
+        provider = PROVIDERS[api]
+        request = without_remote_tools(api, provider.canonical(request))
+        request = settings.removed(api, request, settings.named(api, request, self.unset))
         if self.model is not None:
             request["model"] = self.model
         if self.temperature is not None:
-            request["temperature"] = self.temperature
+            request |= provider.setting_members(request, {"temperature": self.temperature})
         request |= provider.limit_members(request, self.max_tokens)
         if self.system is not None:
-            request |= _with_system(api, request, self.system)
-            if request.get(provider.SYSTEM) == "":
-                del request[provider.SYSTEM]
+            request = _with_system(api, request, self.system)
         if self.tools is not None:
             request = with_tools(api, request, self.tools)
         if self.descriptions or self.parameters:
             request = redefined(api, request, self.descriptions, self.parameters)
         if self.tool_choice is not None:
             request |= provider.choice_members(request, self.tool_choice)
-        if "tools" in request and not request["tools"]:  # servers refuse an empty list
-            request = {key: value for key, value in request.items() if key not in _NEED_TOOLS}
-        return request
+        has_empty_list = request.keys() & provider.TOOL_MEMBERS and not provider.declarations(request)
+        return provider.without_tools(request) if has_empty_list else request
 
 
 def system_prompt(round_: Round) -> str:
@@ -75,18 +74,12 @@ def opening_length(api: Api, request: dict[str, Json]) -> int:
 
 
 def _with_system(api: Api, request: dict[str, Json], text: str) -> dict[str, Json]:
-    history, count, beside = history_of(api, request), opening_length(api, request), PROVIDERS[api].SYSTEM
-    if beside and (request.get(beside) or not count):
-        return {beside: text} | ({PROVIDERS[api].HISTORY: history[count:]} if count else {})
+    provider, history, count = PROVIDERS[api], history_of(api, request), opening_length(api, request)
+    if provider.SYSTEM and (request.get(provider.SYSTEM) or not count):
+        request = request | ({provider.HISTORY: history[count:]} if count else {})
+        return request | {provider.SYSTEM: provider.system_value(text)} if text else without(request, provider.SYSTEM)
     prompt = [{"role": history[0]["role"] if count else "system", "content": text}] if text else []
-    return {PROVIDERS[api].HISTORY: prompt + history[count:]}
-
-
-def _forced_tool(request: dict[str, Json]) -> str:
-    """The name of the tool that the request makes the model call, if it names one."""
-    choice = as_dict(request.get("tool_choice") or request.get("function_call"))
-    name = as_dict(choice.get("function") or choice).get("name")
-    return name if isinstance(name, str) else ""
+    return request | {provider.HISTORY: prompt + history[count:]}
 
 
 def review(api: Api, requests: Sequence[tuple[dict[str, Json], dict[str, Json]]], changes: Changes) -> list[str]:
@@ -96,9 +89,9 @@ def review(api: Api, requests: Sequence[tuple[dict[str, Json], dict[str, Json]]]
     for recorded, changed in requests:
         tools = offered(api, changed)
         names |= tools.keys()
-        if not (changed.get("model") or changed.get("prompt")):  # a stored prompt names its own
+        if not (changed.get("model") or changed.get(PROVIDERS[api].STORED_PROMPT)):  # a stored prompt names its own
             raise InputError("The recording does not say which model it asked. " + hint("model"))
-        if (forced := _forced_tool(changed)) and forced not in tools:
+        if (forced := PROVIDERS[api].tool_choice(changed)[1]) and forced not in tools:
             raise InputError(f"tool_choice names {forced}, which is not offered. " + hint("tool_choice"))
         for kind, edited in summary(api, without_remote_tools(api, recorded), changed).items():
             edits[kind] |= dict.fromkeys(edited)
@@ -108,6 +101,8 @@ def review(api: Api, requests: Sequence[tuple[dict[str, Json], dict[str, Json]]]
         notes.append("The given definitions are the same as the recorded ones.")
     if changes.system is not None:
         notes.append("The system prompt is replaced.")
+    if unset := sorted({name for recorded, _ in requests for name in settings.named(api, recorded, changes.unset)}):
+        notes.append(f"Settings left out: {', '.join(unset)}.")
     if any(without_remote_tools(api, recorded) != recorded for recorded, _ in requests):
         notes.append("The recorded MCP servers are left out, because the provider would run their real tools.")
     return notes
@@ -117,3 +112,11 @@ def check_names(changes: Changes, names: set[str]) -> None:
     """Raises InputError for an edit to a tool that is not offered, which is likely to be a typo."""
     if unknown := [name for name in (*changes.descriptions, *changes.parameters) if name not in names]:
         raise InputError(f"No tool named {unknown[0]} is offered. There are: {', '.join(sorted(names)) or 'none'}.")
+
+
+def check_unset(changes: Changes, api: Api, names: Iterable[str]) -> None:
+    """Raises InputError for a setting to leave out that is not among these recorded ones."""
+    recorded = set(names)
+    if unknown := [name for name in changes.unset if not settings.matching(api, recorded, [name])]:
+        known = ", ".join(sorted(recorded)) or "none"
+        raise InputError(f"There is no setting {unknown[0]} that can be left out. There are: {known}.")

@@ -1,14 +1,16 @@
 """Puts other tool definitions into a request, in the form of its API, whatever form they came in."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from calltape.tracer.errors import InputError
-from calltape.tracer.jsontext import as_dict, as_dicts, as_list, as_text
+from calltape.tracer.jsontext import as_dict, as_text
 from calltape.tracer.model import Api, Json, ToolDefinition
 from calltape.tracer.providers import PROVIDERS, history_of, provider_of_tool
 from calltape.tracer.providers.base import Provider
 
-_REMOTE = ("mcp", "mcp_toolset")
+Edit = Callable[[ToolDefinition], Json]  # gives the tool's new declaration, or None to remove it
+_GONE = object()
 
 
 def offered(api: Api, request: dict[str, Json]) -> dict[str, ToolDefinition]:
@@ -30,43 +32,45 @@ def summary(api: Api, before: dict[str, Json], after: dict[str, Json]) -> dict[s
 
 def without_remote_tools(api: Api, request: dict[str, Json]) -> dict[str, Json]:
     """Copies a request without its MCP servers, whose real tools the provider would run with no one asked."""
-
-    def local(holder: dict[str, Json]) -> dict[str, Json]:
-        tools = as_list(holder.get("tools"))
-        kept = [tool for tool in tools if as_dict(tool).get("type") not in _REMOTE]
-        return holder if len(kept) == len(tools) else {**holder, "tools": kept}
-
-    request = {key: value for key, value in local(request).items() if key != "mcp_servers"}
-    return _with_history_tools(api, request, local)
-
-
-def _with_history_tools(api: Api, request: dict[str, Json], edit: Callable[[Json], Json]) -> dict[str, Json]:
-    """Edits each item of the history that brings tools in."""
-    provider, history = PROVIDERS[api], history_of(api, request)
-    if not any(map(provider.declared_by, history)):
-        return request
-    edited = [edit(item) if provider.declared_by(item) and "tools" in item else item for item in history]
-    return {**request, provider.HISTORY: edited}
+    provider = PROVIDERS[api]
+    request, declared = provider.without_servers(request), provider.declarations(request)
+    if (local := [part for raw in declared if (part := provider.local_part(raw)) is not None]) != declared:
+        request |= provider.tool_members(request, [("", raw) for raw in local])
+    return _with_history_tools(api, request, lambda tool: provider.local_part(tool.raw))
 
 
 def redefined(
     api: Api, request: dict[str, Json], descriptions: Mapping[str, str], schemas: Mapping[str, Json]
 ) -> dict[str, Json]:
     """Copies a request with other descriptions and parameters for these tools, wherever they are declared."""
+    provider = PROVIDERS[api]
 
-    def tool(raw: Json) -> Json:
-        if not isinstance(raw, dict):
-            return raw
-        if "tools" in raw:  # a namespace, or an item that brings tools in
-            return {**raw, "tools": [*map(tool, as_list(raw["tools"]))]}
-        if inner := next((key for key in ("function", "custom") if isinstance(raw.get(key), dict)), None):
-            return {**raw, inner: tool(raw[inner])}
-        name = as_text(raw.get("name"))
-        edits = {"description": descriptions, "input_schema" if "input_schema" in raw else "parameters": schemas}
-        return raw | {member: by_name[name] for member, by_name in edits.items() if name in by_name}
+    def edit(tool: ToolDefinition) -> Json:
+        if tool.kind == "provider" or not (tool.name in descriptions or tool.name in schemas):
+            return tool.raw
+        description = descriptions.get(tool.name, tool.description)
+        if tool.kind == "custom":
+            return _described(tool.raw, description)
+        new = replace(tool, description=description, parameters=schemas.get(tool.name, tool.parameters))
+        return provider.declaration(new, tool.raw)
 
-    request = request | {key: [*map(tool, as_list(request[key]))] for key in ("tools", "functions") if key in request}
-    return _with_history_tools(api, request, tool)
+    def edited(raw: Json) -> list[Json]:
+        tools = provider.definitions(raw)
+        if all(edit(tool) is tool.raw for tool in tools):
+            return [raw]
+        is_namespace = any(tool.namespace for tool in tools)
+        return [_swapped(raw, {id(tool.raw): edit(tool) for tool in tools})] if is_namespace else [*map(edit, tools)]
+
+    declared = provider.declarations(request)
+    if (changed := [each for raw in declared for each in edited(raw)]) != declared:
+        request = request | provider.tool_members(request, [("", raw) for raw in changed])
+    return _with_history_tools(api, request, edit)
+
+
+def _described(raw: dict[str, Json], description: str) -> dict[str, Json]:
+    """Puts the description beside the tool's name, which may stand one level down."""
+    inner = None if "name" in raw else next((key for key in raw if "name" in as_dict(raw[key])), None)
+    return raw | ({inner: _described(raw[inner], description)} if inner else {"description": description})
 
 
 def with_tools(api: Api, request: dict[str, Json], tools: Sequence[ToolDefinition]) -> dict[str, Json]:
@@ -75,7 +79,7 @@ def with_tools(api: Api, request: dict[str, Json], tools: Sequence[ToolDefinitio
     # A tool that only the history brings in stays there.
     brought = old.keys() - offered(api, {**request, provider.HISTORY: []}).keys()
     wanted = {tool.name: _declaration(provider, tool, old[tool.name]) for tool in tools if tool.name in old}
-    request = _with_history_tools(api, request, lambda item: _renewed(item, wanted))
+    request = _with_history_tools(api, request, lambda tool: wanted.get(tool.name))
     declared = []
     for tool in {(t.namespace, t.name, t.kind == "provider" and as_text(t.raw)): t for t in tools}.values():
         if tool.name not in brought:
@@ -84,23 +88,46 @@ def with_tools(api: Api, request: dict[str, Json], tools: Sequence[ToolDefinitio
     return request | provider.tool_members(request, declared)
 
 
-def _renewed(holder: dict[str, Json], wanted: Mapping[str, Json]) -> dict[str, Json]:
-    """Copies an item or a namespace with only the wanted ones of its tools, in their new form."""
-    inner = (
-        _renewed(r, wanted) if "tools" in r else wanted.get(as_text(r.get("name"))) for r in as_dicts(holder["tools"])
-    )
-    return {**holder, "tools": [raw for raw in inner if raw]}
+def _with_history_tools(api: Api, request: dict[str, Json], edit: Edit) -> dict[str, Json]:
+    """Edits the tools that items of the history bring in. A message that this leaves empty goes too."""
+    provider, history = PROVIDERS[api], history_of(api, request)
+    if not any(map(provider.declared_by, history)):
+        return request
+    items = []
+    for item in history:
+        tools = [tool for raw in provider.declared_by(item) for tool in provider.definitions(raw)]
+        new = _swapped(item, {id(tool.raw): edit(tool) or _GONE for tool in tools}) if tools else item
+        if new is not _GONE and (new is item or new.get("content") != []):
+            items.append(new)
+    return {**request, provider.HISTORY: items}
+
+
+def _swapped(value: Json, new: Mapping[int, Json]) -> Json:
+    """Copies a value with these objects replaced. One that is gone takes along all up to the nearest list."""
+    if id(value) in new:
+        return new[id(value)]
+    if isinstance(value, list):
+        return [each for item in value if (each := _swapped(item, new)) is not _GONE]
+    if not isinstance(value, dict):
+        return value
+    members = {name: _swapped(member, new) for name, member in value.items()}
+    return _GONE if _GONE in members.values() else members
 
 
 def _declaration(provider: Provider, tool: ToolDefinition, old: ToolDefinition | None) -> Json:
     if tool.kind != "function":
-        if provider_of_tool(tool.raw) is provider or (tool.kind == "provider" and tool.raw):
+        if _is_written_for(provider, tool) or (tool.kind == "provider" and tool.raw):
             return tool.raw
         raise InputError(
             f"The tool {tool.name} is not a function, and is not written for the {provider.NAME} API. Rewrite it."
         )
     base: dict[str, Json] = {}
     for source in (old, tool):
-        if source and source.kind == "function" and provider_of_tool(source.raw) is provider:
+        if source and source.kind == "function" and _is_written_for(provider, source):
             base |= source.raw
     return provider.declaration(tool, base)
+
+
+def _is_written_for(provider: Provider, tool: ToolDefinition) -> bool:
+    """An API that builds on another declares tools as that one does."""
+    return isinstance(provider, type(provider_of_tool(tool.raw)))

@@ -19,10 +19,11 @@ REQUEST_MEMBERS = (
 
 def recording_of(name: str, request: dict[str, Json], api: Api = CHAT.NAME) -> Recording:
     """Makes a recording of a request whose history is a whole log. The name and the content give its id."""
-    return unfolded(_folded(name, request, api))
+    return unfolded(folded(name, request, api))
 
 
-def _folded(name: str, request: dict[str, Json], api: Api) -> Recording:
+def folded(name: str, request: dict[str, Json], api: Api) -> Recording:
+    """As `recording_of`, but the recording is folded (see `shared_history`)."""
     provider, log = PROVIDERS[api], history_of(api, request)
     recording = Recording(identity(name, request), Scope(name, "import"))
     sent = end = 0
@@ -45,7 +46,8 @@ def _replies(api: Api, log: list[Json]) -> Iterator[tuple[int, int]]:
     provider = PROVIDERS[api]
     splits_replies = provider.HISTORY_RULES.splits_replies  # only then must an item be read to know whose it is
     said = [
-        (provider.message(item).role if splits_replies else as_dict(item).get("role")) == "assistant" for item in log
+        (provider.message(item).role if splits_replies else as_dict(item).get("role")) == provider.REPLY_ROLE
+        for item in log
     ]
     start = 0
     while start < len(log):
@@ -71,7 +73,7 @@ def name_in(fields: dict[str, Json]) -> str:
 def recording_in(fields: dict[str, Json]) -> Recording:
     """Reads an object with `messages` or `input` into a folded recording (see `shared_history`). Raises InputError."""
     api, request = request_in(fields)
-    return _folded(name_in(fields), request, api)
+    return folded(name_in(fields), request, api)
 
 
 def request_members(fields: dict[str, Json]) -> dict[str, Json]:

@@ -11,8 +11,9 @@ from calltape.cli import console
 from calltape.cli.options import AsJson, Db
 from calltape.cli.render import SHORT_ID, colour_of
 from calltape.replay.live.conversation_diff import Comparison, compare
-from calltape.replay.live.failed_calls import error_text, is_refusal
+from calltape.replay.live.failed_calls import error_text
 from calltape.tracer.model import Round
+from calltape.tracer.providers.endings import is_refusal
 from calltape.tracer.reports.diagnosis import Diagnoser
 from calltape.tracer.store.connect import open_store
 

@@ -39,6 +39,7 @@ def command(
     temperature: Annotated[float | None, live_options.change("--temperature", "T", "Use this temperature.")] = None,
     tool_choice: live_options.ToolChoice = None,
     max_tokens: live_options.MaxTokens = None,
+    unset: live_options.Unset = None,
     result: Annotated[list[str] | None, typer.Option("--result", metavar="NAME=TEXT", help=_RESULT)] = None,
     allow: Annotated[list[str] | None, typer.Option("--allow", metavar="NAME=MODULE:FUNCTION", help=_ALLOW)] = None,
     one_turn: Annotated[bool, typer.Option("--one-turn", help="Leave out the user's later turns.")] = False,
@@ -52,7 +53,7 @@ def command(
 ) -> None:
     """Continue a conversation on a live model from one of its rounds, with or without a change."""
     changes = live_options.changes_of(tools, describe, system, system_file, tool_choice)
-    changes = replace(changes, model=model, temperature=temperature, max_tokens=max_tokens)
+    changes = replace(changes, model=model, temperature=temperature, max_tokens=max_tokens, unset=tuple(unset or ()))
     results = live_options.pairs(result, "--result", "NAME=TEXT")
     references = live_options.pairs(allow, "--allow", "NAME=module:function")
     with open_store(db) as store, redirect_stdout(sys.stderr):  # an allowed tool may print

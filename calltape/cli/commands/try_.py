@@ -36,6 +36,7 @@ def command(
     system_file: live_options.SystemFile = None,
     tool_choice: live_options.ToolChoice = None,
     max_tokens: live_options.MaxTokens = None,
+    unset: live_options.Unset = None,
     new_model: Annotated[str | None, live_options.change("--new-model", "NAME", _NEW_MODEL)] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Send old and new requests to this model.")] = None,
     temperature: Annotated[float | None, typer.Option(metavar="T", help="Temperature for all requests.")] = None,
@@ -58,7 +59,8 @@ def command(
 ) -> None:
     """Try a change on a live model: ask failing and healthy rounds again, with and without the change."""
     changes = live_options.changes_of(tools, describe, system, system_file, tool_choice)
-    changes = replace(changes, model=new_model, max_tokens=max_tokens)
+    changes = replace(changes, model=new_model, max_tokens=max_tokens, unset=tuple(unset or ()))
+    common = Changes(model, temperature=temperature, unset=changes.unset if model else ())  # that model gets both
     where = filters.filter_of(since, until, tool=tool, tag=tag)
     with filters.diagnosed_store(db) as store:
         if filters.symptom_names([symptom], "--symptom", store) - {"any"} != {symptom}:
@@ -67,7 +69,7 @@ def command(
             store,
             symptom,
             changes,
-            common=Changes(model, temperature=temperature),
+            common=common,
             where=where,
             repeats=repeats,
             healthy=healthy,

@@ -1,0 +1,208 @@
+"""On each vendor's own API, a fork sends what that vendor's SDK sends for a program with the same change."""
+
+import json
+import os
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote
+
+import pytest
+
+from calltape.replay.experiment import planner
+from calltape.replay.experiment.runner import Experiment
+from calltape.replay.fork.runner import Fork
+from calltape.replay.live.client import Endpoint
+from calltape.replay.live.conversation_diff import compare
+from calltape.replay.live.request_edits import Changes
+from calltape.tracer.capture.http import endpoints
+from calltape.tracer.errors import InputError
+from calltape.tracer.jsontext import camel_cased
+from calltape.tracer.model import Exchange, Recording, ToolDefinition
+from calltape.tracer.providers import PROVIDERS, raw_request
+from calltape.tracer.store.connect import open_store
+from tests.frameworks import vendor_loops
+from tests.frameworks.native_model import NativeModel
+from tests.frameworks.vendor_loops import CITY, KEY, Setup
+from tests.replay.dialects import loaded, stored
+from tests.support import calltape, calltape_json
+
+# By loop, the path of its base URL.
+LOOPS = {
+    "gemini": "",
+    "ollama": "",
+    "bedrock": "",
+    "anthropic_bedrock": "",
+    "anthropic_vertex": "/v1/projects/p/locations/r/publishers/anthropic",
+    "dashscope": "/api/v1",
+}
+TOWN = {"type": "object", "properties": {"city": {"type": "string", "description": "城市"}}, "required": ["city"]}
+# Each is a change, with the same change to the program.
+CHANGES = {
+    "none": (Changes(), {}),
+    "settings": (
+        Changes("v2.other:1", "新", temperature=0.25, max_tokens=70),
+        {"model": "v2.other:1", "system": "新", "temperature": 0.25, "max_tokens": 70},
+    ),
+    "one tool": (
+        Changes(descriptions={"get_weather": "天气"}, parameters={"get_weather": TOWN}, unset=["temperature"]),
+        {"tools": Setup().tools | {"get_weather": ("天气", TOWN)}, "temperature": None},
+    ),
+    "all tools": (
+        Changes(tools=[ToolDefinition("now", "Time.", CITY), ToolDefinition("get_weather", "天气", TOWN)]),
+        {"tools": {"now": ("Time.", CITY), "get_weather": ("天气", TOWN)}},
+    ),
+    "choice": (Changes(tool_choice="get_weather"), {"forced": "get_weather"}),
+}
+HEADERS = ("Authorization", "x-goog-api-key", "x-api-key", "X-DashScope-SSE")
+every_loop = pytest.mark.parametrize("loop", LOOPS)
+
+
+@pytest.fixture
+def native(monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "DASHSCOPE_", "OLLAMA_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_BEARER_TOKEN_BEDROCK", KEY)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")  # or boto3 would look for credentials on the network
+    with NativeModel() as server:
+        yield server
+
+
+def taken(server):
+    seen, server.seen = server.seen, []
+    return seen
+
+
+def by_sdk(server, loop, setup):
+    getattr(vendor_loops, loop)(server.url, setup)
+    return taken(server)
+
+
+def recorded(server, loop, setup):
+    """Keeps the SDK's requests, and the server's replies to them, as capture does."""
+    exchanges = []
+    for number, (path, headers, body) in enumerate(by_sdk(server, loop, setup), 1):
+        provider = PROVIDERS[endpoints.at(url := server.url + path).api]
+        implied = provider.implied(url, {name.lower().encode(): value.encode() for name, value in headers.items()})
+        kept = raw_request.as_kept(raw_request.split(body), provider.NESTED, implied)
+        request = {name: json.loads(bytes(raw)) for name, raw in kept.members.items()}
+        request[kept.history_key] = [json.loads(bytes(raw)) for raw in kept.history]
+        answer = server.respond(path, headers, body)
+        streamed = not isinstance(answer, dict)
+        text = provider.FRAMING.to_sse(b"".join(answer[1]))[0].decode() if streamed else json.dumps(answer)
+        exchanges.append(Exchange(f"{number:016x}", provider.NAME, request, url, 200, text, streamed))
+    return stored(Recording("c" * 32, exchanges=exchanges))
+
+
+def endpoint(server, loop, api):
+    return Endpoint.given(api, server.url + LOOPS[loop], key=f"ya29.{KEY}" if "vertex" in loop else KEY)
+
+
+def forked(server, loop, parent, *arguments, **options):
+    fork = Fork(parent, 1, *arguments, **options)
+    with open_store() as store:
+        outcome = fork.run(store, endpoint(server, loop, fork.api))
+    assert (outcome.stop, outcome.calls) == ("answered", 2), outcome.message
+    return loaded(outcome.id)
+
+
+def on_the_wire(loop, seen):
+    return [
+        (unquote(path), [headers[name] for name in HEADERS], plain(loop, json.loads(body)))
+        for path, headers, body in seen
+    ]
+
+
+def plain(loop, value):
+    """Evens out what the API reads alike: Gemini's two spellings, and the parts of a reply that an SDK drops."""
+    if isinstance(value, list):
+        return [plain(loop, item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    dropped = {"ollama": {"id"}, "dashscope": {"index"}}.get(loop, set())
+    members = camel_cased(value) if loop == "gemini" else value
+    return {
+        name: plain(loop, inner) for name, inner in members.items() if name not in dropped and inner not in ("", None)
+    }
+
+
+@every_loop
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_fork_sends_what_the_sdk_sends_after_the_same_change(native, loop, stream):
+    parent = recorded(native, loop, Setup(stream))
+    for name, (changes, edits) in CHANGES.items():
+        if (loop, name) == ("ollama", "choice"):
+            with pytest.raises(InputError, match="no tool choice"):
+                Fork(parent, 1, changes)
+            continue
+        fork = forked(native, loop, parent, changes)
+        assert on_the_wire(loop, taken(native)) == on_the_wire(loop, by_sdk(native, loop, Setup(stream, **edits))), name
+        assert (fork.findings, [round_.exchange.streamed for round_ in fork.rounds]) == ([], [stream] * 2)
+        rows = compare(parent, fork).rows
+        assert ([row.same_reply for row in rows], rows[0].same) == ([True, True], name == "none") or "vertex" in loop
+
+
+@every_loop
+def test_a_given_result_answers_a_call_that_was_not_recorded(native, loop):
+    native.cities, usual = [{"city": "Oslo"}], native.cities
+    parent = recorded(native, loop, Setup())
+    for exchange in parent.recording.exchanges[1:]:
+        parent.recording.exchanges.remove(exchange)
+    parent = stored(replace(parent.recording, id="d" * 32))
+    native.cities = usual
+    forked(native, loop, parent, results={"get_weather": "雨"})
+    assert on_the_wire(loop, taken(native)) == on_the_wire(loop, by_sdk(native, loop, Setup(result="雨")))
+
+
+@every_loop
+def test_an_experiment_asks_the_old_and_the_new_request(native, loop):
+    needs_units = CITY | {"required": ["city", "units"]}
+    old = Setup(tools=Setup().tools | {"get_weather": ("Weather.", needs_units)})
+    recorded(native, loop, old)
+    with open_store() as store:
+        plan = planner.plan(store, "bad_args", Changes(parameters={"get_weather": CITY}), repeats=1)
+    [case] = Experiment(plan).run(endpoint(native, loop, plan.api)).cases
+    assert ([trial.grade for trial in case.old + case.new], plan.cases[0].edited) == (["bad", "good"], {"get_weather"})
+    sent = taken(native)
+    assert on_the_wire(loop, sent) == on_the_wire(loop, [by_sdk(native, loop, each)[0] for each in (old, Setup())])
+
+
+@pytest.mark.parametrize("loop", [loop for loop in LOOPS if "vertex" not in loop])
+def test_an_exported_chat_log_imports_as_the_same_conversation_and_forks(native, loop, monkeypatch):
+    parent = recorded(native, loop, Setup())
+    Path("log.jsonl").write_text(exported := calltape("export", "--format", "chat").stdout, "utf-8")
+    monkeypatch.setenv("CALLTAPE_DB", "other.db")
+    calltape("import", "log.jsonl")
+    again = loaded(parent.id)
+    assert [(r.exchange.api, r.system, r.tools, r.messages, r.calls) for r in again.rounds] == [
+        (r.exchange.api, r.system, r.tools, r.messages, r.calls) for r in parent.rounds
+    ]
+    assert (again.findings, calltape("export", "--format", "chat").stdout) == ([], exported)
+    fork = calltape_json("fork", parent.id, "--base-url", native.url + LOOPS[loop], "--unset", "temperature", "--yes")
+    assert (fork["stop"], [b"temperature" in body for _, _, body in taken(native)]) == ("answered", [False, False])
+
+    Path("edited.jsonl").write_text(exported.replace("Be brief.", "Be kind."), "utf-8")
+    monkeypatch.setenv("CALLTAPE_DB", "third.db")
+    calltape("import", "edited.jsonl")
+    [listed] = calltape_json("list")
+    assert (listed["id"] == parent.id, [len(round_.calls) for round_ in loaded(listed["id"]).rounds]) == (False, [2, 0])
+
+
+@every_loop
+def test_the_dashboard_s_form_forks_with_an_edit(native, loop):
+    pytest.importorskip("streamlit")
+    from calltape.dashboard.ui.workspace import Workspace
+    from tests.dashboard.drawing import Drawn
+
+    parent = recorded(native, loop, Setup())
+    with closing(Workspace()) as workspace:
+        page = Drawn(workspace, f"/replay?id={parent.id}&view=fork")
+        assert [area.value for area in page.test.text_area[::2]] == ["Weather.", "Be brief."]
+        page.test.text_area[0].set_value("天气")
+        page.test.multiselect[0].select("temperature")
+        page.test.text_input("base-url").set_value(native.url + LOOPS[loop])
+        page.test.text_input("api-key").set_value(f"ya29.{KEY}" if "vertex" in loop else KEY)
+        next(button for button in page.run().test.button if button.label == "Fork and compare").click()
+        page.run().finish()
+    edited = Setup(tools=Setup().tools | {"get_weather": ("天气", CITY)}, temperature=None)
+    assert on_the_wire(loop, taken(native)) == on_the_wire(loop, by_sdk(native, loop, edited))
