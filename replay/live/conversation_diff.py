@@ -150,6 +150,7 @@ def _settings(round_: Round) -> dict[str, Json]:
     if mode != "auto" and rest.keys().isdisjoint(provider.CHOICE_MEMBERS):  # it stands among the tools
         rest["tool choice"] = forced or mode
     held = round_.follows and is_held(round_)
+    rest |= {"model": round_.model} if round_.model else {}  # which a URL alone may have named
     return rest | {"system": (round_.system if held else system_prompt(round_)) or None, "tools": tools}
 
 

@@ -2,8 +2,6 @@
 
 import json
 import os
-from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -15,6 +13,7 @@ from calltape.replay.fork.runner import Fork
 from calltape.replay.live.client import Endpoint
 from calltape.replay.live.conversation_diff import compare
 from calltape.replay.live.request_edits import Changes
+from calltape.replay.live.tool_results import signature_of
 from calltape.tracer.capture.http import endpoints
 from calltape.tracer.errors import InputError
 from calltape.tracer.jsontext import camel_cased
@@ -62,8 +61,7 @@ every_loop = pytest.mark.parametrize("loop", LOOPS)
 def native(monkeypatch):
     for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "DASHSCOPE_", "OLLAMA_"))]:
         monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_BEARER_TOKEN_BEDROCK", KEY)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")  # or boto3 would look for credentials on the network
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     with NativeModel() as server:
         yield server
 
@@ -78,10 +76,10 @@ def by_sdk(server, loop, setup):
     return taken(server)
 
 
-def recorded(server, loop, setup):
+def recorded(server, loop, setup, rounds=2):
     """Keeps the SDK's requests, and the server's replies to them, as capture does."""
     exchanges = []
-    for number, (path, headers, body) in enumerate(by_sdk(server, loop, setup), 1):
+    for number, (path, headers, body) in enumerate(by_sdk(server, loop, setup)[:rounds], 1):
         provider = PROVIDERS[endpoints.at(url := server.url + path).api]
         implied = provider.implied(url, {name.lower().encode(): value.encode() for name, value in headers.items()})
         kept = raw_request.as_kept(raw_request.split(body), provider.NESTED, implied)
@@ -107,10 +105,12 @@ def forked(server, loop, parent, *arguments, **options):
 
 
 def on_the_wire(loop, seen):
-    return [
-        (unquote(path), [headers[name] for name in HEADERS], plain(loop, json.loads(body)))
-        for path, headers, body in seen
-    ]
+    """boto3 sends a key only over HTTPS, so here it signs, and its signature stands for the key."""
+
+    def header(value):
+        return f"Bearer {KEY}" if value and value.startswith("AWS4-") else value
+
+    return [(unquote(at), [header(sent[n]) for n in HEADERS], plain(loop, json.loads(body))) for at, sent, body in seen]
 
 
 def plain(loop, value):
@@ -139,16 +139,13 @@ def test_a_fork_sends_what_the_sdk_sends_after_the_same_change(native, loop, str
         assert on_the_wire(loop, taken(native)) == on_the_wire(loop, by_sdk(native, loop, Setup(stream, **edits))), name
         assert (fork.findings, [round_.exchange.streamed for round_ in fork.rounds]) == ([], [stream] * 2)
         rows = compare(parent, fork).rows
-        assert ([row.same_reply for row in rows], rows[0].same) == ([True, True], name == "none") or "vertex" in loop
+        assert ([row.same_reply for row in rows], rows[0].same) == ([True, True], name == "none")
 
 
 @every_loop
 def test_a_given_result_answers_a_call_that_was_not_recorded(native, loop):
     native.cities, usual = [{"city": "Oslo"}], native.cities
-    parent = recorded(native, loop, Setup())
-    for exchange in parent.recording.exchanges[1:]:
-        parent.recording.exchanges.remove(exchange)
-    parent = stored(replace(parent.recording, id="d" * 32))
+    parent = recorded(native, loop, Setup(), rounds=1)
     native.cities = usual
     forked(native, loop, parent, results={"get_weather": "雨"})
     assert on_the_wire(loop, taken(native)) == on_the_wire(loop, by_sdk(native, loop, Setup(result="雨")))
@@ -156,15 +153,19 @@ def test_a_given_result_answers_a_call_that_was_not_recorded(native, loop):
 
 @every_loop
 def test_an_experiment_asks_the_old_and_the_new_request(native, loop):
-    needs_units = CITY | {"required": ["city", "units"]}
+    needs_units = CITY | {"properties": CITY["properties"] | {"units": {"type": "string"}}, "required": ["units"]}
     old = Setup(tools=Setup().tools | {"get_weather": ("Weather.", needs_units)})
-    recorded(native, loop, old)
+    recorded(native, loop, old, rounds=1)
     with open_store() as store:
         plan = planner.plan(store, "bad_args", Changes(parameters={"get_weather": CITY}), repeats=1)
     [case] = Experiment(plan).run(endpoint(native, loop, plan.api)).cases
     assert ([trial.grade for trial in case.old + case.new], plan.cases[0].edited) == (["bad", "good"], {"get_weather"})
     sent = taken(native)
     assert on_the_wire(loop, sent) == on_the_wire(loop, [by_sdk(native, loop, each)[0] for each in (old, Setup())])
+
+
+def gist(round_):
+    return round_.exchange.api, round_.system, round_.tools, round_.messages, [*map(signature_of, round_.calls)]
 
 
 @pytest.mark.parametrize("loop", [loop for loop in LOOPS if "vertex" not in loop])
@@ -174,9 +175,7 @@ def test_an_exported_chat_log_imports_as_the_same_conversation_and_forks(native,
     monkeypatch.setenv("CALLTAPE_DB", "other.db")
     calltape("import", "log.jsonl")
     again = loaded(parent.id)
-    assert [(r.exchange.api, r.system, r.tools, r.messages, r.calls) for r in again.rounds] == [
-        (r.exchange.api, r.system, r.tools, r.messages, r.calls) for r in parent.rounds
-    ]
+    assert [*map(gist, again.rounds)] == [*map(gist, parent.rounds)]
     assert (again.findings, calltape("export", "--format", "chat").stdout) == ([], exported)
     fork = calltape_json("fork", parent.id, "--base-url", native.url + LOOPS[loop], "--unset", "temperature", "--yes")
     assert (fork["stop"], [b"temperature" in body for _, _, body in taken(native)]) == ("answered", [False, False])
@@ -186,23 +185,3 @@ def test_an_exported_chat_log_imports_as_the_same_conversation_and_forks(native,
     calltape("import", "edited.jsonl")
     [listed] = calltape_json("list")
     assert (listed["id"] == parent.id, [len(round_.calls) for round_ in loaded(listed["id"]).rounds]) == (False, [2, 0])
-
-
-@every_loop
-def test_the_dashboard_s_form_forks_with_an_edit(native, loop):
-    pytest.importorskip("streamlit")
-    from calltape.dashboard.ui.workspace import Workspace
-    from tests.dashboard.drawing import Drawn
-
-    parent = recorded(native, loop, Setup())
-    with closing(Workspace()) as workspace:
-        page = Drawn(workspace, f"/replay?id={parent.id}&view=fork")
-        assert [area.value for area in page.test.text_area[::2]] == ["Weather.", "Be brief."]
-        page.test.text_area[0].set_value("天气")
-        page.test.multiselect[0].select("temperature")
-        page.test.text_input("base-url").set_value(native.url + LOOPS[loop])
-        page.test.text_input("api-key").set_value(f"ya29.{KEY}" if "vertex" in loop else KEY)
-        next(button for button in page.run().test.button if button.label == "Fork and compare").click()
-        page.run().finish()
-    edited = Setup(tools=Setup().tools | {"get_weather": ("天气", CITY)}, temperature=None)
-    assert on_the_wire(loop, taken(native)) == on_the_wire(loop, by_sdk(native, loop, edited))

@@ -64,7 +64,7 @@ def ollama(url, setup):
 def bedrock(url, setup):
     import boto3
 
-    client = boto3.Session(region_name="us-east-1").client("bedrock-runtime", endpoint_url=url)
+    client = boto3.Session("AKIDLOOPBACK", KEY, region_name="us-east-1").client("bedrock-runtime", endpoint_url=url)
     messages = [{"role": "user", "content": [{"text": QUESTION}]}]
     tools = [{"toolSpec": spec | {"inputSchema": {"json": spec["inputSchema"]}}} for spec in setup.specs("inputSchema")]
     uses = [

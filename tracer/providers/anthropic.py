@@ -55,7 +55,7 @@ class Anthropic(Provider):
     SHARES_PATH = True  # with OpenAI's Assistants
     MEMBERS = frozenset(_MEMBERS.split())
     SYSTEM = "system"
-    NOT_RESENT: tuple[str, ...] = ("anthropic_version", "fallback_credit_token", "diagnostics")
+    NOT_RESENT = ("fallback_credit_token", "diagnostics")
     LAST_EVENT = re.compile(rb'stop_reason": ?"')
     CUT_ARGUMENTS = "{}"
     STOP = "end_turn"
@@ -239,9 +239,9 @@ class Anthropic(Provider):
 
     def post(self, url: str, request: Object) -> Post:
         if _ON_VERTEX not in url:
-            return Post(url, request)
+            return Post(url, without(request, "anthropic_version"))
         action = self.PATHS[2 if request.get("stream") else 1]
-        body = without(request, "model") | {"anthropic_version": _VERTEX_VERSION}
+        body = {"anthropic_version": _VERTEX_VERSION} | without(request, "model")
         return Post(under_model(url, request, action).url, body)
 
     def path_under(self, root: str) -> str:

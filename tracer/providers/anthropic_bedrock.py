@@ -15,7 +15,6 @@ _VERSION = "bedrock-2023-05-31"
 class AnthropicOnBedrock(Unclaimed, Anthropic):
     NAME = "anthropic_bedrock"
     VENDOR = replace(aws.BEDROCK, custom_headers_variable=Anthropic.VENDOR.custom_headers_variable)
-    NOT_RESENT = ("fallback_credit_token", "diagnostics")
     PATHS = ("/invoke", "/invoke-with-response-stream")
     SHARES_PATH = True  # with every other model on Bedrock, and with LangServe
     FRAMING = aws.EventStream(in_chunks=True)

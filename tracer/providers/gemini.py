@@ -1,5 +1,6 @@
 """Gemini's generateContent, at Google AI and on Vertex AI. Names may be in camelCase or in snake_case."""
 
+import os
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
@@ -214,7 +215,9 @@ class Gemini(Unclaimed, Provider):
 
     def path_under(self, root: str) -> str:
         root = root.removesuffix("/models")
-        return f"{root}/models" if _VERSION.search(root) else f"{root}/v1beta/models"
+        version = os.environ.get("GOOGLE_GENAI_API_VERSION") or "v1"  # as the SDK chooses it
+        version = "v1beta" if version == "beta" else version
+        return f"{root}/models" if _VERSION.search(root) else f"{root}/{version}/models"
 
     def post(self, url: str, request: Object) -> Post:
         streams, model = bool(request.get("stream")), as_text(request.get("model")).removeprefix("models/")

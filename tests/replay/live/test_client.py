@@ -103,8 +103,8 @@ def test_the_environments_key_goes_only_to_its_address_unless_it_is_named(monkey
     if own:
         monkeypatch.setenv(f"{vendor}_BASE_URL", own)
     endpoint = Endpoint.given(api, given)
-    assert (KEY in str(endpoint.headers()), variable in endpoint.key_note) == (sent, not sent)
-    assert KEY in str(Endpoint.given(api, given, key_variable=variable).headers())
+    assert (KEY in str(endpoint.headers().raw), variable in endpoint.key_note) == (sent, not sent)
+    assert KEY in str(Endpoint.given(api, given, key_variable=variable).headers().raw)
 
 
 @pytest.mark.parametrize(
