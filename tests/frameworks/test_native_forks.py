@@ -19,6 +19,7 @@ from calltape.tracer.errors import InputError
 from calltape.tracer.jsontext import camel_cased
 from calltape.tracer.model import Exchange, Recording, ToolDefinition
 from calltape.tracer.providers import PROVIDERS, raw_request
+from calltape.tracer.reports.diagnosis import open_diagnosed
 from calltape.tracer.store.connect import open_store
 from tests.frameworks import vendor_loops
 from tests.frameworks.native_model import NativeModel
@@ -156,7 +157,7 @@ def test_an_experiment_asks_the_old_and_the_new_request(native, loop):
     needs_units = CITY | {"properties": CITY["properties"] | {"units": {"type": "string"}}, "required": ["units"]}
     old = Setup(tools=Setup().tools | {"get_weather": ("Weather.", needs_units)})
     recorded(native, loop, old, rounds=1)
-    with open_store() as store:
+    with open_diagnosed() as store:
         plan = planner.plan(store, "bad_args", Changes(parameters={"get_weather": CITY}), repeats=1)
     [case] = Experiment(plan).run(endpoint(native, loop, plan.api)).cases
     assert ([trial.grade for trial in case.old + case.new], plan.cases[0].edited) == (["bad", "good"], {"get_weather"})

@@ -1,5 +1,6 @@
 """The forms that call a live model."""
 
+import json
 from contextlib import closing
 
 import pytest
@@ -7,7 +8,9 @@ import pytest
 from calltape import tracer
 from calltape.dashboard.ui.workspace import Workspace
 from calltape.tracer.capture import lifecycle
+from calltape.tracer.files.chat_log import recording_of
 from tests.dashboard.drawing import Drawn
+from tests.frameworks.native_model import NativeModel
 from tests.replay.dialects import log, stored
 from tests.replay.live.test_client import KEY, heard
 from tests.support import ModelServer, calltape, says, user
@@ -70,3 +73,27 @@ def test_a_fork_that_cannot_be_stored_is_shown_on_the_page_and_in_the_terminal(m
     assert ("First answer." in shown, "is not stored" in shown) == (True, True)
     assert ("Second answer." in printed, "is not stored" in printed, "Stored as" in printed) == (True, True, False)
     assert len(hosts.stored()) == 1
+
+
+def test_the_form_edits_a_native_request_and_leaves_a_setting_out():
+    def request(description, **settings):
+        return {
+            "contents": [{"role": "user", "parts": [{"text": "Weather?"}]}],
+            "systemInstruction": {"parts": [{"text": "Be brief."}]},
+            "tools": [{"functionDeclarations": [{"name": "get_weather", "description": description}]}],
+            "generationConfig": {"topP": 0.5, **settings},
+        }
+
+    parent = stored(recording_of("log", request("Weather.", temperature=0) | {"model": "m"}, "gemini"))
+    with NativeModel() as server, closing(Workspace()) as workspace:
+        page = Drawn(workspace, f"/replay?id={parent.id}&view=fork")
+        assert [area.value for area in page.test.text_area[::2]] == ["Weather.", "Be brief."]
+        assert page.test.multiselect[0].options == ["temperature", "topP"]
+        page.test.text_area[0].set_value("天气")
+        page.test.multiselect[0].select("temperature")
+        page.test.text_input("base-url").set_value(server.url)
+        assert "Settings left out: temperature." in page.run().text
+        click(page, "Fork and compare")
+    assert [(path, json.loads(body)) for path, _, body in server.seen] == [
+        ("/v1/models/m:generateContent", request("天气"))
+    ]

@@ -75,7 +75,7 @@ def test_each_api_has_its_path_and_its_header(monkeypatch, api, base, variable, 
 def test_one_vendors_key_is_not_sent_for_the_other(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:1")
-    assert KEY not in str(Endpoint.given("anthropic").headers())
+    assert KEY not in str(Endpoint.given("anthropic").headers().raw)
 
 
 @pytest.mark.parametrize(
@@ -236,3 +236,40 @@ def test_the_environments_proxy_is_used_unless_the_address_is_exempt(model, monk
         proxied, model.queue, proxy.queue = heard(proxy), [says("好")], [says("好")]
         assert Client(Endpoint.given("chat")).ask(REQUEST).status == 200
     assert [path for path, _ in proxied] == ([] if bypassed else [f"{model.url}/v1/chat/completions"])
+
+
+@pytest.mark.parametrize("own", [True, False])
+def test_the_environments_headers_go_only_to_its_address(monkeypatch, own):
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-1")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "proj-1")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"X-Gate: Token {KEY}\r\nno colon\nopenai-project:proj:2\n")
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "X-Other: 1")
+    with ModelServer() as server:
+        seen, server.queue = heard(server), [{"status": 400, "json": {"error": f"Bad token {KEY}."}}]
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/{'v1' if own else 'ours'}")
+        endpoint = Endpoint.given("chat", f"{server.url}/v1")
+        exchange = Client(endpoint).ask(REQUEST)
+    sent = [seen[0][1].get_all(name) for name in ("OpenAI-Organization", "OpenAI-Project", "X-Gate", "X-Other")]
+    assert sent == ([["org-1"], ["proj:2"], [f"Token {KEY}"], None] if own else [None] * 4)
+    assert ("are not sent" in endpoint.notes[0], KEY in f"{endpoint!r} {endpoint.notes} {exchange}") == (
+        not own,
+        not own,
+    )
+
+
+def test_custom_headers_add_to_the_beta_flags_and_yield_to_a_chosen_key(model, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "Anthropic-Beta: b, a\nX-Api-Key: custom")
+    usual, chosen = (Endpoint.given("anthropic", key=key).headers(["a", "x\r\nHost: y"]) for key in (None, KEY))
+    assert (usual["anthropic-beta"], usual["x-api-key"], chosen["x-api-key"]) == ("a,b", "custom", KEY)
+
+
+def test_a_header_that_cannot_be_sent_is_refused_by_its_variable(model, monkeypatch):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: 天气")
+    with pytest.raises(InputError, match="OPENAI_CUSTOM_HEADERS holds a character"):
+        Endpoint.given("chat")
+
+
+@pytest.mark.parametrize(("host", "port"), [("127.0.0.1", 11434), ("127.0.0.1:81", 81), ("http://127.0.0.1:82/v1", 82)])
+def test_ollama_s_variable_may_hold_a_bare_host(monkeypatch, host, port):
+    monkeypatch.setenv("OLLAMA_HOST", host)
+    assert str(Endpoint.given("ollama")) == f"http://127.0.0.1:{port}/api/chat"

@@ -169,9 +169,51 @@ def test_a_tool_that_the_history_brings_in_is_changed_where_it_stands(tmp_path):
     [
         ("chat", {}, "max_tokens"),
         ("chat", {"max_completion_tokens": 9}, "max_completion_tokens"),
+        ("chat", {"max_completion_tokens": None}, "max_completion_tokens"),
         ("responses", {}, "max_output_tokens"),
         ("anthropic", {"max_tokens": 9}, "max_tokens"),
     ],
 )
 def test_a_token_limit_goes_under_the_name_that_the_server_takes(api, recorded, key):
     assert Changes(max_tokens=80).applied(api, recorded) == {key: 80}
+
+
+@pytest.mark.parametrize(
+    ("model", "key"),
+    [("gpt-5-mini", "max_completion_tokens"), ("o3", "max_completion_tokens"), ("qwen3", "max_tokens")],
+)
+def test_a_limit_with_no_recorded_name_goes_by_the_model(model, key):
+    changes = Changes(model, max_tokens=80, unset=["max_tokens"])
+    assert changes.applied("chat", {"max_tokens": 9}) == {"model": model, key: 80}
+
+
+@pytest.mark.parametrize(
+    ("api", "before", "after"),
+    [
+        ("chat", {"temperature": 0, "top_p": 1, "max_completion_tokens": 9, "seed": 1}, {"seed": 1}),
+        ("anthropic", {"temperature": 0, "max_tokens": 9}, {"max_tokens": 9}),
+        ("gemini", {"generation_config": {"top_p": 1, "seed": 1}}, {"generationConfig": {"seed": 1}}),
+        ("ollama", {"options": {"temperature": 0, "num_predict": 9}}, {}),
+    ],
+)
+def test_a_setting_is_left_out_wherever_and_however_the_api_spells_it(api, before, after):
+    assert Changes(unset=["temperature", "top_p", "max_tokens"]).applied(api, before) == after
+
+
+def test_gemini_s_mcp_servers_are_left_out_and_its_own_tools_stay():
+    def tools(description):
+        return {"functionDeclarations": [{"name": "now", "description": description}]}
+
+    request = {"tools": [tools("Old.") | {"google_search": {}}, {"mcp_servers": [{"name": "shop"}]}]}
+    assert Changes(descriptions={"now": "New."}).applied("gemini", request) == {
+        "tools": [tools("New."), {"googleSearch": {}}]
+    }
+
+
+@pytest.mark.parametrize(("api", "inner"), [("chat", "custom"), ("responses", "")])
+def test_a_custom_tool_gets_another_description(api, inner):
+    def request(description):
+        fields = {"name": "sql", "description": description}
+        return {"tools": [{"type": "custom"} | ({inner: fields} if inner else fields)]}
+
+    assert Changes(descriptions={"sql": "New."}).applied(api, request("Old.")) == request("New.")
