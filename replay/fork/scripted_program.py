@@ -81,7 +81,7 @@ class Script:
         api, provider, recorded = self._api, PROVIDERS[self._api], self._turns[self._turn][self._place]
         history = past_rounds.history_items(api, self.request)
         settings = past_rounds.settings_of(self._conversation, recorded)
-        if not is_held(recorded):
+        if not is_held(recorded) or past_rounds.repeated_prompt(recorded):
             prompt = history_of(api, settings)[: opening_length(api, settings)]
             history = prompt + history[opening_length(api, self.request) :]
         settings |= {name: self.request[name] for name in provider.HISTORY_RULES.ties if name in self.request}
@@ -95,7 +95,7 @@ class Script:
 def _added_by_program(round_: Round) -> list[Json]:
     """Lists what is new in a recorded request, beside the repeated reply and the results."""
     provider, items = PROVIDERS[round_.exchange.api], list[Json]()
-    for message in round_.new_messages:
+    for message in round_.new_messages[past_rounds.repeated_prompt(round_) :]:
         if message.results and message.role == "user":
             rest = provider.beside_results(message.raw)
             items += [provider.user_item(rest)] if rest else []

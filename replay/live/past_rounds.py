@@ -6,6 +6,7 @@ Recorded messages are shared between rounds, so none is ever changed in place.
 from dataclasses import replace
 
 from calltape.replay.live import settings
+from calltape.replay.live.request_edits import has_stored_prompt, opening_length
 from calltape.tracer.errors import InputError
 from calltape.tracer.jsontext import as_dicts, as_text
 from calltape.tracer.model import Api, Conversation, Json, Recording, Round, Scope
@@ -76,14 +77,16 @@ def standalone(conversation: Conversation, round_: Round) -> tuple[dict[str, Jso
     start = next((index for index in reversed(range(len(line))) if not is_held(line[index])), 0)
     if cut := next((step for step in line[start:] if step.exchange.cut), None):
         raise InputError(f"Round {cut.number} was too large to record whole, so it cannot be sent again.")
-    if not (round_.messages or is_held(round_) or request.get(provider.STORED_PROMPT)):
+    if not (round_.messages or is_held(round_) or has_stored_prompt(api, request)):
         raise InputError(f"Round {round_.number} was recorded without its messages, so it cannot be asked again.")
     replied = (item for step in line[:-1] for item in as_dicts(items_of(step.reply.message)))
     known = {as_text(item["id"]): item for item in replied if "id" in item}
     items: list[Json] = []
     for step in line[start:]:
-        items += [provider.written_out(item, known) for item in history_of(api, step.request)]
+        items += [provider.written_out(item, known) for item in history_of(api, step.request)[repeated_prompt(step) :]]
         items += echo(step) if step is not round_ else []
+    if length := repeated_prompt(round_):
+        items[: opening_length(api, {provider.HISTORY: items})] = history_of(api, round_.request)[:length]
     if line[start] is not round_ or items != history_of(api, round_.request):
         request[provider.HISTORY] = items
     earlier, thread = server_ids(api, line[start].request.get)
@@ -101,6 +104,12 @@ def standalone(conversation: Conversation, round_: Round) -> tuple[dict[str, Jso
             "adds to a real one. Record the conversation from its first request."
         )
     return request, ["Whatever the server's conversation held before the recording began is left out."] * bool(thread)
+
+
+def repeated_prompt(round_: Round) -> int:
+    """Counts the opening messages of a held round that are its prompt, as in spans, and so no part of the history."""
+    is_among_messages = is_held(round_) and not PROVIDERS[round_.exchange.api].SYSTEM
+    return opening_length(round_.exchange.api, round_.request) if is_among_messages else 0
 
 
 def echo(round_: Round) -> list[Json]:

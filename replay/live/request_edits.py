@@ -66,6 +66,11 @@ def system_prompt(round_: Round) -> str:
     return "\n\n".join(filter(None, [round_.system, *(message.text for message in opening)]))
 
 
+def has_stored_prompt(api: Api, request: dict[str, Json]) -> bool:
+    """Whether the request names a prompt that the server keeps, which may have its own model and messages."""
+    return any(map(request.get, PROVIDERS[api].HISTORY_RULES.stored))
+
+
 def opening_length(api: Api, request: dict[str, Json]) -> int:
     """Counts the system messages at the start of the history."""
     history = history_of(api, request)
@@ -89,7 +94,7 @@ def review(api: Api, requests: Sequence[tuple[dict[str, Json], dict[str, Json]]]
     for recorded, changed in requests:
         tools = offered(api, changed)
         names |= tools.keys()
-        if not (changed.get("model") or changed.get(PROVIDERS[api].STORED_PROMPT)):  # a stored prompt names its own
+        if not (changed.get("model") or has_stored_prompt(api, changed)):
             raise InputError("The recording does not say which model it asked. " + hint("model"))
         if (forced := PROVIDERS[api].tool_choice(changed)[1]) and forced not in tools:
             raise InputError(f"tool_choice names {forced}, which is not offered. " + hint("tool_choice"))

@@ -30,7 +30,7 @@ _MEMBERS = """
     fallback_credit_token fallbacks inference_geo max_tokens mcp_servers messages metadata model output_config
     output_format resumption service_tier speed stop_sequences system thinking thread tool_choice tools
 """
-_PAUSES = ("pause_turn", "server_timeout")  # stop reasons after which the next reply goes on with the same turn
+PAUSES = ("pause_turn", "server_timeout")  # stop reasons after which the next reply goes on with the same turn
 _ON_VERTEX, _VERTEX_VERSION = "/publishers/anthropic", "vertex-2023-10-16"
 _DEFAULT_MAX_TOKENS = 4096  # the API demands a limit, and a chat log has none
 # By a block's type: its member that comes in pieces, that member's first value, and the type and key of a delta.
@@ -143,7 +143,7 @@ class Anthropic(Provider):
         blocks = as_dicts(body["content"])
         resumable = as_dict(as_dict(body.get("stop_details")).get("resumption")).get("token")
         end = max((index for index, block in enumerate(blocks) if block.get("type") == "fallback"), default=0)
-        may_wait = blocks if resumable or body.get("stop_reason") in _PAUSES else blocks[:end]
+        may_wait = blocks if resumable or body.get("stop_reason") in PAUSES else blocks[:end]
         ids = {as_id(block.get("id")) for block in may_wait}
         return (
             replace(said, calls=tuple(replace(c, is_async=True) if c.id in ids else c for c in said.calls))

@@ -164,8 +164,6 @@ class Provider(Protocol):
     """The names of the setting that limits a reply's tokens."""
     NOT_RESENT: tuple[str, ...] = ("n",)
     """The settings that ask for several replies or for a later one, or that held only where and when they were sent."""
-    STORED_PROMPT: str = ""
-    """The request's member for a prompt that the server keeps, with its own model and messages."""
     REPLIES_BRANCH: bool = False
     """Whether going on from a reply that the server holds starts a branch, and so leaves the user's history alone."""
     REPLY_ROLE: str = "assistant"

@@ -38,7 +38,6 @@ class BedrockConverse(Unclaimed, Provider):
     TOOL_MEMBERS = ("toolConfig",)
     SETTINGS = "inferenceConfig"
     LIMITS = ("maxTokens",)
-    STORED_PROMPT = "promptVariables"
     FILTERED = ("content_filtered", "guardrail_intervened")
     LAST_EVENT = re.compile(rb'stopReason": ?"')
     CUT_ARGUMENTS = "{}"

@@ -3,6 +3,7 @@
 from calltape.tracer.jsontext import as_dict, as_dicts
 from calltape.tracer.model import Exchange, Reply
 from calltape.tracer.providers import PROVIDERS, items_of
+from calltape.tracer.providers.anthropic import PAUSES
 
 UNFINISHED = ("failed", "cancelled", "queued", "in_progress")  # statuses of the Responses API
 
@@ -22,7 +23,7 @@ def is_refusal(reply: Reply) -> bool:
 
 def is_paused(reply: Reply) -> bool:
     """Whether the model goes on with its turn once the reply is sent back."""
-    return reply.finish_reason == "pause_turn"
+    return reply.finish_reason in PAUSES
 
 
 def waits_for_built_in_tool(reply: Reply) -> bool:

@@ -35,8 +35,7 @@ class OpenAIResponses(Provider):
     HISTORY = "input"
     MEMBERS = frozenset(_MEMBERS.split())
     SYSTEM = "instructions"
-    NOT_RESENT = ("background",)
-    STORED_PROMPT = "prompt"
+    NOT_RESENT = ("background", "background_options")
     REPLIES_BRANCH = True
     LAST_EVENT = re.compile(rb'response\.(?:completed|incomplete|failed)"')
     HISTORY_RULES = HistoryRules(

@@ -177,6 +177,17 @@ def test_spans_without_the_definitions_need_them_given(model, tools):
     assert sent == [(1, None, 9)] * 2
 
 
+def test_spans_that_name_the_reply_before_are_written_out_with_one_prompt(model):
+    prompt, said, exchanges = {"role": "system", "content": "Be brief."}, [*FIRST_TURN, *SECOND_TURN], []
+    for n in range(4):
+        request = request_of("chat", prompt, said[2 * n]) | ({"previous_response_id": f"resp_{n - 1}"} if n else {})
+        body = json.dumps(reply("chat", said[2 * n + 1])["json"] | {"id": f"resp_{n}"})
+        exchanges.append(Exchange(f"{n + 1:016x}", request=request, status=200, body=body))
+    model.queue = said[3::2]
+    run(Recording("a" * 32, exchanges=exchanges), 2)
+    assert model.seen == [request_of("chat", prompt, *said[:end]) for end in (3, 5, 7)]
+
+
 def test_spans_of_a_plain_chat_fork_with_a_note():
     assert "no tool is offered" in Fork(stored(from_spans([], user("hi"), says("Hello.")))).notes[0]
 

@@ -217,3 +217,14 @@ def test_a_custom_tool_gets_another_description(api, inner):
         return {"tools": [{"type": "custom"} | ({inner: fields} if inner else fields)]}
 
     assert Changes(descriptions={"sql": "New."}).applied(api, request("Old.")) == request("New.")
+
+
+def test_tools_that_a_system_message_adds_are_edited_and_removed_there():
+    def request(*definitions):
+        blocks = [{"type": "tool_addition", "tool": {"type": "tool_definition", "definition": d}} for d in definitions]
+        return {"max_tokens": 9, "messages": [user("a"), *[{"role": "system", "content": blocks}] * bool(blocks)]}
+
+    weather, remote = definition("anthropic", WEATHER), {"type": "mcp_toolset", "mcp_server_name": "shop"}
+    reworded = Changes(descriptions={"get_weather": "天气"}).applied("anthropic", request(weather, remote))
+    assert reworded == request(weather | {"description": "天气"})
+    assert Changes(tools=[]).applied("anthropic", request(weather)) == request()
