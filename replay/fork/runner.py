@@ -24,7 +24,7 @@ from calltape.replay.live.tool_results import Function, Results, signature_of
 from calltape.tracer.errors import InputError, StoreError
 from calltape.tracer.hints import hint
 from calltape.tracer.model import Api, Conversation, Recording, Round, Scope, ToolCall
-from calltape.tracer.providers.endings import is_paused, is_refusal, waits_for_built_in_tool
+from calltape.tracer.providers.endings import is_paused, is_refusal
 from calltape.tracer.reader.conversation import read
 from calltape.tracer.redaction import masking, masks
 from calltape.tracer.store import writer
@@ -165,9 +165,6 @@ class Fork:
             on_round(round_)
             if round_.reply.error:
                 return Ending("error", f"Round {round_.number} failed: {error_text(round_)}")
-            if waits_for_built_in_tool(round_.reply):
-                name = round_.calls[-1].name
-                return Ending("error", f"Round {round_.number} calls {name}, which only your code can run.")
             asked = {index: call for index, call in enumerate(round_.calls) if call.kind != "provider"}
             # All are checked first: no real tool runs for a round that cannot be completed.
             as_recorded = self._as_recorded(round_)

@@ -1,6 +1,6 @@
 """The ways in which the APIs say that a reply is no ordinary answer."""
 
-from calltape.tracer.jsontext import as_dict, as_dicts
+from calltape.tracer.jsontext import as_dicts
 from calltape.tracer.model import Exchange, Reply
 from calltape.tracer.providers import PROVIDERS, items_of
 from calltape.tracer.providers.anthropic import PAUSES
@@ -24,13 +24,6 @@ def is_refusal(reply: Reply) -> bool:
 def is_paused(reply: Reply) -> bool:
     """Whether the model goes on with its turn once the reply is sent back."""
     return reply.finish_reason in PAUSES
-
-
-def waits_for_built_in_tool(reply: Reply) -> bool:
-    """Whether the reply ends with a call to a tool, such as a shell, that the API defines and the program must run."""
-    if not (reply.message and reply.message.calls) or reply.message.calls[-1].kind != "provider":
-        return False
-    return bool(as_dict(items_of(reply.message)[-1]).get("call_id"))
 
 
 def is_out_of_quota(exchange: Exchange) -> bool:

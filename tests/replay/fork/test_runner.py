@@ -322,4 +322,4 @@ def test_what_the_host_sent_beside_a_result_goes_with_the_same_call_only(model, 
 def test_a_call_to_a_built_in_tool_of_the_host_is_no_answer(model):
     model.queue = [reply("responses", says(""), output=[{"type": "shell_call", "call_id": "s", "action": {}}])]
     outcome = run(log("responses", *FIRST_TURN), 1)
-    assert (outcome.stop, outcome.message) == ("error", "Round 1 calls shell, which only your code can run.")
+    assert (outcome.stop, outcome.unanswered) == ("unrecorded_call", ("shell",))
