@@ -4,6 +4,7 @@ import json
 from datetime import date, datetime
 from functools import lru_cache
 from itertools import islice
+from typing import NoReturn
 from urllib.parse import unquote
 
 import jsonschema_rs
@@ -55,10 +56,15 @@ def _compiled(text: str) -> tuple[jsonschema_rs.Validator | None, str]:
     formats = {"date-time": _is_moment, "time": lambda text: _is_moment(f"2000-01-01T{text}")}
     for draft in _DRAFTS:
         try:
-            return draft(schema, formats, validate_formats=True, offline=True, pattern_options=_PATTERNS), ""
+            return draft(schema, formats, validate_formats=True, retriever=_refuse, pattern_options=_PATTERNS), ""
         except ValueError as error:
             faults.append(_complaint(error))
     return None, "" if "retriev" in faults[0].lower() else faults[0]
+
+
+def _refuse(uri: str) -> NoReturn:
+    """Stands in for the library's own retriever, which would read files and the network."""
+    raise LookupError(f"{uri} is not retrieved")
 
 
 def _complaint(error: ValueError) -> str:
