@@ -4,7 +4,6 @@ import ast
 import inspect
 import itertools
 import textwrap
-import typing
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -13,6 +12,7 @@ from calltape.replay.plan.placeholder_values import placeholder_like
 from calltape.tracer.jsontext import as_dict, as_dicts, as_text
 from calltape.tracer.model import Json
 from calltape.tracer.serialize.values import Encoder
+from calltape.tracer.signatures import evaluated, typed_signature
 
 _DEEPEST = 6  # of an annotation or an expression, which may refer to itself
 _OF_TYPE: dict[str, Json] = {"string": "text", "integer": 1, "number": 0.5, "boolean": True, "null": None}
@@ -22,7 +22,8 @@ def values_of(function: Callable[..., Any], numbers: Iterator[int]) -> Iterator[
     """Yields placeholders that the function might return, the likeliest first, as tagged JSON."""
     annotated = []
     with suppress(Exception):  # an annotation is the program's own code, and may raise anything
-        annotated = _of_type(typing.get_type_hints(function)["return"], numbers)
+        if not inspect.isclass(function):  # its signature tells what `__init__` returns
+            annotated = _of_type(evaluated(typed_signature(function).return_annotation, function), numbers)
     written = [placeholder_like(value, numbers) for value in _returned_by(inspect.unwrap(function))]
     says_little = any(isinstance(each, str) or "placeholder" in as_dict(each) for each in annotated)  # as `dict` does
     yield from (each for each in written if type(each) is type(annotated[0])) if says_little else ()

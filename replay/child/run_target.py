@@ -22,6 +22,7 @@ from calltape.tracer.jsontext import as_dict, dumps
 from calltape.tracer.model import Json
 from calltape.tracer.serialize.arguments import Parameters
 from calltape.tracer.serialize.values import RebuildError, decode, find_class
+from calltape.tracer.signatures import signature
 
 Call = tuple[list[Any], dict[str, Any]]
 
@@ -149,12 +150,12 @@ def _first_call(function: Callable[..., Any], target: Target, recorded: Json, tu
     if call := next((call for call in calls if _binds(function, call)), None):
         return call
     given = "the question" if recorded is None else "the recorded arguments, or with the question"
-    raise Unusable(f"{target.function}{inspect.signature(function)} cannot be called with {given}. " + hint("entry"))
+    raise Unusable(f"{target.function}{signature(function)} cannot be called with {given}. " + hint("entry"))
 
 
 def _binds(function: Callable[..., Any], call: Call) -> bool:
     try:
-        inspect.signature(function).bind(*call[0], **call[1])
+        signature(function).bind(*call[0], **call[1])
     except TypeError:
         return False
     return True

@@ -15,12 +15,12 @@ from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.capture.tools.wrapper import Tool
 from calltape.tracer.guard.drop_undeclared import tidied
 from calltape.tracer.guard.exceptions import described, masked
-from calltape.tracer.guard.function_schema import source_of
 from calltape.tracer.guard.reply import Call, sendable
 from calltape.tracer.guard.results import as_text, returning_data
 from calltape.tracer.guard.sync_async import Job, Runner
 from calltape.tracer.model import Json
 from calltape.tracer.redaction import masks
+from calltape.tracer.signatures import source_of
 from calltape.tracer.symptoms.analysis.json_arguments import FLAWS, parse
 from calltape.tracer.symptoms.analysis.message_format import one_line, path_of
 from calltape.tracer.symptoms.analysis.schema_check import violations

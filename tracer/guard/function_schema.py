@@ -1,11 +1,9 @@
 """Writes a tool's JSON Schema from a function's type hints and docstring, and turns JSON into those types."""
 
 import inspect
-import typing
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
-from types import SimpleNamespace
 from typing import Annotated, Any
 
 import pydantic
@@ -17,6 +15,7 @@ from calltape.tracer.jsontext import as_dicts
 from calltape.tracer.lint.rules import schema_walk
 from calltape.tracer.lint.rules.strict import OPENAI_FORMATS
 from calltape.tracer.model import Json
+from calltape.tracer.signatures import evaluated, signature, source_of, typed_signature
 
 _Parameter = inspect.Parameter
 
@@ -26,9 +25,8 @@ class Described:
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         bound = function.keywords if isinstance(function, partial) else {}
-        source = source_of(function)
         notes = _docstring(function).parameters
-        declared = inspect.signature(function).parameters.values()
+        declared = typed_signature(function).parameters.values()
         if any(one.kind is _Parameter.POSITIONAL_ONLY for one in declared):
             raise TypeError(f"{name} has a positional-only parameter, but a model passes arguments by name.")
         self._parameters = [
@@ -39,7 +37,7 @@ class Described:
         try:
             # Fields go by their place, since a parameter may be called `schema`, `copy` or `_id`.
             fields: dict[str, Any] = {
-                f"p{place}": _field(one, source, notes.get(one.name)) for place, one in enumerate(self._parameters)
+                f"p{place}": _field(one, function, notes.get(one.name)) for place, one in enumerate(self._parameters)
             }
             self._model = pydantic.create_model(name, **fields)
             self.schema = self._model.model_json_schema(schema_generator=_Brief)
@@ -64,7 +62,7 @@ def description_of(function: Callable[..., Any]) -> str:
 
 
 def _docstring(function: Callable[..., Any]) -> docstrings.Docstring:
-    return docstrings.read(inspect.getdoc(source_of(function)) or "", inspect.signature(function).parameters)
+    return docstrings.read(inspect.getdoc(source_of(function)) or "", signature(function).parameters)
 
 
 def made_strict(schema: dict[str, Json]) -> dict[str, Json]:
@@ -95,19 +93,9 @@ def _nullable(member: dict[str, Json]) -> dict[str, Json]:
     return {"anyOf": [member, {"type": "null"}], **description}
 
 
-def source_of(function: Callable[..., Any]) -> Callable[..., Any]:
-    while isinstance(function, partial):
-        function = function.func
-    source: Callable[..., Any] = inspect.unwrap(function)
-    return source
-
-
-def _field(parameter: _Parameter, source: Callable[..., Any], note: str | None) -> tuple[Any, Any]:
+def _field(parameter: _Parameter, function: Callable[..., Any], note: str | None) -> tuple[Any, Any]:
     """Hints are resolved one by one: that of a bound parameter, or of the result, may exist only for type checkers."""
-    hint = Any if parameter.annotation is _Parameter.empty else parameter.annotation
-    holder = SimpleNamespace(__annotations__={"hint": hint})
-    names = getattr(source, "__globals__", None) or vars(inspect.getmodule(source))
-    hint = typing.get_type_hints(holder, names, include_extras=True)["hint"]
+    hint = evaluated(parameter.annotation, function)
     described = any(
         getattr(one, "description", None) for one in (parameter.default, *getattr(hint, "__metadata__", ()))
     )

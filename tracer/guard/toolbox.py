@@ -1,6 +1,5 @@
 """A set of functions that gives its own definitions and answers a model's calls, in Chat Completions form."""
 
-import inspect
 import re
 from collections.abc import Callable, Iterable
 from copy import deepcopy
@@ -9,12 +8,13 @@ from typing import Any, TypeVar, overload
 
 from calltape.tracer.capture.tools.wrapper import Tool
 from calltape.tracer.guard.dispatch import Allow, Registered, answer
-from calltape.tracer.guard.function_schema import Described, description_of, made_strict, source_of
+from calltape.tracer.guard.function_schema import Described, description_of, made_strict
 from calltape.tracer.guard.reply import Call, as_json, resendable
 from calltape.tracer.guard.sync_async import Awaiting, Blocking, Runner, finish
 from calltape.tracer.lint.rules import schema_walk
 from calltape.tracer.lint.rules.strict import obstacles
 from calltape.tracer.model import Json
+from calltape.tracer.signatures import signature, source_of
 from calltape.tracer.symptoms.analysis.schema_check import schema_fault
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -146,7 +146,7 @@ def _checked(name: str, function: Callable[..., Any], schema: Json) -> dict[str,
         raise ValueError(f"The parameters of {name} are no valid JSON Schema: {fault}")
     try:
         for given in (schema_walk.properties(schema), schema_walk.required(schema)):
-            inspect.signature(function).bind(**dict.fromkeys(given))
+            signature(function).bind(**dict.fromkeys(given))
     except TypeError as error:
         raise ValueError(f"The parameters of {name} do not fit its function: {error}.") from error
     return schema

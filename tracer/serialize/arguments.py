@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from calltape.tracer.model import Json
+from calltape.tracer.signatures import signature
 
 _SURPLUS = "*"  # holds the positional arguments that no parameter takes
 
@@ -14,7 +15,7 @@ class Parameters:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._all: list[inspect.Parameter] = []
         with suppress(TypeError, ValueError):  # some built-ins have no signature
-            self._all = list(inspect.signature(function).parameters.values())
+            self._all = list(signature(function).parameters.values())
         self._positional = [p.name for p in self._all if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         self._rest = next((p.name for p in self._all if p.kind is p.VAR_POSITIONAL), _SURPLUS)
         self._receiver = next((name for name in self._positional[:1] if name in ("self", "cls")), None)

@@ -127,7 +127,9 @@ def _sqlite(file: StoreFile | None, lock_timeout: float) -> Engine:
     def connect() -> sqlite3.Connection:
         address = f"{file.path.as_uri()}?mode=rw" if file else ":memory:"  # never makes a file that was removed
         # With no isolation level the driver begins nothing by itself, and Store can choose how.
-        connection = sqlite3.connect(address, lock_timeout, isolation_level=None, check_same_thread=False, uri=True)
+        connection = sqlite3.connect(
+            address, timeout=lock_timeout, isolation_level=None, check_same_thread=False, uri=True
+        )
         connection.execute("PRAGMA secure_delete = ON").close()
         return connection
 

@@ -170,6 +170,8 @@ class Outbox:
     def close(self) -> None:
         atexit.unregister(self.close)
         with self._lock:
+            if self._closed:  # Python 3.14 still calls an exit handler that an earlier one has unregistered
+                return
             self._closed = True
             if self._timer:
                 self._timer.cancel()

@@ -8,6 +8,7 @@ from typing import Any
 from calltape.replay.child.web import asgi, wsgi
 from calltape.replay.child.web.client import Client
 from calltape.tracer.capture.http.import_hooks import when_imported
+from calltape.tracer.signatures import signature
 
 _PARAMETERS = (["receive", "send"], ["start_response"])  # after the first
 
@@ -26,7 +27,7 @@ def serve(entry: Any, client: Client) -> bool:
 
 def _is_app(value: Any) -> bool:
     if inspect.isfunction(value):
-        return list(inspect.signature(value).parameters)[1:] in _PARAMETERS
+        return list(signature(value).parameters)[1:] in _PARAMETERS
     return callable(value) and not _takes(value, 1) and (_takes(value, 2) or _takes(value, 3))
 
 
@@ -37,7 +38,7 @@ def _is_deferred(function: Any) -> bool:
 
 def _takes(function: Any, count: int) -> bool:
     try:
-        inspect.signature(function).bind(*[None] * count)
+        signature(function).bind(*[None] * count)
     except (TypeError, ValueError):
         return False
     return True

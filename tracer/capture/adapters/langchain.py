@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 import sys
 from collections.abc import Callable, Collection, Mapping
 from types import ModuleType
@@ -13,6 +12,7 @@ from calltape.tracer.capture.session.tool_invocation import Conversion
 from calltape.tracer.capture.tools.framework_tool import FrameworkTool
 from calltape.tracer.model import Role
 from calltape.tracer.serialize.values import injected_types
+from calltape.tracer.signatures import signature
 
 _TOOLS = "langchain_core.tools.base"
 _HANDOFF = "__handoff_destination"  # in the metadata of the tools that langgraph-supervisor and langgraph-swarm make
@@ -79,7 +79,7 @@ def _injected_among(names: Collection[str], tool: Any) -> set[str]:
 
 def _parameters_of(function: Function) -> list[str]:
     try:
-        return list(inspect.signature(function).parameters)
+        return list(signature(function).parameters)
     except ValueError:  # some built-ins have no signature
         return []
 

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import inspect
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -14,6 +13,7 @@ from calltape.tracer.capture.tools.framework_tool import FrameworkTool
 from calltape.tracer.jsontext import loads_or
 from calltape.tracer.model import Json, Role
 from calltape.tracer.serialize.values import injected_types
+from calltape.tracer.signatures import signature
 
 _FUNCTION, _SCHEMA = "the_func", "schema"  # in the closure that `function_tool` makes
 
@@ -48,7 +48,7 @@ def _described(tool: Any, role: Role = "") -> FrameworkTool | None:
     if not (cells := _cells_of(inner)):
         return FrameworkTool(tool.name, _taking_any_arguments(inner), role=role)
     function, takes_context = cells[_FUNCTION].cell_contents, cells[_SCHEMA].cell_contents.takes_context
-    context = list(inspect.signature(function).parameters)[:1] if takes_context else []
+    context = list(signature(function).parameters)[:1] if takes_context else []
     return FrameworkTool(tool.name, function, frozenset(context), role)
 
 
@@ -63,7 +63,7 @@ def _cells_of(inner: object) -> dict[str, CellType]:
 def _taking_any_arguments(invoke: Function) -> Function:
     """A tool that is built by hand takes its arguments as one string, but is reported with them by name."""
     named = functools.partial(invoke)
-    vars(named)["__signature__"] = inspect.signature(lambda **arguments: None)
+    vars(named)["__signature__"] = signature(lambda **arguments: None)
     return named
 
 

@@ -1,7 +1,6 @@
 """Pydantic AI. Its `ToolManager` knows each call's id, and a `FunctionSchema` then calls the program's function."""
 
 import functools
-import inspect
 import sys
 from contextvars import ContextVar
 from importlib import import_module
@@ -21,6 +20,7 @@ from calltape.tracer.capture.adapters.patches import (
 from calltape.tracer.capture.tools.framework_tool import FrameworkTool
 from calltape.tracer.model import Role
 from calltape.tracer.serialize.values import injected_types
+from calltape.tracer.signatures import signature
 
 _call: ContextVar[tuple[FrameworkTool, str] | None] = ContextVar("calltape_pydantic_ai_call", default=None)
 
@@ -66,7 +66,7 @@ def _schema_of(tool: Any) -> Any:
 
 
 def _of_function(name: str, schema: Any, role: Role) -> FrameworkTool:
-    context = list(inspect.signature(schema.function).parameters)[:1] if schema.takes_ctx else []
+    context = list(signature(schema.function).parameters)[:1] if schema.takes_ctx else []
     return FrameworkTool(name, schema.function, frozenset(context), role, _pauses())
 
 

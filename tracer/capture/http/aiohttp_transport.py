@@ -1,7 +1,6 @@
 """The transport for aiohttp. It is each request's innermost middleware, so it sees what the program's own have made."""
 
 import functools
-import inspect
 import sys
 from collections.abc import Awaitable, Callable
 from types import ModuleType, SimpleNamespace
@@ -10,6 +9,7 @@ from typing import Any
 from calltape.tracer.capture.http import aiohttp_reader, intercept
 from calltape.tracer.capture.http.served import Served
 from calltape.tracer.capture.session.recorder import is_intercepting
+from calltape.tracer.signatures import signature
 
 
 def patch(client: ModuleType) -> None:
@@ -72,7 +72,7 @@ def _response_of(served: Served, request: Any) -> Any:
         "session": request.session,
         "stream_writer": SimpleNamespace(output_size=0),
     }
-    wanted = inspect.signature(aiohttp.ClientResponse).parameters  # they differ between releases
+    wanted = signature(aiohttp.ClientResponse).parameters  # they differ between releases
     response = request.response_class(request.method, request.url, **{k: v for k, v in parts.items() if k in wanted})
     response.version, response.status, response.reason = request.version, served.status, served.reason
     response._headers = multidict.CIMultiDictProxy(multidict.CIMultiDict(served.headers))

@@ -59,6 +59,8 @@ def copy_of(function: FunctionType) -> FunctionType:
     copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
     copy.__kwdefaults__ = function.__kwdefaults__
     functools.update_wrapper(copy, function)
+    if getattr(function, "__annotate__", None) is None:  # Python 3.14 does not copy hints that were assigned
+        copy.__annotations__ = function.__annotations__
     vars(copy).pop("__wrapped__")
     vars(copy).update(vars(function))
     return copy

@@ -120,8 +120,9 @@ def test_ids_do_not_repeat_where_the_program_seeds_random(model, recording):
 def test_a_forked_child_runs_no_resource_detector(monkeypatch):
     monkeypatch.setenv("OTEL_EXPERIMENTAL_RESOURCE_DETECTORS", "nonsense")  # the SDK would log that it is unknown
     done = python("""
-        import os
+        import os, warnings
         from calltape import tracer
+        warnings.filterwarnings("ignore", ".* is multi-threaded")  # from Python 3.12 on, for the journal's threads
         tracer.init()
         with tracer.conversation():
             os.wait() if os.fork() else os._exit(0)
