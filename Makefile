@@ -41,7 +41,7 @@ $(BIN)/python:
 # uv is far quicker than pip, but does not read pip's settings, so it is told which index pip uses.
 .venv-frameworks/installed: pyproject.toml constraints.txt tests/frameworks/requirements.txt
 	$(PYTHON) -m venv .venv-frameworks
-	.venv-frameworks/bin/python -m pip install --quiet --disable-pip-version-check uv==0.14.0
+	.venv-frameworks/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
 	index=$${PIP_INDEX_URL:-$$(.venv-frameworks/bin/python -m pip config get global.index-url 2>/dev/null)}; \
 	.venv-frameworks/bin/uv pip install --quiet --compile-bytecode --python .venv-frameworks/bin/python \
 		$${index:+--default-index "$$index"} --constraint constraints.txt \

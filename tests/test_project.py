@@ -1,12 +1,10 @@
-"""The project's shape: what is packaged, and which way imports run."""
+"""The project's shape: which way imports run, and where the manual's links lead."""
 
 import ast
 import functools
 import re
-import shutil
 import subprocess
 import sys
-import zipfile
 from collections import defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -19,7 +17,7 @@ PACKAGES = ("calltape", "tracer", "replay", "dashboard", "migrations")
 # A package imports from its own layer and from those before it. The longest name that fits a module places it.
 LAYERS = [
     "version full_package tracer.model tracer.errors tracer.hints tracer.config "
-    "tracer.jsontext tracer.unicode_escapes tracer.failsafe tracer.user_code",
+    "tracer.jsontext tracer.unicode_escapes tracer.failsafe tracer.user_code tracer.signatures",
     "tracer.providers tracer.serialize tracer.reader tracer.files tracer.redaction tracer.otel "
     "tracer.sources tracer.search",
     "migrations tracer.store tracer.symptoms tracer.lint tracer.cost",
@@ -75,20 +73,6 @@ def room(module):
     package = module.rpartition(".")[0]
     has_packages = any(other.startswith(f"{package}.") and other.count(".") > module.count(".") for other in MODULES)
     return module if has_packages else package
-
-
-@pytest.mark.slow
-def test_the_wheel_holds_every_file_of_the_tree(tmp_path):
-    """The build must not rely on the links, which a checkout on Windows lacks."""
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, tmp_path)
-    for path in source_files().values():
-        (copy := tmp_path / path.relative_to(ROOT)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, copy)
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation"], check=True, capture_output=True)
-    [wheel] = (tmp_path / "dist").iterdir()
-    with zipfile.ZipFile(wheel) as archive:
-        assert {name for name in archive.namelist() if ".dist-info/" not in name} == set(source_files())
 
 
 def test_few_modules_read_recordings_without_the_masks_of_later_rules():

@@ -98,7 +98,7 @@ def test_doctor_proves_capture_without_touching_the_store():
         writer.add(store, [weather("a")])
         checks = doctor(0)
         assert queries.count(store) == 1
-    assert list(checks) == ["store", "losses", "privacy", "journal", "settings", "openai", "anthropic"]
+    assert list(checks) == ["store", "losses", "privacy", "journal", "settings", "package", "openai", "anthropic"]
     assert checks["openai"][1].endswith("recorded: chat, streamed, async, responses")
 
 

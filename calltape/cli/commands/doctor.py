@@ -10,6 +10,7 @@ from rich.filesize import decimal
 from rich.table import Column
 from rich.text import Text
 
+from calltape import full_package
 from calltape.cli import console
 from calltape.cli.hints import TERMINAL
 from calltape.cli.options import AsJson, Db
@@ -48,7 +49,8 @@ class Check(NamedTuple):
 
 def command(as_json: AsJson = False, db: Db = None) -> None:
     """Check the store and the settings, and that calls of the installed SDKs are recorded. Exit with 1 on a fault."""
-    checks = [*_store(db), *_journal(locate(db)), _settings(), *_capture()]
+    package = Check("package", True, full_package.installed())
+    checks = [*_store(db), *_journal(locate(db)), _settings(), package, *_capture()]
     if as_json:
         console.print_json([check._asdict() | {"detail": worded(check.detail, TERMINAL)} for check in checks])
     else:
