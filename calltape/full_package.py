@@ -8,7 +8,7 @@ from calltape.version import __version__
 # The application may have brought some of these itself, and a part works wherever all of its own are there.
 _LIBRARIES = {
     "calltape ui": ("streamlit", "htpy", "pandas", "starlette", "uvicorn"),
-    "calltape serve": ("starlette", "uvicorn"),
+    "calltape serve": ("starlette", "uvicorn", "htpy"),
     "calltape.frames": ("pandas",),
 }
 

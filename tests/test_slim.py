@@ -102,15 +102,16 @@ def test_only_the_parts_that_say_what_to_install_import_what_slim_lacks():
 
 
 @pytest.mark.parametrize(
-    ("code", "arguments", "status", "needs"),
+    ("hidden", "code", "arguments", "status", "needs"),
     [
-        ("import calltape.__main__", ["ui"], 2, "`calltape ui` needs streamlit"),
-        ("import calltape.__main__", ["serve"], 2, "`calltape serve` needs starlette"),
-        ("import calltape.frames", [], 1, "ModuleNotFoundError: `calltape.frames` needs pandas"),
+        (LEFT_OUT, "import calltape.__main__", ["ui"], 2, "`calltape ui` needs streamlit"),
+        (LEFT_OUT, "import calltape.__main__", ["serve"], 2, "`calltape serve` needs starlette"),
+        (["htpy"], "import calltape.__main__", ["serve", "--port=0"], 2, "needs htpy"),  # as beside FastAPI
+        (LEFT_OUT, "import calltape.frames", [], 1, "ModuleNotFoundError: `calltape.frames` needs pandas"),
     ],
 )
-def test_a_part_that_slim_lacks_says_what_to_install(code, arguments, status, needs):
-    hiding = f"import sys; sys.modules.update(dict.fromkeys({LEFT_OUT})); {code}"
+def test_a_part_that_slim_lacks_says_what_to_install(hidden, code, arguments, status, needs):
+    hiding = f"import sys; sys.modules.update(dict.fromkeys({hidden})); {code}"
     done = subprocess.run([sys.executable, "-c", hiding, *arguments], capture_output=True, encoding="utf-8")
     last = done.stderr.splitlines()[-1]
     assert (done.returncode, needs in last, last.endswith("pip install PATH/TO/calltape")) == (status, True, True)
