@@ -90,7 +90,9 @@ def _asks_after_the_answer(case: Evidence) -> bool:
         return False
     answered, extra = case.played.replayed.rounds[-2:]
     is_final = answered.reply.message and answered.reply.message.text and not (answered.calls or answered.reply.error)
-    if not is_final or ends_no_turn(answered) or any(message.results for message in extra.new_messages):
+    sent = {result for message in answered.messages for result in message.results}
+    brings_a_result = any(result not in sent for message in extra.new_messages for result in message.results)
+    if not is_final or ends_no_turn(answered) or brings_a_result:
         return False
     said = user_texts(extra.messages)
     return said == user_texts(answered.messages) or (is_held(extra) and not said)

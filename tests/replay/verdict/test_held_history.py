@@ -181,3 +181,33 @@ def test_a_thread_goes_on_past_the_end_of_the_tape_without_its_tools(tmp_path_fa
     recorded = record(tmp_path_factory.mktemp("crash"), crashes, {"threaded": [message(1, use(1))]})["threaded"]
     result = replayed(recorded, APP)
     assert result.verdict == "fixed", result.reason
+
+
+RUNNER = '''
+import anthropic
+
+@anthropic.beta_tool
+def get_time(city: str) -> str:
+    """Time in a city."""
+    return "noon"
+
+@anthropic.beta_tool
+def get_weather(city: str) -> str:
+    """Weather in a city."""
+    return f"3 C in {city}"
+
+question = {"role": "user", "content": "Oslo?"}
+messages = anthropic.Anthropic().beta.messages
+runner = messages.tool_runner(model="claude", max_tokens=99, tools=[get_time], messages=[question])
+for reply in runner:
+    if reply.id == "msg_1":
+        runner.add_tools(get_weather)
+'''
+
+
+def test_a_tool_that_the_runner_adds_on_the_way_is_discovered_and_stood_in_for(tmp_path_factory):
+    scenes = {"Oslo?": [message(1, use(1, "get_time")), message(2, use(2)), message(3, TEXT)]}
+    recorded = record(tmp_path_factory.mktemp("runner"), RUNNER, scenes, discover=True)["Oslo?"]
+    assert [run.name for run in recorded.recording.runs] == ["get_time", "get_weather"]
+    result = replayed(recorded, RUNNER, entry=None, command=["app.py"], cwd=".")
+    assert result.verdict == "passed", result.reason

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 
 from calltape.tracer.capture.session import tool_registry
 from calltape.tracer.capture.session.interceptor import Interceptor
@@ -15,6 +16,10 @@ from calltape.tracer.providers import PROVIDERS, history_of
 from calltape.tracer.providers.raw_request import Request
 from calltape.tracer.redaction.bodies import masked_request
 from calltape.tracer.serialize.injected import declared_by
+
+# A tool that the history brings in is looked for only where that is cheap: at the start of the items at its two ends.
+_BRINGS_TOOLS = re.compile(rb'"(?:tools|additional_tools|tool_addition)"')
+_ITEMS_READ, _BYTES_READ = 3, 256
 
 
 class OfferedTools(Interceptor):
@@ -39,6 +44,8 @@ def _note(conversation: LiveConversation, api: Api, request: Request) -> None:
     """Looks each name up once in a conversation, since its functions may be closures that were made for it."""
     members = PROVIDERS[api].TOOL_MEMBERS
     offered = [_names(api, key, bytes(raw)) for key in members if (raw := request.members.get(key))]
+    ends = (*request.history[:_ITEMS_READ], *request.history[-_ITEMS_READ:])
+    offered += [_names(api, "", bytes(raw)) for raw in ends if _BRINGS_TOOLS.search(memoryview(raw), 0, _BYTES_READ)]
     if not (names := frozenset().union(*offered) - conversation.searched):
         return
     conversation.searched |= names
@@ -57,6 +64,8 @@ def _note(conversation: LiveConversation, api: Api, request: Request) -> None:
 
 @functools.lru_cache(maxsize=16)
 def _names(api: Api, key: str, raw: bytes) -> dict[str, frozenset[str]]:
+    """Reads the tools in a request's member, or with no key those in an item of its history."""
     provider = PROVIDERS[api]
-    tools = (tool for declared in provider.declarations({key: loads(raw)}) for tool in provider.definitions(declared))
+    declarations = provider.declarations({key: loads(raw)}) if key else provider.declared_by(loads(raw))
+    tools = (tool for declared in declarations for tool in provider.definitions(declared))
     return {tool.name: declared_by(tool) for tool in tools if tool.kind != "provider"}
