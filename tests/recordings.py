@@ -34,6 +34,7 @@ def everything():
     second = Exchange("2" * 16, "responses", {"input": AWKWARD}, "https://example.com/v1/responses", 200, **times)
     second.body, second.streamed, second.finished = 'data: {"type":"response.created"}\r\n\r\ndata: {"ty', True, False
     second.error, second.attempts, second.cut, second.first_chunk_at = failure, 3, True, MIDNIGHT + 2
+    second.polled = True
     second.betas = ["context-1m-2025-08-07"]
     run = ToolRun("3" * 16, "get_weather", "discovered", "call_1", first.id, 0, {"city": AWKWARD}, [1.0], **times)
     run.error, run.kind, run.lossy, run.finished = failure, "coroutine", True, False
