@@ -19,9 +19,12 @@ _MODEL_PATHS = tuple(path for provider in PROVIDERS.values() for path in provide
 
 def reasons(signs: Iterable[Json]) -> Iterator[str]:
     """Gives a sentence or two for each cause. A program that shows no sign of using a model gets none."""
-    found: dict[str, list[str]] = {"import": [], "post": [], "urllib": []}
+    found: dict[str, list[str]] = {"import": [], "model": [], "post": [], "urllib": []}
     for kind, what in dict.fromkeys(tuple(map(as_text, sign)) for sign in map(as_list, signs) if len(sign) == 2):
         found[kind].append(what)
+    if found["model"]:
+        yield "The program called a model, but the setting `sample` left its conversations out."
+        return
     imported, passed_on = found["import"], found["post"]
     unseen = [path for path in found["urllib"] if path not in passed_on]  # requests and botocore are built on it
     for names, why in _UNSEEN:

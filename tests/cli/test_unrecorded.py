@@ -48,3 +48,12 @@ def test_a_run_that_records_nothing_says_why_even_if_it_is_killed(model):
     assert library.startswith("The program imported transformers. A model that runs inside the program")
     assert unseen.startswith("It posted to /v1/chat/completions through urllib")
     assert unknown.startswith("It posted to /v1/answer, but")
+
+
+@pytest.mark.slow
+def test_a_call_that_sampling_leaves_out_is_not_said_to_be_missing(model, monkeypatch):
+    model.queue = [says("晴。")]
+    monkeypatch.setenv("CALLTAPE_SAMPLE", "0")
+    host = script("import openai; openai.OpenAI().chat.completions.create(model='m', messages=[])")
+    _, reason = calltape("run", host).stderr.splitlines()
+    assert "`sample` left its conversations out" in reason

@@ -27,7 +27,7 @@ from calltape.tracer.store.outbox import Outbox
 from tests.frameworks import native_model
 from tests.frameworks.wire import BREAK, STALL, Script, Wire
 from tests.support import completion, says, user
-from tests.tracer.capture.hosts import chunks_of, only, stored
+from tests.tracer.capture.hosts import ask, chunks_of, client, httpx, only, stored
 
 CHAT = "/v1/chat/completions"
 ASKED = {"model": "m", "messages": [user("天气？")]}
@@ -337,6 +337,19 @@ def test_the_program_s_own_middleware_still_runs_and_its_change_is_recorded(wire
     wire.queue = [Script([PLAIN])]
     by_aiohttp(wire.url, middlewares=[rename])
     assert the_round().exchange.request["model"] == "other"
+
+
+@pytest.mark.parametrize("as_sent", [lambda body: body, lambda body: iter([body])], ids=["bytes", "streamed"])
+def test_a_request_that_httpx_hands_on_to_another_library_is_one_round(wire, as_sent):
+    def hand_on(request):
+        headers = {"x-stainless-lang": request.headers["x-stainless-lang"]}
+        return httpx.Response(
+            200, json=requests.post(wire.url + CHAT, as_sent(request.content), headers=headers).json()
+        )
+
+    wire.queue = [Script([PLAIN], chunked=False)]
+    ask(client(hand_on))
+    assert the_round().reply.message.text == TEXT
 
 
 @pytest.mark.parametrize("script", [Script([STALL], None), Script([b" ", STALL])], ids=["head", "body"])

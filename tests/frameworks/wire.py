@@ -41,7 +41,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         wire, self.close_connection = self.server, True
-        wire.seen.append((self.path, dict(self.headers), self.rfile.read(int(self.headers.get("Content-Length", 0)))))
+        wire.seen.append((self.path, dict(self.headers), self._body()))
         script = wire.queue.pop(0) if len(wire.queue) > 1 else wire.queue[0]
         with contextlib.suppress(OSError):
             if script.status:
@@ -55,6 +55,12 @@ class _Handler(BaseHTTPRequestHandler):
                     self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk) if script.chunked else chunk)
 
     do_GET = do_POST
+
+    def _body(self):
+        if "Transfer-Encoding" not in self.headers:
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        chunks = iter(lambda: self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2], b"")
+        return b"".join(chunks)
 
     def _send_head(self, script):
         length = sum(map(len, script.chunks))

@@ -42,6 +42,8 @@ def begin(
             raise ValueError(f"the request to {endpoint.url} is not one that calltape can read")
         return other or _let_pass(method, url)
     _learn_keys(headers, endpoint.keys)
+    if runtime.sample < 1:
+        sightings.note_request(method, url, "model")
     kind = held_state.BackgroundCall if held_state.is_background(request) else ModelCall
     return kind(endpoint.api, endpoint.url, body, request, sdk_retries=_is_retry(headers), betas=betas.sent_in(headers))
 

@@ -16,7 +16,8 @@ from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.jsontext import dumps, loads_or
 from calltape.tracer.model import Json
 
-Kind = Literal["import", "post", "urllib"]  # a library; a POST that was passed on; one through `http.client`
+# A library; a model request; a POST that was passed on; one through `http.client`.
+Kind = Literal["import", "model", "post", "urllib"]
 
 OVER_HTTP = (
     *("openai", "anthropic", "google.genai", "ollama", "dashscope", "botocore", "litellm", "mistralai", "cohere"),
@@ -34,13 +35,15 @@ _posts: set[tuple[Kind, str]] = set()
 
 
 def watch() -> None:
+    if not runtime.outbox:  # the program has been told why
+        return
     for name in (*LIBRARIES, *CHANNELS):
         import_hooks.when_imported(name, lambda module: _write("import", module.__name__))
     import_hooks.when_imported("http.client", _watch_connections)
 
 
 def note_request(method: str, url: str, kind: Kind = "post") -> None:
-    """Notes a request that is not recorded. Only its path is kept, as the rest may hold a credential."""
+    """Notes a request. Only its path is kept, as the rest may hold a credential."""
     if runtime.run_manifest and method == "POST" and len(_posts) < _MOST_POSTS:
         with suppress(ValueError):
             if (seen := (kind, runtime.redactor.label(urlsplit(url).path or "/"))) not in _posts:
