@@ -20,7 +20,7 @@ DASHBOARD = {
     "[tool.calltape.replay] in pyproject.toml.",
     "reply_timeout": 'If the model needs more time, raise "Timeout".',
     "timeout": "If it needs more time, raise timeout under [tool.calltape.replay] in pyproject.toml.",
-    "tools": "Give the definitions in a terminal: calltape fork ID --tools FILE",
+    "tools": "In a terminal, `calltape fork` takes the definitions from a file.",
     "what_to_run": "Name the function to run in the Entry field, as module:function.",
     **{action: PYTHON[action] for action in ("lint_rules", "move_store", "tool_choice")},  # no page has these
 }
