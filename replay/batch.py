@@ -36,7 +36,7 @@ class Batch:
                 if isinstance(recording, DamageError):
                     raise recording
                 if recording.scope.source != "fork" or not skip:
-                    self._targets[name] = target_of(recording, entry, command)
+                    self._targets[name] = target_of(recording, entry, command, from_outside=True)
             except CalltapeError as error:
                 if not skip or ((entry or command) and isinstance(error, InputError)):
                     raise

@@ -15,12 +15,14 @@ from calltape.replay.plan.headers import Headers, checked, variable_for
 from calltape.replay.plan.inputs import Source
 from calltape.replay.plan.preconditions import explanation, preconditions_of
 from calltape.replay.plan.target import Function, target_of
+from calltape.replay.process import command_line
 from calltape.replay.process.job import Target
 from calltape.replay.runner import Names, listed
 from calltape.replay.verdict.evidence import FAILED_CALL, INVENTED
 from calltape.replay.verdict.failure_reports import reports_failure
 from calltape.replay.verdict.proofs.requests import causes_of
 from calltape.replay.verdict.proofs.runs import is_beyond_repair
+from calltape.tracer.capture import interpreters
 from calltape.tracer.errors import InputError
 from calltape.tracer.files import tape
 from calltape.tracer.hints import hint
@@ -84,7 +86,7 @@ def as_test(
     """
     rules, allowed = Rules.load(), listed(allow)
     recorded = inputs.diagnosed(tape, rules)
-    target = target_of(recorded.recording, entry, listed(command))
+    target = target_of(recorded.recording, entry, listed(command), from_outside=True)
     refuse_hopeless(recorded, allowed)
     redactor, muted = masking.project_redactor(), [finding.key for finding in recorded.findings if finding.muted]
     recordings = [recorded.recording, *(inputs.diagnosed(other, rules).recording for other in companions)]
@@ -129,6 +131,7 @@ def tapes_and_arguments(
         f"HERE / {literal(names[0])}",
         _what_to_run(target),
         f"cwd={_from_here(target.cwd, path.parent)}",
+        *_python_path(target, path.parent),
         *(f"{option}={literal(value)}" for option, value in options.items() if value or value is False),
         *[f"headers={{{', '.join(variables)}}}"] * bool(variables),
         *[f"companions=[{', '.join(f'HERE / {literal(other)}' for other in names[1:])}]"] * (len(names) > 1),
@@ -189,13 +192,28 @@ def _can_be_handled_better(finding: Finding, round_: Round, index: int) -> bool:
 def _what_to_run(target: Target) -> str:
     if not target.function:
         paths = {word for word in target.shown if Path(word).is_absolute() and os.path.lexists(word)}
-        words = [_relative(word, target.cwd) if word in paths else word for word in target.shown]
+        words = [_portable(word, target) if word in paths else word for word in target.shown]
         return f"command={literal(words)}"
     by_name = target.module not in ("", "__main__") and (
         not target.file or "." in target.module or is_installed(target.file) or target.file.endswith("__init__.py")
     )
     module = target.module if by_name else _relative(target.file, target.cwd)
     return f"entry={literal(f'{module}:{target.function}')}"
+
+
+def _portable(path: str, target: Target) -> str:
+    """Gives a path as any machine has it. A command such as pytest is found again beside the Python that tests."""
+    is_program = path == command_line.parse(target.shown).program
+    is_beside_python = any(interpreters.is_python(each.name) for each in Path(path).parent.glob("python*"))
+    return Path(path).name.removesuffix(".exe") if is_program and is_beside_python else _relative(path, target.cwd)
+
+
+def _python_path(target: Target, here: Path) -> list[str]:
+    """Gives the argument for the project's own folders on the recorded PYTHONPATH. The others are this machine's."""
+    project = interpreters.project_around(Path(target.cwd))
+    roots = [project, *[Path.cwd()] * project.is_relative_to(Path.cwd())]
+    own = [each for each in target.python_path if any(map(Path(each).is_relative_to, roots)) and not is_installed(each)]
+    return [f"python_path=[{', '.join(_from_here(folder, here) for folder in own)}]"] if own else []
 
 
 def _relative(path: str | Path, start: str | Path) -> str:

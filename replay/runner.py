@@ -16,7 +16,7 @@ from calltape.replay.plan.inputs import Loaded, Source
 from calltape.replay.plan.preconditions import preconditions_of
 from calltape.replay.plan.served_masks import served_tags
 from calltape.replay.plan.tape_matcher import earlier_turns, issued_ids, user_texts
-from calltape.replay.plan.target import Function, target_of
+from calltape.replay.plan.target import Folder, Function, target_of
 from calltape.replay.process import supervisor
 from calltape.replay.process.forkserver import ForkServer
 from calltape.replay.process.job import Job, TapeInput, Target
@@ -99,6 +99,7 @@ def run(
     *,
     command: Sequence[str] = (),
     cwd: str | os.PathLike[str] | None = None,
+    python_path: Sequence[Folder] = (),
     confirmed: bool = False,
     allow: Names = (),
     allow_io: Names = (),
@@ -115,8 +116,9 @@ def run(
 ) -> Result:
     """Runs your current code against a tape's file or a conversation, in a process of its own.
 
-    It runs `entry` (a function, or `module:function`) or `command` (what follows `python`) in `cwd`. With neither it
-    runs what was recorded, and a whole recorded command only if `confirmed`.
+    It runs `entry` (a function, or `module:function`) or `command` (what follows `python`) in `cwd`, under this Python,
+    with the folders of `python_path` first on its path. With neither it runs what was recorded, under the Python that
+    was recorded, and a whole recorded command only if `confirmed`.
 
     `allow` names the tools that really run, and `allow_io` the addresses, programs and files that it may use. With
     `sandbox=False` all its writes are real. `ignore` takes paths in a request, and `ignore_text` regular expressions.
@@ -139,7 +141,7 @@ def run(
     )
     recorded = inputs.diagnosed(tape, rules, listed(muted))
     recorded.examples |= examples or {}
-    target = target_of(recorded.recording, entry, listed(command), cwd)
+    target = target_of(recorded.recording, entry, listed(command), cwd, python_path)
     if target.needs_confirming and not confirmed:
         raise InputError(f"This would run the whole command {target}. Pass confirmed=True, or give an entry.")
     result = replay(recorded, target, options, rules, companions, path=[folder for folder in sys.path if folder])
@@ -168,7 +170,7 @@ def replay(
         target,
         tapes,
         inputs.turns_of(recorded, with_earlier=bool(earlier_turns(recorded, conversations[1:]))),
-        list(path),
+        [] if target.python else list(path),  # they are this Python's
         options.allow,
         options.allow_io,
         options.ignore,

@@ -35,7 +35,7 @@ class StoredReplay:
         shown = inputs.from_store(diagnoser, name) if diagnoser else None
         self._as_stored = inputs.diagnosed(shown or name, self._rules)
         self.recorded = shown or self._as_stored
-        self.target = target_of(self._as_stored.recording, entry, command)
+        self.target = target_of(self._as_stored.recording, entry, command, from_outside=True)
         self._companions = companions_of(diagnoser.store, self._as_stored.recording, self.target) if diagnoser else []
 
     def run(

@@ -58,7 +58,7 @@ def _without_skips(config, report):
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, tmp_path_factory, monkeypatch):
     for name in list(os.environ):
-        if name.startswith(("CALLTAPE_", "OPENAI_", "ANTHROPIC_", "AZURE_OPENAI_", "OTEL_")):
+        if name.startswith(("CALLTAPE_", "OPENAI_", "ANTHROPIC_", "AZURE_OPENAI_", "OTEL_", "VIRTUAL_ENV", "CONDA_")):
             monkeypatch.delenv(name)
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "config"))

@@ -49,6 +49,8 @@ class Entry:
     signature: str = ""
     app: str = ""  # module:name of the web app that took the request, or of its factory
     app_file: str = ""
+    python: str = ""  # the interpreter's path, with its links unresolved, as they tell its environment
+    python_path: list[str] = field(default_factory=list)  # the folders that PYTHONPATH gave it
 
 
 @dataclass(slots=True)

@@ -14,7 +14,7 @@ from calltape.replay.faults.scene import scenes_of
 from calltape.replay.plan import inputs
 from calltape.replay.plan.headers import Headers
 from calltape.replay.plan.inputs import Loaded, Source
-from calltape.replay.plan.target import Function, target_of
+from calltape.replay.plan.target import Folder, Function, target_of
 from calltape.replay.process.forkserver import AVAILABLE, ForkServer
 from calltape.replay.process.job import Target
 from calltape.replay.runner import Names, Options, listed
@@ -55,6 +55,7 @@ def stress(
     faults: Names = (),
     command: Sequence[str] = (),
     cwd: str | os.PathLike[str] | None = None,
+    python_path: Sequence[Folder] = (),
     confirmed: bool = False,
     allow_io: Names = (),
     timeout: float | None = None,
@@ -68,7 +69,7 @@ def stress(
     """
     rules = Rules.load()
     recorded = inputs.diagnosed(tape, rules)
-    target = target_of(recorded.recording, entry, listed(command), cwd)
+    target = target_of(recorded.recording, entry, listed(command), cwd, python_path)
     if target.needs_confirming and not confirmed:
         raise InputError(f"This would run the whole command {target}. Pass confirmed=True, or give an entry.")
     test = StressTest(recorded, target, rules, list(companions), listed(faults))

@@ -4,12 +4,16 @@ import functools
 import inspect
 import os
 import re
+import shutil
+import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from calltape.replay.plan import standalone_check
 from calltape.replay.process import command_line
 from calltape.replay.process.job import Target
+from calltape.tracer.capture import interpreters
 from calltape.tracer.capture.inbound.app_name import BY_COMMAND
 from calltape.tracer.errors import InputError
 from calltape.tracer.hints import hint
@@ -17,15 +21,25 @@ from calltape.tracer.model import Entry, Recording
 from calltape.tracer.redaction import masking, signed_entry
 
 Function = str | Callable[..., object]  # or its name, as module:function or path/file.py:function
-_PYTHON = re.compile(r"(?i)(?:.*[/\\])?(?:python[\d.]*|py)(?:\.exe)?")
+Folder = str | os.PathLike[str]
 _NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _ENTRY = re.compile(rf"(?:(?P<file>.+\.py)|(?P<module>{_NAME})):(?P<function>{_NAME})")
 
 
 def target_of(
-    recording: Recording, entry: Function = "", command: Sequence[str] = (), cwd: str | os.PathLike[str] | None = None
+    recording: Recording,
+    entry: Function = "",
+    command: Sequence[str] = (),
+    cwd: Folder | None = None,
+    python_path: Sequence[Folder] = (),
+    *,
+    from_outside: bool = False,
 ) -> Target:
-    """Picks the given entry or command, else the recorded function, else the recorded command. Raises InputError."""
+    """Picks the given entry or command, else the recorded function, else the recorded command. Raises InputError.
+
+    What was recorded runs in the Python that was recorded. What is given runs in the caller's own, as a test must,
+    unless the caller is `from_outside` the program, as the commands and the dashboard are.
+    """
     if entry and command:
         raise InputError("Give an entry or a command, not both.")
     recorded = recording.scope.entry
@@ -33,12 +47,30 @@ def target_of(
     folder = Path(cwd or (local.cwd if local and not (entry or command) else "")).absolute()
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder} to run your code in. Go to where it is now. " + hint("entry"))
-    if command:
-        return _typed(list(command), folder)
+    python, path = sys.executable, list[str]()
+    if from_outside or not (entry or command):
+        python, path = _python_for(local, folder, is_given=bool(entry or command), from_outside=from_outside)
+    words = list(command)
+    if words and interpreters.is_python(words[0]) and Path(typed := words.pop(0)).name != typed:
+        python = str(folder / typed)
+    target = _typed(words, folder, python) if command else _function_or_recorded(recording, local, entry, folder)
+    path = [*(os.path.normpath(folder / each) for each in python_path), *path]
+    return replace(target, python="" if interpreters.is_ours(python) else python, python_path=tuple(path))
+
+
+def _python_for(local: Entry | None, folder: Path, *, is_given: bool, from_outside: bool) -> tuple[str, list[str]]:
+    """Gives the Python and its PYTHONPATH. The recorded ones would lead from another checkout back to the old code."""
+    is_same_project = local and Path(local.cwd).is_relative_to(interpreters.project_around(folder))
+    if local and local.python and (is_same_project or not is_given):
+        return interpreters.named() or local.python, local.python_path
+    return interpreters.for_project(folder) if from_outside else sys.executable, []
+
+
+def _function_or_recorded(recording: Recording, local: Entry | None, entry: Function, folder: Path) -> Target:
     if entry:
         return _given(entry, folder) if isinstance(entry, str) else _of_function(entry, folder)
     if not local:
-        made = "was not recorded by you on this machine" if recorded else "does not say what ran it"
+        made = "was not recorded by you on this machine" if recording.scope.entry else "does not say what ran it"
         raise InputError(f"Conversation {recording.id[:8]} {made}, so there is nothing to run. " + hint("what_to_run"))
     is_loop_alone = local.function and any(request.lost for request in recording.scope.web_requests)
     if local.app == BY_COMMAND and not is_loop_alone:
@@ -56,14 +88,23 @@ def target_of(
     return Target(str(folder), command=tuple(local.command), shown=_masked(local.command))
 
 
-def _typed(command: list[str], folder: Path) -> Target:
-    words = command[1:] if _PYTHON.fullmatch(command[0]) else command
+def _typed(words: list[str], folder: Path, python: str) -> Target:
     advice = "Give what follows `python`: a script and its arguments, or -m and a module."
     if not (parsed := command_line.program_of(words)):
         raise InputError(f"The command starts no program of yours. {advice}")
-    if parsed.kind == "script" and not os.path.exists(folder / parsed.program):  # noqa: PTH110 (it never raises)
+    if parsed.kind == "script" and (installed := _installed_script(parsed.program, folder, python)):
+        words[-len(parsed.arguments) - 1] = installed
+    elif parsed.kind == "script" and not os.path.exists(folder / parsed.program):  # noqa: PTH110 (it never raises)
         raise InputError(f"There is no file {parsed.program[:200]!r} in {folder}. {advice}")
     return Target(str(folder), command=tuple(words), shown=_masked(words), typed=True)
+
+
+def _installed_script(name: str, folder: Path, python: str) -> str:
+    """Finds a command such as pytest or uvicorn beside its Python, unless the folder has a script of that name."""
+    if Path(name).name != name or os.path.isfile(folder / name):  # noqa: PTH113 (it never raises)
+        return ""
+    script = shutil.which(name, path=str(Path(python).parent))
+    return script if script and not interpreters.is_python(script) else ""
 
 
 def _of_function(function: Callable[..., object], folder: Path) -> Target:

@@ -13,15 +13,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from calltape.replay.process.job import Folder
+from calltape.replay.process import interpreter
+from calltape.replay.process.job import Folder, Target
 
 AVAILABLE = sys.platform == "linux"  # elsewhere a fork without an exec is unsafe, or there is none
-_START = """
-from calltape.replay.child.main import main
-from calltape.replay.process.forkserver import serve
-serve()
-main()
-"""
+_SERVE = "from calltape.replay.process.forkserver import serve; serve(); "
 
 
 class ForkServer:
@@ -29,17 +25,20 @@ class ForkServer:
 
     def __init__(self) -> None:
         self._server: subprocess.Popen[bytes] | None = None
-        self._cwd = ""
+        self._cwd, self._command = "", list[str]()
         self.pid = 0
         self.returncode: int | None = None
 
-    def start(self, arguments: list[str], cwd: str, environment: Mapping[str, str]) -> bool:
+    def start(self, arguments: list[str], target: Target, environment: Mapping[str, str]) -> bool:
         """Forks a child with the arguments of `child.main`. Returns False if it has to be started afresh instead."""
+        cwd, command = target.cwd, interpreter.command_for(target, before=_SERVE)
+        if command != self._command:  # another Python, or other folders to import from
+            self.close()
         if self._server and cwd != self._cwd and environment.get("PYTHONPATH"):  # which may be relative
             return False
         if not self._server:
-            self._cwd = cwd
-            pipe, command = subprocess.PIPE, [sys.executable, "-P", "-u", "-c", _START]
+            interpreter.check(target, environment)
+            self._cwd, self._command, pipe = cwd, command, subprocess.PIPE
             self._server = subprocess.Popen(
                 command, 0, None, pipe, pipe, subprocess.DEVNULL, cwd=cwd, env=environment, start_new_session=True
             )
@@ -69,6 +68,7 @@ class ForkServer:
         if self._server:
             with self._server:
                 self._server.kill()
+        self._server = None
 
 
 def serve() -> None:

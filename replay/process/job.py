@@ -1,10 +1,11 @@
 """What a replay and its child process tell each other: a job going in, and events coming out.
 
-Both are files in a private folder. This is no stored format: both sides are the same release and the same Python.
+Both are files in a private folder. This is no stored format: both sides are the same release.
 """
 
 import json
 import marshal
+import os
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,6 +28,8 @@ from calltape.tracer.model import (
     WebRequest,
 )
 from calltape.tracer.store.location import Location, locate
+
+_MARSHAL_VERSION = 4  # the two sides may be different Pythons, and each reads this one
 
 # What must hold of a tool before a reply that calls it is served: the program has named it; its function was found;
 # it or every offered tool was found, for a name that the model made up; or nothing is enough.
@@ -60,6 +63,8 @@ class Target:
     command: tuple[str, ...] = ()  # after the interpreter; beside a function, it only gives `sys.argv`
     shown: tuple[str, ...] = field(default=(), compare=False)  # the command, masked by today's rules
     typed: bool = False  # the user has just given the command
+    python: str = ""  # empty for the one that calltape runs in
+    python_path: tuple[str, ...] = ()  # what PYTHONPATH gave the recorded program
 
     @property
     def needs_confirming(self) -> bool:
@@ -68,8 +73,10 @@ class Target:
 
     def __str__(self) -> str:
         if self.function:
-            return f"{Path(self.file).name or self.module}:{self.function} in {self.cwd}"
-        return f"{shlex.join(['python', *(self.shown or self.command)])} in {self.cwd}"
+            under = f" under {self.python}" if self.python else ""
+            return f"{Path(self.file).name or self.module}:{self.function}{under} in {self.cwd}"
+        path = [f"PYTHONPATH={os.pathsep.join(self.python_path)}"] if self.python_path else []
+        return f"{shlex.join([*path, self.python or 'python', *(self.shown or self.command)])} in {self.cwd}"
 
 
 @dataclass
@@ -155,9 +162,9 @@ class Folder:
 def marshalled(value: Json) -> bytes:
     """Serialises a value. Unlike JSON, marshal writes a message once however many rounds share it."""
     try:
-        return marshal.dumps(value)
+        return marshal.dumps(value, _MARSHAL_VERSION)
     except ValueError:  # it takes no subclass, such as a name that the program gave as a StrEnum
-        return marshal.dumps(json.loads(json.dumps(value)))
+        return marshal.dumps(json.loads(json.dumps(value)), _MARSHAL_VERSION)
 
 
 def fields_of(value: Json) -> dict[str, Json]:

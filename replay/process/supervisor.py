@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from calltape.replay.process import command_line
+from calltape.replay.process import command_line, interpreter
 from calltape.replay.process.event_log import events_in
 from calltape.replay.process.forkserver import ForkServer
 from calltape.replay.process.job import Event, Folder, Job, NoSandboxError
@@ -30,7 +30,6 @@ _POLL_SECONDS = 0.1
 _OUTPUT_BYTES = 20_000
 _MOST_OUTPUT_BYTES = 256 * 2**20
 _UNATTENDED = {"PYTHONIOENCODING": "utf-8:backslashreplace", "PYTHONBREAKPOINT": "0"}
-_START = "from calltape.replay.child.main import main; main()"
 
 
 @dataclass
@@ -74,10 +73,11 @@ def _start(job: Job, folder: Folder, last_resort: float, warm: ForkServer | None
     environment = {name: value for name, value in os.environ.items() if name != "CALLTAPE_STARTUP"}
     environment |= {"OTEL_SDK_DISABLED": "true"} | ({} if attended else _UNATTENDED)
     with folder.output.open("wb") as output:
-        if warm and not options and warm.start(arguments, job.target.cwd, environment):
+        if warm and not options and warm.start(arguments, job.target, environment):
             return warm
+        interpreter.check(job.target, environment)
         return subprocess.Popen(
-            [sys.executable, *options, "-P", "-u", "-c", _START, *arguments],
+            [*interpreter.command_for(job.target, options), *arguments],
             cwd=job.target.cwd,
             env=environment,
             stdin=None if attended else subprocess.DEVNULL,

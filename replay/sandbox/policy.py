@@ -7,9 +7,9 @@ from pathlib import Path
 
 from calltape.replay.process import command_line
 from calltape.replay.process.job import Folder, Job, Target
+from calltape.tracer.capture.interpreters import project_around
 
 DEVICES = [Path("/dev", name) for name in ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")]
-_PROJECT_MARKS = ("pyproject.toml", ".git")
 _SQLITE, _WAL_VERSIONS = b"SQLite format 3\0", b"\2\2"
 
 
@@ -25,7 +25,7 @@ class Policy:
 
     @property
     def projects(self) -> list[Path]:
-        return [_project_around(folder) for folder in self.starts]
+        return [project_around(folder) for folder in self.starts]
 
 
 def policy_for(job: Job, folder: Folder) -> Policy:
@@ -58,8 +58,3 @@ def _write_ahead_log(path: Path) -> list[Path]:
 def _folder_of_program(target: Target, cwd: Path) -> list[Path]:
     file = cwd / (target.file if target.function else command_line.parse(target.command).program)
     return [file.resolve().parent] if isfile(file) else []  # noqa: PTH113
-
-
-def _project_around(start: Path) -> Path:
-    folders = (start, *start.parents)[:-1]
-    return next((folder for folder in folders for mark in _PROJECT_MARKS if lexists(folder / mark)), start)

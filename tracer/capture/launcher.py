@@ -1,15 +1,17 @@
-"""Runs a Python program with a hook of ours before its first line, and otherwise as if it had been run directly."""
+"""Runs a command with a hook of ours at the start of each Python, and otherwise as if it had been run directly."""
 
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-_STARTUP = str(Path(__file__).with_name("startup"))
+from calltape.tracer.capture import python_path
+from calltape.tracer.errors import InputError
+
 _PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
 _SENT_BY_KERNEL = 0x80
@@ -20,12 +22,14 @@ def environment_for(hook: str) -> dict[str, str]:
 
     Child processes inherit it. Python's -I, -E and -S options skip it.
     """
-    others = [folder for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder not in ("", _STARTUP)]
-    return {**os.environ, "PYTHONPATH": os.pathsep.join([_STARTUP, *others]), "CALLTAPE_STARTUP": hook}
+    return {**os.environ, **python_path.with_startup(), "CALLTAPE_STARTUP": hook}
 
 
-def run(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """Runs a command with our streams and signals. Returns its exit code, or minus the signal that ended it."""
+def run(command: Sequence[str], environment: Mapping[str, str], meanwhile: Callable[[], object]) -> int:
+    """Runs a command with our streams and signals. Returns its exit code, or minus the signal that ended it.
+
+    On Linux, `meanwhile` is called about once a second. Raises InputError if the command cannot be started.
+    """
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 
@@ -39,16 +43,23 @@ def run(command: Sequence[str], environment: Mapping[str, str]) -> int:
     # One that is ignored, as under nohup, stays ignored for the child.
     before = {n: signal.signal(n, pass_on) for n in numbers if signal.getsignal(n) is not signal.SIG_IGN}
     try:
-        child = subprocess.Popen(command, env=environment, close_fds=False)
+        child = _start(command, environment)
         for number in early:
             child.send_signal(number)
-        return _wait(child, [number for number in before if number.name in _FROM_THE_KEYBOARD])
+        return _wait(child, [number for number in before if number.name in _FROM_THE_KEYBOARD], meanwhile)
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
 
 
-def _wait(child: "subprocess.Popen[bytes]", keys: list[signal.Signals]) -> int:
+def _start(command: Sequence[str], environment: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+    try:
+        return subprocess.Popen(command, env=environment, close_fds=False)
+    except OSError as error:
+        raise InputError(f"{command[0]} cannot be started: {error.strerror}. Check its first line.") from error
+
+
+def _wait(child: "subprocess.Popen[bytes]", keys: list[signal.Signals], meanwhile: Callable[[], object]) -> int:
     """Waits for the child. Linux names a signal's sender, so one from a process is not taken for a key press."""
     if sys.platform == "linux":
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited := [*keys, signal.SIGCHLD])
@@ -56,6 +67,8 @@ def _wait(child: "subprocess.Popen[bytes]", keys: list[signal.Signals]) -> int:
             while child.poll() is None:
                 if (got := signal.sigtimedwait(awaited, 1)) and got.si_signo in keys and got.si_code != _SENT_BY_KERNEL:
                     child.send_signal(got.si_signo)
+                elif not got:
+                    meanwhile()
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return child.wait()

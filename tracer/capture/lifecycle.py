@@ -40,6 +40,8 @@ def start(db: Database = None, redact: Rule | Iterable[Rule] = (), sample: float
             if program_folders.include_process():
                 runtime.add_rules(record_settings.load().redact)
         return
+    if run_manifest := os.environ.get(record_settings.RUN_MANIFEST):  # also where Python has skipped the hook
+        runtime.run_manifest = Path(run_manifest)
     location = locate(db) if db else None
     _given_share = _given_share if sample is None else record_settings.share(sample, "sample")
     try:
@@ -102,8 +104,8 @@ def _attach(*interceptors: Interceptor) -> None:
 
 
 def start_under_run() -> None:
-    """The start-up hook of `calltape run`."""
-    runtime.discovers, runtime.run_manifest = True, Path(os.environ[record_settings.RUN_MANIFEST])
+    """The start-up hook of `calltape run`. Other releases call it by this name, from their own environments."""
+    runtime.discovers = True
     config.include(related=map(Path, json.loads(os.environ.get(_FOLDERS, "[]"))))
     start()
     sightings.watch()

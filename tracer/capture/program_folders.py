@@ -36,9 +36,14 @@ def include_command(command: Sequence[str]) -> bool:
     """
     paths, arguments = _program_of(command)
     is_launcher = any(_is_installed(path.resolve()) for path in paths)
-    named = [path for argument in arguments for path in _named_by(argument)] if is_launcher else []
-    related = config.include(related=[_folder_of(form) for path in named for form in _forms_of(path)])
+    related = include_named(arguments if is_launcher else [])
     return _include(paths) or related
+
+
+def include_named(arguments: Sequence[str]) -> bool:
+    """Includes the settings of the code that a launcher's arguments may name. True if any are new."""
+    named = [path for argument in arguments for path in _named_by(argument)]
+    return config.include(related=[_folder_of(form) for path in named for form in _forms_of(path)])
 
 
 def _include(paths: Iterable[Path]) -> bool:

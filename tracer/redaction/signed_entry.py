@@ -48,5 +48,7 @@ def is_local(entry: Entry, conversation_id: str) -> bool:
 
 def _signature(secret: bytes, entry: Entry, conversation_id: str) -> str:
     app = [entry.app, entry.app_file] if entry.app else []  # older signatures have neither
-    facts = dumps([conversation_id, entry.cwd, entry.command, entry.function, entry.file, entry.arguments, *app])
+    python = [[entry.python, entry.python_path]] if entry.python or entry.python_path else []  # nor these
+    call = [entry.function, entry.file, entry.arguments]
+    facts = dumps([conversation_id, entry.cwd, entry.command, *call, *app, *python])
     return _ALGORITHM + hmac.new(secret, facts, "sha256").hexdigest()

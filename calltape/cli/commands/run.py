@@ -1,7 +1,5 @@
-"""`calltape run`: records a Python program that has not been edited, and reports on what that run recorded."""
+"""`calltape run`: records each Python that a command starts, and reports on what that run recorded."""
 
-import re
-import shlex
 import sys
 import tempfile
 from collections import defaultdict
@@ -12,15 +10,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from calltape.cli import render, unrecorded
+from calltape.cli import render, run_command, unrecorded
 from calltape.cli.console import BAD_INPUT, FAULT_FOUND, UNDECIDED, complain, err, plain
 from calltape.cli.filters import symptom_names
 from calltape.cli.options import Db
-from calltape.tracer.capture import launcher
+from calltape.tracer.capture import interpreters, launcher, program_folders
 from calltape.tracer.capture.http import sightings
-from calltape.tracer.capture.program_folders import include_command
+from calltape.tracer.capture.python_notes import PythonNotes
 from calltape.tracer.config import record_settings
-from calltape.tracer.errors import CalltapeError, InputError
+from calltape.tracer.errors import CalltapeError
 from calltape.tracer.jsontext import loads
 from calltape.tracer.redaction.masking import project_redactor
 from calltape.tracer.reports.presentation import counted
@@ -33,19 +31,23 @@ OPTIONS = {"context_settings": {"allow_interspersed_args": False}}
 _SQLITE_HEADER = b"SQLite format 3"
 _LISTED = 5  # faulty conversations
 _FAIL_ON = "Exit with 1 if this run has this symptom. Repeat it, use commas, or give `any`."
+_PROGRAM = "Your script and its arguments. After `--`, any command, such as: uvicorn app:app"
+_UNREACHED = (
+    "Recording started in no Python. It starts through PYTHONPATH, so a script that sets that must keep it, as in "
+    "PYTHONPATH=src:$PYTHONPATH. Python's -I, -E and -S options skip it, and a container does not inherit it."
+)
 
 
 def command(
-    program: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]...", help="Your script and its arguments.")],
+    program: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]... | -- COMMAND", help=_PROGRAM)],
     module: Annotated[bool, typer.Option("-m", help="Run SCRIPT as a module, like python -m.")] = False,
     fail_on: Annotated[list[str] | None, typer.Option("--fail-on", metavar="SYMPTOM", help=_FAIL_ON)] = None,
     db: Db = None,
 ) -> None:
     """Record a Python program without editing it."""
-    if not module:
-        _check_script(program)
-    arguments = [*["-m"] * module, *program]
-    include_command(arguments)  # the summary and the gate go by the program's settings too
+    after_dashes = sys.argv[-len(program) - 1 :][0] == "--"  # the parser drops them
+    is_command = not module and run_command.is_command(program, after_dashes=after_dashes)
+    words = _command_line(program, module=module, is_command=is_command)
     # The program itself could only log a wrong setting, and would then run unrecorded.
     record_settings.switched_on()
     project_redactor()
@@ -55,9 +57,15 @@ def command(
         (run_manifest := Path(folder, "roster")).touch(0o600)
         environment = launcher.environment_for("calltape.tracer.capture.lifecycle:start_under_run")
         environment |= {"CALLTAPE_DB": location.target, record_settings.RUN_MANIFEST: str(run_manifest)}
-        code = launcher.run([sys.executable, *arguments], environment)
+        pythons = PythonNotes(Path(folder))
+        code = launcher.run(words, environment | pythons.variables, lambda: _name_pythons(pythons))
         enrolled = run_manifest.read_bytes().splitlines()
         reasons = [] if enrolled else list(unrecorded.reasons(sightings.read(run_manifest)))
+        _name_pythons(pythons, with_http_clients=not enrolled)
+    if is_command and not (pythons.has_recorder or pythons.named or reasons):
+        reasons.append(_UNREACHED)
+    elif code and not is_command and words[0] == sys.executable:
+        reasons += run_command.passed_over(program, module=module)
     try:
         verdict = _judge(_report(enrolled, reasons), gate)
     except CalltapeError as error:
@@ -66,15 +74,20 @@ def command(
     launcher.end_as(code or verdict)
 
 
-def _check_script(program: list[str]) -> None:
-    script = Path(program[0])
-    if re.fullmatch(r"python[\d.]*(\.exe)?", script.name):
-        raise InputError(
-            f"Leave out {script}, as calltape starts Python itself: calltape run {shlex.join(program[1:])}"
-        )
-    if not script.exists():
-        hint = "" if script.suffix == ".py" else f" For a module, use: calltape run -m {shlex.join(program)}"
-        raise InputError(f"There is no file {script}.{hint}")
+def _command_line(program: list[str], *, module: bool, is_command: bool) -> list[str]:
+    """Gives all the words to run, and includes the program's settings, which the summary and the gate go by too."""
+    arguments = [*["-m"] * module, *program]
+    words = program if is_command else [run_command.python_for(program, module=module), *arguments]
+    if not is_command or interpreters.is_python(words[0]):
+        program_folders.include_command(words[1:])
+    else:
+        program_folders.include_named(words[1:])
+    return words
+
+
+def _name_pythons(pythons: PythonNotes, *, with_http_clients: bool = False) -> None:
+    for problem in pythons.problems(with_http_clients=with_http_clients) if record_settings.switched_on() else ():
+        err.print(plain(f"calltape: {problem}"), style="yellow", soft_wrap=True)
 
 
 def _check_store(location: Location) -> None:

@@ -14,6 +14,7 @@ from calltape.tracer.user_code import is_user_code
 BY_COMMAND = "__main__"  # in place of a name: the program's script sets the app up, and starts a server that is known
 _ARGUMENT = re.compile(r"(?:--[\w-]+=)?(?P<module>[\w.]+):(?P<name>\w+)(?:\(\))?")
 _FACTORIES = ("create_app", "make_app")
+_SERVER_COMMANDS = ("uvicorn", "flask", "fastapi")
 _names: dict[int, tuple[object, str, str]] = {}  # by the app's id
 
 
@@ -31,7 +32,9 @@ def in_entry(app: object, from_server: bool, entry: Entry) -> Entry:
 
 def _name_of(app: object, from_server: bool) -> tuple[str, str]:
     main = sys.modules["__main__"]
-    if from_server and main.__name__ == "__main__" and _is_own(main):  # a spawned worker's has another name
+    is_script = main.__name__ == "__main__" and _is_own(main)  # a spawned worker's has another name
+    is_servers_command = is_script and Path(vars(main)["__file__"]).name in _SERVER_COMMANDS
+    if from_server and is_script and not is_servers_command:
         return BY_COMMAND, ""
     for module, name in _candidates(app):
         known_as = getattr(module.__spec__, "name", None) or module.__name__.replace("__mp_main__", "__main__")

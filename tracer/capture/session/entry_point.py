@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from calltape.tracer.capture import python_path
 from calltape.tracer.model import Entry, Json
 from calltape.tracer.redaction.redactor import Redactor
 from calltape.tracer.redaction.secret_names import names_a_secret
@@ -15,8 +16,9 @@ from calltape.tracer.serialize.values import Encoder
 
 
 def of_process(redactor: Redactor) -> Entry:
-    """Notes the command and the working folder. Call it early, before the program can change that folder."""
-    return Entry(cwd=str(Path.cwd()), command=masked_command(sys.orig_argv[1:], redactor))
+    """Notes the command, its Python and the working folder. Call it early, before the program can change those."""
+    command = masked_command(sys.orig_argv[1:], redactor)
+    return Entry(str(Path.cwd()), command, python=sys.executable or "", python_path=python_path.in_effect())
 
 
 def of_call(process: Entry, function: Callable[..., Any], passed: Mapping[str, Any], redactor: Redactor) -> Entry:
