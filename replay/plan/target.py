@@ -52,7 +52,7 @@ def target_of(
         python, path = _python_for(local, folder, is_given=bool(entry or command), from_outside=from_outside)
     words = list(command)
     if words and interpreters.is_python(words[0]) and Path(typed := words.pop(0)).name != typed:
-        python = str(folder / typed)
+        python = shutil.which(str(folder / typed)) or python  # a colleague's command names their own
     target = _typed(words, folder, python) if command else _function_or_recorded(recording, local, entry, folder)
     path = [*(os.path.normpath(folder / each) for each in python_path), *path]
     return replace(target, python="" if interpreters.is_ours(python) else python, python_path=tuple(path))

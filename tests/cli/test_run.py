@@ -145,8 +145,8 @@ def test_a_crash_keeps_its_traceback_and_code_and_is_a_finding(model):
     ("arguments", "complaint"),
     [
         (["missing.py"], "There is no file missing.py."),
-        (["pytest"], "calltape run -m pytest"),
-        (["python", "app.py"], "calltape run app.py"),
+        (["shop.main"], "calltape run -m shop.main"),
+        (["--", "./start.sh"], "There is no file ./start.sh."),
         (["--fail-on", "lop", "app.py"], "lop"),
         (["--db", "app.py", "app.py"], "app.py"),
     ],

@@ -3,18 +3,18 @@
 So it keeps to what Python 2.7 can run too. Under `calltape run` it leaves notes, which `python_notes.py` reads.
 """
 
-# ruff: noqa: PTH (pathlib would slow every start, and Python 2 has none)
+# ruff: noqa: PTH109, PTH118, PTH123 (pathlib would slow every start, and Python 2 has none)
 
 import os
 import sys
 
 _OLDEST = (3, 11)
+_FOLDER = os.path.join(os.sep + "tracer", "capture", "startup")  # the end of this one's path, in any environment
 _NOTES = os.environ.get("CALLTAPE_RUN_PYTHONS")
 
 
 def _start():  # type: () -> None
-    folder = os.path.dirname(__file__)
-    sys.path[:] = [entry for entry in sys.path if entry != folder]
+    sys.path[:] = [entry for entry in sys.path if not entry.endswith(_FOLDER)]
     hook = os.environ.get("CALLTAPE_STARTUP", "")
     try:
         if hook.startswith("calltape."):
@@ -26,7 +26,8 @@ def _start():  # type: () -> None
 
 def _keep_working_folder():  # type: () -> None
     """Python reads `PYTHONPATH=src:$PYTHONPATH` as src and the working folder, unless our folder has filled the gap."""
-    if os.environ.get("CALLTAPE_STARTUP_ALONE") and os.pathsep in os.environ.get("PYTHONPATH", ""):
+    listed = os.environ.get("PYTHONPATH", "")
+    if os.environ.get("CALLTAPE_STARTUP_ALONE") and _FOLDER in listed and os.pathsep in listed:
         try:
             sys.path.append(os.getcwd())  # last, so that it hides nothing if the script would have left no gap
         except OSError:
