@@ -16,6 +16,7 @@ def everything():
         "/srv", ["app.py"], "app:answer", "/srv/app.py", {"question": AWKWARD}, "f" * 64, "app:app", "/srv/app.py"
     )
     entry.python, entry.python_path = "/srv/.venv/bin/python", ["/srv/src"]
+    entry.test = "tests/test_app.py::test_answer"
     times = {"started_at": MIDNIGHT + 1, "ended_at": MIDNIGHT + SECOND}
     scope = Scope("all " + AWKWARD, "fork", True, user="kim", session="s1", tags=["a"], parent_id="b" * 32, **times)
     scope.fork_round, scope.error, scope.entry, scope.returned = 2, failure, entry, True

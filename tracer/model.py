@@ -51,6 +51,7 @@ class Entry:
     app_file: str = ""
     python: str = ""  # the interpreter's path, with its links unresolved, as they tell its environment
     python_path: list[str] = field(default_factory=list)  # the folders that PYTHONPATH gave it
+    test: str = ""  # path::name of the test that pytest was running
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from calltape.replay.plan import standalone_check
+from calltape.replay.plan import pytest_command, standalone_check
 from calltape.replay.process import command_line
 from calltape.replay.process.job import Target
 from calltape.tracer.capture import interpreters
@@ -85,7 +85,8 @@ def _function_or_recorded(recording: Recording, local: Entry | None, entry: Func
         raise InputError(why + "An entry may be an app, or a function that makes one. " + hint("entry"))
     if "multiprocessing" in (parsed := command_line.parse(local.command)).program and parsed.kind == "code":
         raise InputError(f"Conversation {recording.id[:8]} was recorded in a worker process. " + hint("entry"))
-    return Target(str(folder), command=tuple(local.command), shown=_masked(local.command))
+    command = pytest_command.narrowed(local)
+    return Target(str(folder), command=tuple(command), shown=_masked(command))
 
 
 def _typed(words: list[str], folder: Path, python: str) -> Target:

@@ -63,7 +63,8 @@ def check(target: Target, environment: Mapping[str, str]) -> None:
     match os.fsdecode(done.stdout).split("\0"):
         case [_, prefix, version, _] if version != __version__:
             has = f"has calltape {version}" if version else "has no calltape"
-            raise InputError(f"{start} {has}. {interpreters.what_to_install(prefix)} {_OTHER}")
+            advice = interpreters.what_to_install(prefix, replacing=bool(version))
+            raise InputError(f"{start} {has}. {advice} {_OTHER}")
         case [_, _, _, _]:
             return
     raise InputError(f"{start} does not start: it ends with code {done.returncode}. {_OTHER}")

@@ -71,5 +71,6 @@ def project_around(start: Path) -> Path:
     return next((folder for folder in folders for mark in _PROJECT_MARKS if lexists(folder / mark)), start)
 
 
-def what_to_install(environment: str | Path) -> str:
-    return f"Install calltape-slim {__version__} in {environment}."
+def what_to_install(environment: str | Path, *, replacing: bool = False) -> str:
+    """Another release must go first, since the full package would hide the slim one."""
+    return f"{'Uninstall it, and install' if replacing else 'Install'} calltape-slim {__version__} in {environment}."

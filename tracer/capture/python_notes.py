@@ -56,9 +56,10 @@ class PythonNotes:
             counts = note.library and (with_http_clients or note.library not in _HTTP_CLIENTS)
             if counts and note.environment not in self.named:
                 self.named.add(note.environment)
-                problem = f"{note.python} imported {note.library}, but {_PROBLEMS[note.state].format(note.detail)}"
+                python = os.path.normpath(note.python)
+                problem = f"{python} imported {note.library}, but {_PROBLEMS[note.state].format(note.detail)}"
                 place = "an environment with a newer Python" if note.state == "old" else note.environment
-                yield f"{problem} {what_to_install(place)}"
+                yield f"{problem} {what_to_install(place, replacing=note.state == 'recording')}"
 
     def _catch_up(self) -> None:
         try:

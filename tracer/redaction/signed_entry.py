@@ -48,7 +48,7 @@ def is_local(entry: Entry, conversation_id: str) -> bool:
 
 def _signature(secret: bytes, entry: Entry, conversation_id: str) -> str:
     app = [entry.app, entry.app_file] if entry.app else []  # older signatures have neither
-    python = [[entry.python, entry.python_path]] if entry.python or entry.python_path else []  # nor these
+    newer = [entry.python, entry.python_path, entry.test]  # nor these
     call = [entry.function, entry.file, entry.arguments]
-    facts = dumps([conversation_id, entry.cwd, entry.command, *call, *app, *python])
+    facts = dumps([conversation_id, entry.cwd, entry.command, *call, *app, *[newer] * any(newer)])
     return _ALGORITHM + hmac.new(secret, facts, "sha256").hexdigest()

@@ -1,6 +1,8 @@
 """Notes how to run a program again: its command, or its loop's function and arguments."""
 
 import inspect
+import os
+import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -18,7 +20,14 @@ from calltape.tracer.serialize.values import Encoder
 def of_process(redactor: Redactor) -> Entry:
     """Notes the command, its Python and the working folder. Call it early, before the program can change those."""
     command = masked_command(sys.orig_argv[1:], redactor)
-    return Entry(str(Path.cwd()), command, python=sys.executable or "", python_path=python_path.in_effect())
+    python = os.path.normpath(sys.executable) if sys.executable else ""
+    return Entry(str(Path.cwd()), command, python=python, python_path=python_path.in_effect())
+
+
+def with_test(entry: Entry) -> Entry:
+    """Notes the test that this process is running. Its parameters are left out, as they may hold anything."""
+    running = os.environ.get("PYTEST_CURRENT_TEST", "") if "_pytest" in sys.modules else ""
+    return replace(entry, test=found[0]) if (found := re.match(r".+?::[^\[ ]+", running)) else entry
 
 
 def of_call(process: Entry, function: Callable[..., Any], passed: Mapping[str, Any], redactor: Redactor) -> Entry:

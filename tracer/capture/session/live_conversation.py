@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
-from calltape.tracer.capture.session import http_log
+from calltape.tracer.capture.session import entry_point, http_log
 from calltape.tracer.capture.session.interceptor import Interceptor
 from calltape.tracer.capture.session.runtime import runtime
 from calltape.tracer.capture.session.visit import Visit
@@ -80,7 +80,7 @@ class LiveConversation:
         if self.recorded:
             scope.rule_fingerprints = runtime.redactor.fingerprints
             if not runtime.replaying:
-                entry = scope.entry or runtime.entry
+                entry = entry_point.with_test(scope.entry or runtime.entry)
                 scope.entry = signed_entry.signed(self.visit.with_app(entry) if self.visit else entry, self.id)
             scope.left = runtime.replaying and not scope.explicit  # a replay is read only once its program has ended
             runtime.enrol(self.id)
