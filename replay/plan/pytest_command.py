@@ -4,6 +4,7 @@ The rest of the suite would slow a replay and decide its exit code, and may hold
 """
 
 import os
+import re
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from calltape.tracer.model import Entry
 
 _PYTEST = ("pytest", "py.test", "pytest.exe")
 _XDIST_WORKER = "sys.stdin.readline()"  # it reads its program from the pytest that started it
-_TAKE_A_PATH = ("-c", "--rootdir", "--confcutdir", "--basetemp", "--ignore", "--deselect", "--cov")
+_TAKES_A_PATH = re.compile(r"-c|--(?:rootdir|confcutdir|basetemp|ignore|deselect|cov)")
 
 
 def narrowed(entry: Entry) -> list[str]:
@@ -24,8 +25,8 @@ def narrowed(entry: Entry) -> list[str]:
     if Path(parsed.program).name not in _PYTEST:
         return entry.command
     start = entry.command[: len(entry.command) - len(parsed.arguments)]
-    pairs = pairwise(["", *parsed.arguments])
-    options = [word for before, word in pairs if before in _TAKE_A_PATH or not _chooses_tests(word, Path(entry.cwd))]
+    pairs, cwd = pairwise(["", *parsed.arguments]), Path(entry.cwd)
+    options = [word for before, word in pairs if _TAKES_A_PATH.fullmatch(before) or not _chooses_tests(word, cwd)]
     return [*start, test, *options]
 
 

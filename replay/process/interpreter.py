@@ -9,6 +9,7 @@ from pathlib import Path
 from calltape.replay.process.job import Target
 from calltape.tracer.capture import interpreters
 from calltape.tracer.errors import InputError
+from calltape.tracer.model import Entry
 from calltape.version import __version__
 
 # The recorded PYTHONPATH is added only once calltape is loaded, or a sitecustomize there would run outside the sandbox.
@@ -40,6 +41,12 @@ def _path_for(target: Target) -> list[str]:
     if set(target.python_path) <= set(today):
         return []
     return [*(folder for folder in today if folder not in target.python_path), *target.python_path]
+
+
+def if_not_recorded(target: Target, entry: Entry | None) -> str:
+    """Gives the target's Python, unless it is known to be the one that was recorded."""
+    is_recorded = entry and entry.python and entry.python == (target.python or os.path.normpath(sys.executable))
+    return "" if is_recorded else target.python or sys.executable
 
 
 def check(target: Target, environment: Mapping[str, str]) -> None:

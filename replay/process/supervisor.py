@@ -47,6 +47,7 @@ class ReplayRun:
     sandbox: str = ""  # such as "namespaces" or "Landlock, network open"; empty for none
     place: tuple[str, int] | None = None  # the line of the user's that last ran a tool, or else sent a request
     ends_on_new_line: bool = False  # the request past the tape's end came from a line that had sent no other
+    other_python: str = ""  # the one that it ran in, unless that is known to be the recorded one
 
 
 def play(
@@ -64,7 +65,8 @@ def play(
         if folder.no_sandbox.exists():
             raise NoSandboxError.because(folder.no_sandbox.read_text("utf-8"))
         sandbox = folder.sandbox.read_text("utf-8") if folder.sandbox.exists() else ""
-        return replace(_collect(folder, recorded, abort_reason), sandbox=sandbox)
+        other_python = interpreter.if_not_recorded(job.target, recorded.entry)
+        return replace(_collect(folder, recorded, abort_reason), sandbox=sandbox, other_python=other_python)
 
 
 def _start(job: Job, folder: Folder, last_resort: float, warm: ForkServer | None) -> Child:

@@ -49,6 +49,8 @@ def _excuses(case: Evidence, objection: Objection) -> Iterator[str]:
         return
     if error and error.type == "KeyError" and "<frozen os>" in error.traceback:
         yield "But that is an environment variable, which a replay needs too."
+    if error and error.type == "ModuleNotFoundError" and case.played.other_python:
+        yield f"But it ran in {case.played.other_python}, which may lack a package that the recorded Python had."
     served = {note.recorded for note in case.played.runs.values()}
     for run in case.recorded.recording.runs:
         if run.lossy and run.id in served and run.role not in OWN_ROLES:

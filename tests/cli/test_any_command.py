@@ -72,7 +72,7 @@ def test_each_conversation_is_replayed_in_its_own_python_until_that_is_gone(mode
     assert ("recorded 2 conversations" in done.stderr, "calltape-slim" in done.stderr) == (True, False)
     name = calltape_json("list", "--symptom", "id_mismatch")[0]["id"]
     assert f"This runs {first} one.py one in" in calltape("replay", name, code=2).stderr
-    assert "1 reproduced, 1 passed" in calltape("replay", "--all", "--yes", code=1).stdout
+    assert "1 passed, 1 reproduced" in calltape("replay", "--all", "--yes", code=1).stdout
     write("one.py", "import only_first\n" + UNEDITED)
     assert calltape("replay", name, "--entry", "one:answer").stdout.startswith("fixed")
 
@@ -84,7 +84,7 @@ def test_each_conversation_is_replayed_in_its_own_python_until_that_is_gone(mode
     assert advice in calltape("replay", name, "--yes", code=2).stderr
     shutil.rmtree("first")
     assert f"{first}, is gone" in calltape("replay", name, "--yes", code=2).stderr
-    assert "1 undecided, 1 passed" in calltape("replay", "--all", "--yes", code=3).stdout
+    assert "1 passed, 1 undecided" in calltape("replay", "--all", "--yes", code=3).stdout
     elsewhere = os.environ | {"CALLTAPE_PYTHON": second}  # which lacks a package, and that is no fault of the code
     assert calltape("replay", name, "--yes", env=elsewhere, code=3).stdout.startswith("undecided")
 

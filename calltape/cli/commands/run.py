@@ -39,7 +39,7 @@ _UNREACHED = (
 
 
 def command(
-    program: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]... | -- COMMAND", help=_PROGRAM)],
+    program: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]...", help=_PROGRAM)],
     module: Annotated[bool, typer.Option("-m", help="Run SCRIPT as a module, like python -m.")] = False,
     fail_on: Annotated[list[str] | None, typer.Option("--fail-on", metavar="SYMPTOM", help=_FAIL_ON)] = None,
     db: Db = None,
