@@ -43,7 +43,7 @@ def past_of(conversation: Conversation, number: int, identity: str, scope: Scope
 def settings_of(conversation: Conversation, round_: Round) -> dict[str, Json]:
     """Copies the request without what ties it to its time and place, and with the members that the server held."""
     api, provider = round_.exchange.api, PROVIDERS[round_.exchange.api]
-    request = provider.canonical(with_inherited(conversation.steps, round_))
+    request = provider.with_new_containers(provider.canonical(with_inherited(conversation.steps, round_)))
     asks_for_one = {name for name, value in provider.settings(request).items() if type(value) is int and value == 1}
     return settings.removed(api, request, {*_TIES, *provider.NOT_RESENT} - asks_for_one)
 

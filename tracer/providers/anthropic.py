@@ -225,6 +225,11 @@ class Anthropic(Provider):
     def limit_members(self, request: Object, max_tokens: int | None) -> Object:
         return {"max_tokens": max_tokens or request.get("max_tokens", _DEFAULT_MAX_TOKENS)}
 
+    def with_new_containers(self, request: Object) -> Object:
+        wanted = {key: value for key, value in as_dict(request.get("container")).items() if key != "id"}  # its skills
+        rest = {key: value for key, value in request.items() if key != "container"}
+        return rest | ({"container": wanted} if wanted else {})
+
     def without_bound_thinking(self, request: Object) -> Object:
         return request | {self.HISTORY: signed_thinking.without_blocks(request.get(self.HISTORY), _is_signed)}
 

@@ -327,6 +327,10 @@ class Provider(Protocol):
         """Gives a request's members the names that this class knows, where the API takes several spellings."""
         return request
 
+    def with_new_containers(self, request: Object) -> Object:
+        """Copies a request so that the model's code runs in a new container, and not among the user's real files."""
+        return request
+
     def written_out(self, item: Json, replied: Mapping[str, Json]) -> Json:
         """Gives an item of a history in full. `replied` holds the items of earlier replies by their ids."""
         return item

@@ -203,6 +203,15 @@ class OpenAIResponses(Provider):
         named = choice not in ("auto", "none", "required")
         return {"tool_choice": {"type": "function", "name": choice} if named else choice}
 
+    def with_new_containers(self, request: Object) -> Object:
+        def renewed(tool: Object) -> Object:
+            if isinstance(tool.get("container"), str):
+                return tool | {"container": {"type": "auto"}}
+            is_named = as_dict(tool.get("environment")).get("type") == "container_reference"
+            return tool | {"environment": {"type": "container_auto"}} if is_named else tool
+
+        return request | {"tools": [*map(renewed, as_dicts(request["tools"]))]} if request.get("tools") else request
+
     def limit_members(self, request: Object, max_tokens: int | None) -> Object:
         return {"max_output_tokens": max_tokens} if max_tokens else {}
 

@@ -122,6 +122,25 @@ def test_bedrock_loses_only_signed_reasoning():
     assert bound_thinking.dropped("bedrock", before) == request(unsigned)
 
 
+@pytest.mark.parametrize(
+    ("api", "members"),
+    [
+        ("anthropic", {"container": "cntr_real"}),
+        ("anthropic", {"container": {"id": "cntr_real", "skills": [{"skill_id": "xlsx"}]}}),
+        ("responses", {"tools": [{"type": "code_interpreter", "container": "cntr_real"}]}),
+        (
+            "responses",
+            {"tools": [{"type": "shell", "environment": {"type": "container_reference", "container_id": "cntr_real"}}]},
+        ),
+    ],
+)
+def test_the_user_s_own_container_is_never_named(model, api, members):
+    model.queue = [reply(api, says("好"))]
+    run(recording_of("code", request_of(api, user("Sum it up."), says("42")) | members, api))
+    sent = json.dumps(model.seen)
+    assert ("cntr_real" in sent, "xlsx" in sent) == (False, "xlsx" in json.dumps(members))
+
+
 def threaded(first=None):
     """Each round of a thread sends only its new message, and only the first sends the prompt and the tools."""
     said, exchanges = [*FIRST_TURN, *SECOND_TURN], []
