@@ -392,10 +392,10 @@ CASES = {
     "str arguments": {"fixed": ("fixed",)},
     "no text": {
         "fixed": ("fixed",),
-        "emptied": ("reproduced", content('""')),
+        "emptied": ("undecided", content('""')),
         "still no text": ("reproduced", content("[result]")),
     },
-    "no text, no credit": {"fixed": ("undecided",)},
+    "no text, no credit": {"fixed": ("reproduced",), "fixed, and caught": ("fixed", swallowing("return None"))},
     "bad name": {
         "answered with the error": ("fixed", ANSWER_ERRORS),
         "taken by the function": ("undecided", ('(city, units="metric")', "(city=None, town=None)")),
