@@ -17,7 +17,14 @@ from calltape.replay.process import interpreter
 from calltape.replay.process.job import Folder, Target
 
 AVAILABLE = sys.platform == "linux"  # elsewhere a fork without an exec is unsafe, or there is none
-_SERVE = "from calltape.replay.process.forkserver import serve; serve(); "
+_START = """
+import sys
+from calltape.replay.child.main import main
+from calltape.replay.process.forkserver import serve
+sys.path[:0] = sys.argv[1:]
+serve()
+main()
+"""
 
 
 class ForkServer:
@@ -31,7 +38,7 @@ class ForkServer:
 
     def start(self, arguments: list[str], target: Target, environment: Mapping[str, str]) -> bool:
         """Forks a child with the arguments of `child.main`. Returns False if it has to be started afresh instead."""
-        cwd, command = target.cwd, interpreter.command_for(target, before=_SERVE)
+        cwd, command = target.cwd, interpreter.command_for(target, _START)
         if command != self._command:  # another Python, or other folders to import from
             self.close()
         if self._server and cwd != self._cwd and environment.get("PYTHONPATH"):  # which may be relative

@@ -12,8 +12,6 @@ from calltape.tracer.errors import InputError
 from calltape.tracer.model import Entry
 from calltape.version import __version__
 
-# The recorded PYTHONPATH is added only once calltape is loaded, or a sitecustomize there would run outside the sandbox.
-_START = "import sys; from calltape.replay.child.main import main; sys.path[:0] = {path!a}; {before}main()"
 # Any Python can run this.
 _ASK = """
 import sys
@@ -28,10 +26,12 @@ _ANSWER_SECONDS = 60
 _OTHER = f"To replay in another Python, set {interpreters.VARIABLE} to its path."
 
 
-def command_for(target: Target, options: Sequence[str] = (), before: str = "") -> list[str]:
-    """Gives the command that runs `child.main`, after the statements in `before`."""
-    source = _START.format(path=_path_for(target), before=before)
-    return [target.python or sys.executable, *options, "-P", "-u", "-c", source]
+def command_for(target: Target, start: str, options: Sequence[str] = (), arguments: Sequence[str] = ()) -> list[str]:
+    """Gives the command that runs the source in `start`. The folders for it to put on `sys.path` follow its arguments.
+
+    They are not given as PYTHONPATH, since a sitecustomize in one of them would run outside the sandbox.
+    """
+    return [target.python or sys.executable, *options, "-P", "-u", "-c", start, *arguments, *_path_for(target)]
 
 
 def _path_for(target: Target) -> list[str]:

@@ -30,6 +30,7 @@ _POLL_SECONDS = 0.1
 _OUTPUT_BYTES = 20_000
 _MOST_OUTPUT_BYTES = 256 * 2**20
 _UNATTENDED = {"PYTHONIOENCODING": "utf-8:backslashreplace", "PYTHONBREAKPOINT": "0"}
+_START = "import sys; from calltape.replay.child.main import main; sys.path[:0] = sys.argv[3:]; main()"
 
 
 @dataclass
@@ -79,7 +80,7 @@ def _start(job: Job, folder: Folder, last_resort: float, warm: ForkServer | None
             return warm
         interpreter.check(job.target, environment)
         return subprocess.Popen(
-            [*interpreter.command_for(job.target, options), *arguments],
+            interpreter.command_for(job.target, _START, options, arguments),
             cwd=job.target.cwd,
             env=environment,
             stdin=None if attended else subprocess.DEVNULL,

@@ -101,6 +101,7 @@ def test_a_start_scripts_folder_and_path_are_replayed_and_exported_without_its_p
     calltape("run", "--", "sh", "start.sh")
     write("src/sitecustomize.py", "open('/' + __file__ + '.ran', 'w')")
     assert "verdict now is reproduced" in calltape("test", only().id, "--yes", "--out", "test_it.py").stdout
+    assert "1 reproduced" in calltape("replay", "--all", "--yes", code=1).stdout
     assert not list(Path("src").glob("*.ran"))
     assert str(Path.cwd()) not in Path("test_it.py").read_text("utf-8") + Path("test_it.tape.json").read_text("utf-8")
     shutil.rmtree("env")
