@@ -102,5 +102,5 @@ def _against_metaschema(root: dict[str, Json]) -> Iterator[tuple[str, str]]:
         jsonschema_rs.meta.validate(root)
     except jsonschema_rs.ValidationError as error:
         yield ".".join(str(step) for step in error.instance_path if step != "properties"), error.message[:200]
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
+    except (ValueError, SystemError, jsonschema_rs.ReferencingError) as error:  # SystemError: a lone surrogate
         yield "", f"the schema cannot be read: {str(error)[:200]}"

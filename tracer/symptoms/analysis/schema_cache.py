@@ -15,6 +15,7 @@ from calltape.tracer.symptoms.analysis.message_format import one_line, path_of, 
 
 _DRAFTS = (jsonschema_rs.Draft202012Validator, jsonschema_rs.Draft7Validator, jsonschema_rs.Draft4Validator)
 _PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
+_REFUSALS = (ValueError, SystemError)  # older releases raise the second for a lone surrogate
 _MOST_STEPS = 50_000  # pairs of a subschema and a value
 _SAME_VALUE = ("anyOf", "oneOf", "allOf", "not", "if", "then", "else")
 
@@ -30,7 +31,7 @@ def errors(value: Json, schema: dict[str, Json], most: int) -> list[jsonschema_r
         return []
     try:
         return [] if validator.is_valid(value) else list(islice(validator.iter_errors(value), most))
-    except ValueError:  # a lone surrogate, or nesting too deep, cannot be handed to the validator
+    except _REFUSALS:  # a lone surrogate, or nesting too deep, cannot be handed to the validator
         return []
 
 
@@ -57,7 +58,7 @@ def _compiled(text: str) -> tuple[jsonschema_rs.Validator | None, str]:
     for draft in _DRAFTS:
         try:
             return draft(schema, formats, validate_formats=True, retriever=_refuse, pattern_options=_PATTERNS), ""
-        except ValueError as error:
+        except _REFUSALS as error:
             faults.append(_complaint(error))
     return None, "" if "retriev" in faults[0].lower() else faults[0]
 
@@ -67,7 +68,7 @@ def _refuse(uri: str) -> NoReturn:
     raise LookupError(f"{uri} is not retrieved")
 
 
-def _complaint(error: ValueError) -> str:
+def _complaint(error: Exception) -> str:
     said = one_line(str(error).partition("\n")[0])
     if not isinstance(error, jsonschema_rs.ValidationError) or not error.instance_path:
         return said
