@@ -24,6 +24,8 @@ _PROGRAMS = {"subprocess.Popen": 0, "os.system": 0, "os.exec": 0, "os.posix_spaw
 _EVENTS = frozenset({*_ADDRESSES, *_LOOKUPS, *_PROGRAMS})
 # These ask the system about itself: the SDKs do, for their headers, and so does Windows' `socketpair`.
 _ASKERS = {"platform", "distro", "distro.distro", "ctypes.util", "uuid"}
+# From Python 3.14 on, a mere `multiprocessing.Lock()` starts this helper, which runs none of the program's code.
+_TRACKER = "multiprocessing.resource_tracker"
 _OWN_NAMES = (None, "", "localhost", "0.0.0.0", "127.0.0.1", "::", "::1")  # looking one up leaves no machine
 _FRAMES = 8
 
@@ -92,7 +94,7 @@ def _is_harmless() -> bool:
         if frame is None:
             break
         module = frame.f_globals.get("__name__")
-        if module in _ASKERS or (module == "socket" and "socketpair" in frame.f_code.co_name):
+        if module in _ASKERS or module == _TRACKER or (module == "socket" and "socketpair" in frame.f_code.co_name):
             return True
         frame = frame.f_back
     return False
