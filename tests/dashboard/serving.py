@@ -8,8 +8,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from playwright.sync_api import TimeoutError
-
 from tests.support import COMMAND
 
 PATIENCE = 120  # seconds
@@ -101,6 +99,8 @@ _MISFITS = """() => {
 
 def assert_fits(page, widths=WIDTHS, patience=10):
     """At each width of the window, nothing on the page scrolls sideways, and no figure, tab or button is cut off."""
+    from playwright.sync_api import TimeoutError  # the tests that use no browser run without it
+
     before = page.viewport_size
     page.wait_for_selector(":root[data-listeners]", state="attached")
     for width in widths:

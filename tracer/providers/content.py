@@ -1,7 +1,6 @@
 """What the APIs spell alike: content parts, errors, functions and streamed text."""
 
 import itertools
-import operator
 from collections.abc import Sequence
 
 from calltape.tracer.jsontext import as_dict, as_dicts, as_text
@@ -42,9 +41,10 @@ def _block_text(kind: str, value: Json) -> str:
 
 
 def is_cumulative(texts: Sequence[str]) -> bool:
-    """Whether each piece of a stream repeats all that came before it, and so the last is the whole."""
-    pieces = list(itertools.dropwhile(operator.not_, texts))
-    return len(pieces) > 1 and all(later.startswith(earlier) for earlier, later in itertools.pairwise(pieces))
+    """Whether each piece of a stream repeats all that came before it, and so the longest is the whole."""
+    pieces = [text for text in texts if text]
+    is_enough = len(pieces) > 2 or (len(pieces) == 2 and bool(texts[-1]))  # "1", "10", "" may well spell 110
+    return is_enough and all(later.startswith(earlier) for earlier, later in itertools.pairwise(pieces))
 
 
 def failure_of(error: Json) -> Failure | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from calltape.tracer.jsontext import as_dict, as_dicts, as_text
 from calltape.tracer.model import Json, Message, Reply, ToolCall
 from calltape.tracer.providers import sse, usage
-from calltape.tracer.providers.base import Object, Post, ToolRules, Unclaimed, Vendor, bearer, without
+from calltape.tracer.providers.base import HistoryRules, Object, Post, ToolRules, Unclaimed, Vendor, bearer, without
 from calltape.tracer.providers.content import is_cumulative, text_of_blocks
 from calltape.tracer.providers.openai_chat import OpenAIChat
 from calltape.tracer.providers.problems import Item, RequestProblem
@@ -32,6 +32,7 @@ class DashScope(Unclaimed, OpenAIChat):
     NESTED = ("input", "parameters")
     PIECES = ("content", "reasoning_content", "arguments", "text")
     LAST_EVENT = re.compile(rb'finish_reason": ?"(?!null)\w')
+    HISTORY_RULES = HistoryRules("tool_call_id", merges_replies=False, needs_ids=False)
     TOOL_RULES = ToolRules(longest_name=64, has_strict_mode=False)
 
     def accepts(self, members: Container[str]) -> bool:
@@ -54,8 +55,10 @@ class DashScope(Unclaimed, OpenAIChat):
         events = list(events)
         said = [event for event in events if "output" in event]
         body = {key: value for event in events for key, value in event.items()}
-        if not said or is_cumulative([*map(_said, said)]):
+        if not said:
             return body
+        if is_cumulative(texts := [*map(_said, said)]):
+            said = said[max(index for index, text in enumerate(texts) if text) :]
         deltas = ([each | {"delta": _as_chat(as_dict(each.get("message")))} for each in _choices(e)] for e in said)
         return body | {"output": {"choices": super().assemble({"choices": each} for each in deltas)["choices"]}}
 

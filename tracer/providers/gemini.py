@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from calltape.tracer.jsontext import as_dict, as_dicts, as_id, as_list, as_text, camel_cased, loads_or
 from calltape.tracer.model import Failure, Json, Message, Reply, ToolCall, ToolDefinition, ToolResult
-from calltape.tracer.providers import gemini_schema, sse, usage
+from calltape.tracer.providers import gemini_schema, gemini_stream, sse, usage
 from calltape.tracer.providers.base import (
     Answer,
     HistoryRules,
@@ -50,7 +50,7 @@ class Gemini(Unclaimed, Provider):
     NOT_RESENT = ("candidateCount",)
     REPLY_ROLE = "model"
     FILTERED = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_SAFETY")
-    PIECES = ("text",)
+    PIECES = ("text", "stringValue")
     LAST_EVENT = re.compile(rb'finishReason": ?"')
     CUT_ARGUMENTS = "{}"
     HISTORY_RULES = HistoryRules(
@@ -103,7 +103,8 @@ class Gemini(Unclaimed, Provider):
 
     def message(self, raw: Json) -> Message:
         parts, role = _parts(raw), as_text(as_dict(raw).get("role"))
-        calls = tuple(_call(camel_cased(part["functionCall"])) for part in parts if "functionCall" in part)
+        asked = (camel_cased(part.get("functionCall")) for part in gemini_stream.with_whole_calls(parts))
+        calls = tuple(_call(fields) for fields in asked if fields.keys() & {"name", "args"})
         results = tuple(map(_result, _responses(raw)))
         thoughts = "".join(as_text(part.get("text")) for part in parts if part.get("thought"))
         text = "".join(_text(part) for part in parts if not part.get("thought"))
@@ -140,7 +141,7 @@ class Gemini(Unclaimed, Provider):
             for each in (each for each in as_dicts(event.get("candidates")) if not each.get("index")):
                 candidate |= each
                 parts += as_dicts(as_dict(each.get("content")).get("parts"))
-        content = {"role": "model", "parts": list(_joined(parts))}
+        content = {"role": "model", "parts": list(_joined(gemini_stream.with_whole_calls(parts)))}
         return body | {"candidates": [candidate | {"content": content}] if candidate else []}
 
     def check(self, request: Object, items: Sequence[Item], replies: Sequence[Message]) -> Iterable[RequestProblem]:

@@ -48,7 +48,7 @@ def masked_body(body: str, redactor: Redactor) -> str:
     if not body.lstrip().startswith(("{", "[")):
         return redactor.text(body)
     masked = redactor.document(body)
-    if masked != body and '"logprobs"' in masked and drop_logprobs(value := loads_or(masked, None)):
+    if masked != body and '"logprobs' in masked and drop_logprobs(value := loads_or(masked, None)):
         return dumps(value).decode()
     return masked
 
@@ -59,6 +59,6 @@ def drop_logprobs(value: Json) -> bool:
         return bool(sum(map(drop_logprobs, value)))
     if not isinstance(value, dict):
         return False
-    if had := bool(value.get("logprobs")):
-        value["logprobs"] = [] if isinstance(value["logprobs"], list) else None
-    return drop_logprobs(list(value.values())) or had
+    held = [name for name in value if name.startswith("logprobs") and value[name]]  # such as logprobsResult
+    value.update({name: [] if isinstance(value[name], list) else None for name in held})
+    return drop_logprobs(list(value.values())) or bool(held)

@@ -7,7 +7,7 @@ from calltape.tracer.jsontext import dumps, loads, plain
 from calltape.tracer.model import Exchange, Failure, Json, Recording, Scope, ToolRun, requests_of
 from calltape.tracer.providers import PROVIDERS
 from calltape.tracer.reader.shared_history import pieces
-from calltape.tracer.redaction import bodies, http_messages, signed_entry, streams, user_key
+from calltape.tracer.redaction import http_messages, signed_entry, streams, user_key
 from calltape.tracer.redaction.redactor import Redactor
 
 _AT_ONCE = 16
@@ -47,7 +47,7 @@ def masked_once(recording: Recording, redactor: Redactor) -> Recording:
     done: dict[int, Json] = {}  # by the id of the original
 
     def step(exchange: Exchange) -> Exchange:
-        if clean and clean_bodies and not (exchange.streamed or exchange.error):
+        if clean and clean_bodies and not (streams.comes_in_pieces(exchange) or exchange.error):
             return exchange
         return _exchange(exchange, exchange.request if clean else _request(exchange, redactor, done), redactor)
 
@@ -119,7 +119,7 @@ def _request(exchange: Exchange, redactor: Redactor, done: dict[int, Json]) -> d
 
 def _exchange(exchange: Exchange, request: dict[str, Json], redactor: Redactor) -> Exchange:
     if not exchange.streamed:
-        body = bodies.masked_body(exchange.body, redactor)
+        body = streams.masked_plain(exchange.body, exchange.api, redactor)
     else:
         body = streams.masked_stream(exchange.body, exchange.api, redactor)
     url = exchange.url and redactor.text(exchange.url)

@@ -5,16 +5,25 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 
-from calltape.tracer.jsontext import as_dicts, as_text, dumps, loads, plain
-from calltape.tracer.model import Api, Json
+from calltape.tracer.jsontext import as_dicts, as_text, dumps, loads, loads_or, plain
+from calltape.tracer.model import Api, Exchange, Json
 from calltape.tracer.providers import PROVIDERS, sse
 from calltape.tracer.providers.content import is_cumulative
-from calltape.tracer.redaction.bodies import drop_logprobs
+from calltape.tracer.redaction.bodies import drop_logprobs, masked_body
 from calltape.tracer.redaction.patterns import mask_mcp_servers
 from calltape.tracer.redaction.redactor import Redactor
 
 _LINE_END = re.compile(r"(\r\n|\r|\n)")
-_PLACES = ("index", "output_index", "content_index", "summary_index", "contentBlockIndex", "thought", "type")
+_PLACES = (
+    "index",
+    "output_index",
+    "content_index",
+    "summary_index",
+    "contentBlockIndex",
+    "jsonPath",
+    "thought",
+    "type",
+)
 _LABELS = ("type", "role", "id")  # a delta repeats these; they are not pieces of a text
 _EVENT_WITH_PIECE = re.compile(
     r'(?P<opening>\ndata:.{1,999}"(?:content|reasoning_content|arguments)": ?")'
@@ -51,6 +60,23 @@ class GrowingStream:
         self._masked += masked_stream(body[len(self._body) :], self._api, self._redactor)
         self._body = body
         return self._masked
+
+
+def comes_in_pieces(exchange: Exchange) -> bool:
+    return exchange.streamed or _is_a_list(exchange.body)
+
+
+def _is_a_list(body: str) -> bool:
+    return body[:64].lstrip().startswith("[")
+
+
+def masked_plain(body: str, api: Api, redactor: Redactor) -> str:
+    """Masks a response that is JSON. One that is a list of events is a stream in all but its framing."""
+    events = as_dicts(loads_or(body, None)) if _is_a_list(body) else []
+    if len(events) < 2:
+        return masked_body(body, redactor)
+    masked = masked_stream(stream := sse.written(events), api, redactor)
+    return body if masked == stream else dumps(list(sse.events(masked))).decode()
 
 
 def _has_pieces(events: str, api: Api) -> bool:
@@ -146,9 +172,8 @@ def _redistribute(slots: list[Slot], redactor: Redactor) -> Iterator[int]:
 
 
 def _mask_each_start(slots: list[Slot], redactor: Redactor) -> Iterator[int]:
-    """Masks pieces of which each is a longer start of the last. One that ends inside a secret ends before it."""
-    _, holder, key = slots[-1]
-    masked = redactor.text(text := holder[key])
+    """Masks pieces of which each is a longer start of the whole. One that ends inside a secret ends before it."""
+    masked = redactor.text(text := max((holder[key] for _, holder, key in slots), key=len))
     safe = _shared_start(text, masked)
     for number, holder, key in slots:
         if len(holder[key]) > safe:

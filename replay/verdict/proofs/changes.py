@@ -4,6 +4,7 @@ A request must tell the model what the recorded one did. Where that one was at f
 on from the request before it.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
@@ -19,6 +20,7 @@ from calltape.tracer.reader.lineage import is_held
 from calltape.tracer.symptoms.analysis.facts import tool_choice
 
 Said = list[tuple[str, str]]  # each with its role or kind
+Place = tuple[str | None, int]  # a result's id, and its number among those with that id, as servers reuse or omit ids
 
 # Members of a request that do not bear on the reply. Any other does.
 _OF_THE_CACHE = ("cache_control", "prompt_cache_key", "prompt_cache_retention")
@@ -143,23 +145,21 @@ class _Comparison:
             start = start[-max(len(outline), len(before.calls), 1) :]
         return outline[: len(start)] == start and all(kind == "prompt" for kind, _ in outline[len(start) :])
 
-    def _earlier_result(self, messages: Iterable[Message], then: Round | None, now: Round, before: Round | None) -> str:
+    def _earlier_result(self, messages: Sequence[Message], then: Round | None, now: Round, before: Round | None) -> str:
         """A result is judged when it is first sent. From then on it stays as it is, or as it was recorded."""
-        sent = [result for each in (then, before) if each for message in each.messages for result in message.results]
-        known = {(result.call_id, result.text) for result in sent}
+        sent: defaultdict[Place, list[str]] = defaultdict(list)
+        for _, place, result in (each for step in (then, before) if step for each in _placed(step.messages)):
+            sent[place].append(result.text)
         fresh = {result.call_id for result in before.results if result} if before else set()
-        if new := {
-            id(result) for message in now.new_messages for result in message.results if result.call_id not in fresh
-        }:
-            late = (
-                result for each in self._case.played.replayed.rounds for result in each.results if id(result) in new
-            )
-            fresh |= {result.call_id for result in late if result}
-        for result in (result for message in messages for result in message.results):
-            if result.call_id not in fresh and (result.call_id, result.text) not in known:
-                texts = (each.text for each in sent if each.call_id == result.call_id)
-                if all(surplus(result.text, text, self._masked) is None for text in texts):
-                    return "an earlier tool result"
+        if late := {id(each) for message in now.new_messages for each in message.results if each.call_id not in fresh}:
+            paired = (result for round_ in self._case.played.replayed.rounds for result in round_.results)
+            fresh |= {result.call_id for result in paired if result and id(result) in late}
+        for index, place, result in _placed(messages):
+            is_first_sent = index >= now.first_new and result.call_id in fresh
+            if is_first_sent or result.text in sent[place]:
+                continue
+            if all(surplus(result.text, text, self._masked) is None for text in sent[place]):
+                return "an earlier tool result"
         return ""
 
     def _prompts(self, messages: Iterable[Message], roles: Sequence[str] = ("user", *INSTRUCTIONS)) -> Said:
@@ -201,6 +201,15 @@ def _offer(round_: Round) -> Json:
 
 def _names(now: Round, before: Round) -> bool:
     return server_ids(now.exchange.api, now.request.get)[0] == before.reply.id != ""
+
+
+def _placed(messages: Iterable[Message]) -> Iterator[tuple[int, Place, ToolResult]]:
+    """Yields each result with the index of its message and its place."""
+    seen = Counter[str | None]()
+    for index, message in enumerate(messages):
+        for result in message.results:
+            seen[result.call_id] += 1
+            yield index, (result.call_id, seen[result.call_id]), result
 
 
 def _unless_default(key: str, round_: Round) -> Json:

@@ -64,6 +64,7 @@ SCENES = {
     "healthy": ([], ONE, []),
     "parallel": ([], TWO, []),
     "steps": ([], [asks(weather("Oslo")), asks(email()), DONE], []),
+    "one id": ([], [asks(weather("Oslo", "call_0")), asks(weather("Porto", "call_0")), DONE], []),
     "wrong id": ([WRONG_ID], TWO, ["id_mismatch"]),
     "wrong id, refused": ([WRONG_ID], [TWO[0], REFUSAL], ["id_mismatch", "api_error"]),
     "wrong id, twice": ([WRONG_ID], [TWO[0], asks(weather("Lima"), weather("Cork")), DONE], ["id_mismatch"] * 2),
@@ -226,6 +227,9 @@ CASES = {
         "a call without its type": ("regressed", (SEND, SEND + '; del call["type"]')),
         "the first call only": ("regressed", FIRST_ONLY),
         "the results swapped": ("regressed", ('call["id"]', 'calls[1 - calls.index(call)]["id"]')),
+    },
+    "one id": {
+        "an earlier result overwritten": ("undecided", before_request('if _ == 2: history[3]["content"] = "Snow."')),
     },
     "steps": {
         "a history that is trimmed": ("undecided", (ASK, "reply = ask(history[:2] + history[2:][-2:])")),

@@ -28,6 +28,7 @@ _RETRIEVAL_PATHS = (
     r"/models/[^/]*embedding[^/]*:predict",  # Vertex
     r"/model/[^/]*(?:embed|rerank)[^/]*/invoke",  # Bedrock
     r"/services/(?:embeddings|rerank)/[\w-]+/[\w-]+",  # DashScope
+    r"/api/generate",  # Ollama's completion of a lone prompt, which takes no tools
 )
 _RETRIEVAL = re.compile(rf"(?:{'|'.join(_RETRIEVAL_PATHS)})/?\Z")
 _TOKENS = re.compile(r"\[\d++(?:,\s*+\d++)++\]")

@@ -390,7 +390,7 @@ class LiveRound:
         if self._span and exchange.streamed:
             body = self._stream.masked(body)
         elif self._span:
-            body = bodies.masked_body(body, runtime.redactor)
+            body = streams.masked_plain(body, exchange.api, runtime.redactor)
         exchange.body = body
 
     def read(self) -> Reply:

@@ -32,7 +32,8 @@ from calltape.tracer.symptoms.text.action_verbs import of_tool
 from calltape.tracer.symptoms.text.tool_relevance import Index
 
 # Finish reasons that end no turn.
-_UNDER_WAY = ("queued", "in_progress", "pause_turn", "server_timeout", "compaction", "cancelled")
+# Finish reasons that end no turn. With the first two, Ollama has only loaded or unloaded a model.
+_UNDER_WAY = ("load", "unload", "queued", "in_progress", "pause_turn", "server_timeout", "compaction", "cancelled")
 _USUAL_ENDS = ("", "stop", "tool_calls")
 
 

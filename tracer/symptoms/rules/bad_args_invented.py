@@ -13,6 +13,7 @@ from calltape.tracer.symptoms.analysis.given_values import Given, values_in
 from calltape.tracer.symptoms.analysis.message_format import named, path_of, shown
 from calltape.tracer.symptoms.analysis.schema_check import Path, is_required
 from calltape.tracer.symptoms.text import phrases
+from calltape.tracer.symptoms.text.action_verbs import acts
 from calltape.tracer.symptoms.text.did_you_mean import words_of
 from calltape.tracer.unicode_escapes import readable
 
@@ -70,7 +71,8 @@ def _failed_anyway(attempt: Attempt) -> bool:
 def _is_doubtful(value: str, attempt: Attempt, given: Given) -> bool:
     """Whether something besides its absence speaks against the value. An id that finds its record was known somehow."""
     said = phrases.folded(readable(attempt.result.text[:_START])) if attempt.result else ""
-    finds_nothing = phrases.has("failure.absent", said) or bool(_NOTHING.search(said))
+    is_empty = not acts(attempt.action) and bool(_NOTHING.search(said))  # a deed may well report no errors
+    finds_nothing = is_empty or phrases.has("failure.absent", said)
     if "@" in value:
         is_built_from_a_name = given.has_word(re.split(r"[.@_+-]", value)[0])
         return is_built_from_a_name or finds_nothing

@@ -91,7 +91,7 @@ def _swapped(attempts: list[Attempt]) -> Iterator[Finding]:
                 "id_mismatch",
                 "suspected",
                 "host",
-                f"the result for {shown(attempt.call.id)} holds the output of the call {shown(outputs[sent].call.id)}.",
+                f"the result for {_label(attempt)} holds the output of the call {_label(outputs[sent])}.",
                 cause="swapped_results",
                 likely_cause="Your code pairs ids with outputs in the order in which the runs finish.",
                 remedy="Keep each output with its own call's id.",
@@ -99,6 +99,10 @@ def _swapped(attempts: list[Attempt]) -> Iterator[Finding]:
                 expected=clipped(as_text(run.output)),
             )
             return
+
+
+def _label(attempt: Attempt) -> str:
+    return shown(attempt.call.id) if attempt.call.id else f"number {attempt.index + 1}"
 
 
 def _canonical(output: Json) -> str:
