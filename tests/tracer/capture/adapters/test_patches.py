@@ -46,7 +46,8 @@ def test_the_manuals_adapter_records_under_the_call_id_and_stands_in(model):
     given = {"context": {"$type": "injected", "class": "builtins:dict"}, "city": "Rome"}
     runs = replay.load(listed["id"]).recording.runs
     assert [(run.capture, run.call_id, run.input) for run in runs] == [("adapted", name, given) for name in "ba"]
-    assert calltape_json("replay", listed["id"], "--yes", "--no-sandbox")["verdict"] == "passed"
+    replayed = calltape_json("replay", listed["id"], "--yes", "--no-sandbox", code=1)
+    assert (replayed["rounds_played"], [found["cause"] for found in replayed["stayed"]]) == (2, ["doubled_call"])
     assert Path("ran").read_text() == "RomeRome"
 
 
