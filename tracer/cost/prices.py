@@ -11,15 +11,16 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from functools import cache
 from importlib import metadata
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 import msgspec
 
 from calltape.tracer import config
-from calltape.tracer.cost import bill, price_list
 from calltape.tracer.errors import InputError
 from calltape.tracer.model import Conversation, Json, Round
-from calltape.tracer.providers import billing
+
+if TYPE_CHECKING:  # a list of conversations needs only `Prices.version`, and should not wait for the providers' code
+    from calltape.tracer.cost import bill
 
 _REVISION = 2  # of the rules for usage and prices; stored costs are computed again when it changes
 
@@ -72,6 +73,8 @@ class Prices:
         return sum(known) if known and len(known) == len(charges) else None
 
     def charge(self, round_: Round) -> Charge | None:
+        from calltape.tracer.cost import bill
+
         if not (usage := round_.reply.usage) or not usage.input_tokens:
             return None
         charges = [self._charge_for(item, round_) for item in bill.items(round_, usage)]
@@ -80,7 +83,7 @@ class Prices:
         own, *beside = filter(None, charges)
         return Charge(own.input, own.output + sum(charge.input + charge.output for charge in beside))
 
-    def _charge_for(self, item: bill.Item, round_: Round) -> Charge | None:
+    def _charge_for(self, item: "bill.Item", round_: Round) -> Charge | None:
         names = [item.model] if item.model else [round_.model.lower(), round_.reply.model.lower()]
         for pattern, rate in self._own.items():
             if any(name == pattern or fnmatchcase(name, pattern) for name in names if name):
@@ -93,7 +96,7 @@ def was_billed(round_: Round) -> bool:
     return bool(round_.reply.usage or round_.reply.message)
 
 
-def _own_charge(rate: Rate, item: bill.Item) -> Charge:
+def _own_charge(rate: Rate, item: "bill.Item") -> Charge:
     counts = item.totals
     read, written = counts["cache_read_tokens"], counts["cache_write_tokens"]
     for_an_hour = min(item.parts.get("cache_write_1h_tokens", 0), written)
@@ -108,8 +111,11 @@ def _own_charge(rate: Rate, item: bill.Item) -> Charge:
     return Charge(sent / 1e6, counts["output_tokens"] * rate.output / 1e6 + searches)
 
 
-def _listed_charge(item: bill.Item, round_: Round) -> Charge | None:
+def _listed_charge(item: "bill.Item", round_: Round) -> Charge | None:
     import genai_prices
+
+    from calltape.tracer.cost import price_list
+    from calltape.tracer.providers import billing
 
     if not (found := price_list.listed(round_, item.model)):
         return None

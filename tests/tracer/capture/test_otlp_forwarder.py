@@ -206,7 +206,8 @@ def test_our_attribute_names_are_those_of_the_installed_conventions():
     ours = {name for name in ours if isinstance(name, str) and name.startswith("gen_ai.")}
     assert len(ours) > 20
     theirs = {name for name in vars(gen_ai_attributes).values() if isinstance(name, str)}
-    assert ours - theirs <= {semconv.CACHE_WRITE_TOKENS}  # the instrumentations have it before that package does
+    # The conventions and the instrumentations have these before that package does.
+    assert ours - theirs <= {semconv.CACHE_WRITE_TOKENS, semconv.PREVIOUS_RESPONSE_ID}
 
 
 @pytest.mark.parametrize(

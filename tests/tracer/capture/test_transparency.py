@@ -14,7 +14,7 @@ from calltape import tracer
 from calltape.tracer.capture import lifecycle
 from calltape.tracer.capture.http import intercept, response_tap
 from calltape.tracer.capture.session import live_round, tool_invocation
-from calltape.tracer.redaction import bodies
+from calltape.tracer.redaction import streams
 from calltape.tracer.store import journal, queries
 from calltape.tracer.store.connect import open_store
 from calltape.tracer.store.location import locate
@@ -187,7 +187,7 @@ def test_chinese_is_kept_as_chinese(model, recording):
     [
         (intercept, "split"),
         (live_round, "read_reply"),
-        (bodies, "masked_body"),
+        (streams, "masked_body"),
         (tool_invocation, "Encoder"),
         (response_tap, "_tap_class"),
     ],
