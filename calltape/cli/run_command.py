@@ -27,7 +27,8 @@ def is_command(program: list[str], *, after_dashes: bool) -> bool:
         return False
     if word.endswith(_PYTHON_FILES) or os.sep in word:
         raise InputError(f"There is no file {word}.")
-    raise InputError(f"There is no file or command {word}. For a module, use: calltape run -m {shlex.join(program)}")
+    module = shlex.join(program[1:] if word == "-m" else program)
+    raise InputError(f"There is no file or command {word}. For a module, use: calltape run -m {module}")
 
 
 def python_for(program: list[str], *, module: bool) -> str:

@@ -38,12 +38,16 @@ _SHARED = {"openai", "anthropic", "httpx", "httpx2", "httpcore", "httpcore2", "p
 _FOLDER = "CALLTAPE_REPLAY"
 
 
-def main() -> None:
-    """Runs a replay. The command line gives its folder, and the seconds after which this process ends itself."""
+def main(python_path: list[str]) -> None:
+    """Runs a replay. The command line gives its folder, and the seconds after which this process ends itself.
+
+    The program's folders go on `sys.path` only in the sandbox, as a module there may hide one that a library imports.
+    """
     folder, seconds = Folder(sys.argv[1]), float(sys.argv[2])
     job, transcript = folder.job(), Transcript(folder)
     if job.sandbox:
         job = confine.enter(job, folder)
+    sys.path[:0] = python_path
     try:
         player = _start(job, folder, transcript)
     except CalltapeError as error:

@@ -26,8 +26,15 @@ def narrowed(entry: Entry) -> list[str]:
         return entry.command
     start = entry.command[: len(entry.command) - len(parsed.arguments)]
     pairs, cwd = pairwise(["", *parsed.arguments]), Path(entry.cwd)
-    options = [word for before, word in pairs if _TAKES_A_PATH.fullmatch(before) or not _chooses_tests(word, cwd)]
+    options = [word for before, word in pairs if _is_value(before, word, test, cwd) or not _chooses_tests(word, cwd)]
     return [*start, test, *options]
+
+
+def _is_value(before: str, word: str, test: str, cwd: Path) -> bool:
+    """Any plugin's long option may take a path. But what leads to the recorded test is taken to have chosen it."""
+    file, given = (Path(os.path.normpath(cwd / each.partition("::")[0])) for each in (test, word))
+    may_take_one = before.startswith("--") and before != "--" and "=" not in before
+    return bool(_TAKES_A_PATH.fullmatch(before)) or (may_take_one and not file.is_relative_to(given))
 
 
 def _from_working_folder(entry: Entry) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from calltape.replay.plan import pytest_command, standalone_check
+from calltape.replay.plan import checkout, pytest_command, standalone_check
 from calltape.replay.process import command_line
 from calltape.replay.process.job import Target
 from calltape.tracer.capture import interpreters
@@ -47,9 +47,10 @@ def target_of(
     folder = Path(cwd or (local.cwd if local and not (entry or command) else "")).absolute()
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder} to run your code in. Go to where it is now. " + hint("entry"))
+    local = local and checkout.as_seen_from(folder, local)
     python, path = sys.executable, list[str]()
     if from_outside or not (entry or command):
-        python, path = _python_for(local, folder, is_given=bool(entry or command), from_outside=from_outside)
+        python, path = _python_for(local, folder, from_outside=from_outside), local.python_path if local else []
     words = list(command)
     if words and interpreters.is_python(words[0]) and Path(typed := words.pop(0)).name != typed:
         python = shutil.which(str(folder / typed)) or python  # a colleague's command names their own
@@ -58,12 +59,10 @@ def target_of(
     return replace(target, python="" if interpreters.is_ours(python) else python, python_path=tuple(path))
 
 
-def _python_for(local: Entry | None, folder: Path, *, is_given: bool, from_outside: bool) -> tuple[str, list[str]]:
-    """Gives the Python and its PYTHONPATH. The recorded ones would lead from another checkout back to the old code."""
-    is_same_project = local and Path(local.cwd).is_relative_to(interpreters.project_around(folder))
-    if local and local.python and (is_same_project or not is_given):
-        return interpreters.named() or local.python, local.python_path
-    return interpreters.for_project(folder) if from_outside else sys.executable, []
+def _python_for(local: Entry | None, folder: Path, *, from_outside: bool) -> str:
+    if local and local.python:
+        return interpreters.named() or local.python
+    return interpreters.for_project(folder) if from_outside else sys.executable
 
 
 def _function_or_recorded(recording: Recording, local: Entry | None, entry: Function, folder: Path) -> Target:

@@ -21,9 +21,9 @@ _START = """
 import sys
 from calltape.replay.child.main import main
 from calltape.replay.process.forkserver import serve
-sys.path[:0] = sys.argv[1:]
+python_path = sys.argv[1:]
 serve()
-main()
+main(python_path)
 """
 
 

@@ -30,7 +30,7 @@ _POLL_SECONDS = 0.1
 _OUTPUT_BYTES = 20_000
 _MOST_OUTPUT_BYTES = 256 * 2**20
 _UNATTENDED = {"PYTHONIOENCODING": "utf-8:backslashreplace", "PYTHONBREAKPOINT": "0"}
-_START = "import sys; from calltape.replay.child.main import main; sys.path[:0] = sys.argv[3:]; main()"
+_START = "import sys; from calltape.replay.child.main import main; main(sys.argv[3:])"
 
 
 @dataclass

@@ -129,6 +129,7 @@ def test_a_conversation_under_pytest_replays_its_own_test_alone(model):
         ("-m pytest", "-m pytest TEST"),
         ("/env/bin/pytest -x . --cov . -k slow", "/env/bin/pytest TEST -x --cov . -k slow"),
         ("-m pytest --data data ../tests/test_a.py::other test_b.py", "-m pytest TEST --data data"),
+        ("-m pytest --ignore-glob *_slow.py --verbose .", "-m pytest TEST --ignore-glob *_slow.py --verbose"),
         ("-u -c exec(eval(sys.stdin.readline()))", "-m pytest -n0 TEST"),
         ("run_tests.py test_a.py", "run_tests.py test_a.py"),
     ],
@@ -172,6 +173,58 @@ def test_a_python_that_skips_the_hook_is_explained_and_counts_if_it_records_itse
 @pytest.mark.slow
 def test_a_commands_signal_is_ours_too():
     calltape("run", "--", "sh", "-c", "kill -TERM $$", code=-signal.SIGTERM)
+
+
+@pytest.mark.slow
+@pytest.mark.cold
+def test_a_command_runs_as_in_a_shell():
+    write("bot.py", "print('own')")
+    write("bin/main.py", "import bot")
+    python, _ = environment("env", bot="print('installed')")
+    write("start", f"printf 天气 | wc -m; PYTHONPATH=lib:$PYTHONPATH {python} bin/main.py", 0o755)  # it has no #! line
+    plain = {name: value for name, value in os.environ.items() if not name.startswith(("LC_", "LANG", "PYTHON"))}
+    direct = subprocess.run(["sh", "-c", "./start"], env=plain, capture_output=True, text=True).stdout
+    assert calltape("run", "--", "./start", env=plain).stdout == direct
+    assert direct.split() == ["6", "own"]
+
+
+@pytest.mark.slow
+def test_a_module_on_the_recorded_path_never_runs_outside_the_sandbox(model):
+    model.queue = [*TWO] * 3
+    write("app.py", UNEDITED)
+    write("src/helper.py", "")
+    calltape(
+        "run", "--", "sh", "-c", f"for n in 1 2 3; do PYTHONPATH=src:$PYTHONPATH {sys.executable} app.py two; done"
+    )
+    for optional in ("zstandard", "brotli", "ctypes"):
+        write(f"src/{optional}.py", f"open({str(Path('ran').absolute())!r}, 'w'); raise ImportError")
+    calltape("replay", "--all", "--yes", code=None)
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("old", ["old", "new/.worktrees/old"])
+@pytest.mark.parametrize("given", [{}, {"entry": "app:answer", "from_outside": True}])
+def test_another_checkout_is_replayed_with_its_own_code(old, given):
+    old, new = Path(old).absolute(), Path("new").absolute()
+    write(old / ".git", "")
+    write(new / ".git", "")
+    where = {"python": f"{old}/.venv/bin/python", "python_path": [f"{old}/src", "/lib"], "file": f"{old}/app.py"}
+    entry = signed_entry.signed(Entry(str(old), ["-i"], function="app:answer", **where), ID)
+    target = target_of(Recording(ID, Scope(entry=entry)), cwd=new, **given)
+    assert (target.python, target.python_path) == ("", (f"{new}/src", "/lib"))
+    assert target.file == ("" if given else f"{new}/app.py")
+
+
+def test_an_environment_that_another_user_left_in_a_shared_folder_is_not_used(monkeypatch):
+    environment("shared/.venv")
+    write("shared/.git", "")
+    write("shared/mine/app.py", "")
+    (shared := Path("shared").absolute()).chmod(0o1777)
+    assert interpreters.for_project(shared / "mine") == str(shared / ".venv/bin/python")
+    owner = shared.stat().st_uid + 1
+    lstat = Path.lstat
+    monkeypatch.setattr(Path, "lstat", lambda path: os.stat_result((*lstat(path)[:4], owner, *lstat(path)[5:])))
+    assert {interpreters.for_project(folder) for folder in (shared, shared / "mine")} == {sys.executable}
 
 
 def test_the_hook_has_no_syntax_that_an_old_python_lacks():

@@ -7,6 +7,7 @@ import sys
 from os.path import isfile, lexists, realpath  # unlike those of Path, they never raise
 from pathlib import Path
 
+from calltape.tracer.config import is_planted
 from calltape.tracer.errors import InputError
 from calltape.version import __version__
 
@@ -56,7 +57,8 @@ def other_environment(folder: Path) -> Path | None:
     project, ours = project_around(folder), Path(realpath(sys.prefix))
     conda = os.environ.get("CONDA_PREFIX")
     is_base = os.environ.get("CONDA_DEFAULT_ENV") == "base"  # which is active in every shell
-    names = [os.environ.get("VIRTUAL_ENV"), *([project / ".venv", conda] if is_base else [conda, project / ".venv"])]
+    own = project / ".venv" if _is_there(project / ".venv") else None
+    names = [os.environ.get("VIRTUAL_ENV"), *([own, conda] if is_base else [conda, own])]
     found = next((Path(name).absolute() for name in names if name and _python_in(Path(name))), None)
     is_ours_the_projects = ours.parent == Path(realpath(project)) or (found and Path(realpath(found)) == ours)
     return None if is_ours_the_projects else found
@@ -67,8 +69,15 @@ def _python_in(environment: Path) -> str:
 
 
 def project_around(start: Path) -> Path:
-    folders = (start, *start.parents)[:-1]
-    return next((folder for folder in folders for mark in _PROJECT_MARKS if lexists(folder / mark)), start)
+    return next(filter(is_project, (start, *start.parents)[:-1]), start)
+
+
+def is_project(folder: Path) -> bool:
+    return any(_is_there(folder / mark) for mark in _PROJECT_MARKS)
+
+
+def _is_there(path: Path) -> bool:
+    return lexists(path) and not is_planted(path)
 
 
 def what_to_install(environment: str | Path, *, replacing: bool = False) -> str:

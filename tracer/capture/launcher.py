@@ -1,6 +1,8 @@
 """Runs a command with a hook of ours at the start of each Python, and otherwise as if it had been run directly."""
 
+import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -23,6 +25,15 @@ def environment_for(hook: str) -> dict[str, str]:
     Child processes inherit it. Python's -I, -E and -S options skip it.
     """
     return {**os.environ, **python_path.with_startup(), "CALLTAPE_STARTUP": hook}
+
+
+def with_callers_locale(environment: Mapping[str, str]) -> dict[str, str]:
+    """Undoes the LC_CTYPE that our own Python sets under the C locale. It would change how other programs read text."""
+    with suppress(OSError):
+        inherited = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+        locale = dict(each.partition("=")[::2] for each in inherited if each.startswith("LC_CTYPE="))
+        return {name: value for name, value in environment.items() if name != "LC_CTYPE"} | locale
+    return dict(environment)
 
 
 def run(command: Sequence[str], environment: Mapping[str, str], meanwhile: Callable[[], object]) -> int:
@@ -56,6 +67,10 @@ def _start(command: Sequence[str], environment: Mapping[str, str]) -> "subproces
     try:
         return subprocess.Popen(command, env=environment, close_fds=False)
     except OSError as error:
+        if (
+            error.errno == errno.ENOEXEC and sys.platform != "win32"
+        ):  # a script with no #! line, which a shell would run
+            return _start(["/bin/sh", shutil.which(command[0]) or command[0], *command[1:]], environment)
         raise InputError(f"{command[0]} cannot be started: {error.strerror}. Check its first line.") from error
 
 

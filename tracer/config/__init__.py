@@ -132,10 +132,10 @@ def _files_above(starts: list[Path]) -> list[Path]:
     """A folder that is above several of the starts comes after all that are below it."""
     upward = [folder for start in starts for folder in (start, *start.parents)]
     paths = [folder / "pyproject.toml" for folder in reversed(dict.fromkeys(reversed(upward)))]
-    return [path for path in paths if os.path.isfile(path) and not _planted(path)]  # noqa: PTH113 (it never raises)
+    return [path for path in paths if os.path.isfile(path) and not is_planted(path)]  # noqa: PTH113 (it never raises)
 
 
-def _planted(path: Path) -> bool:
+def is_planted(path: Path) -> bool:
     """Whether another user has left the file in a folder such as /tmp, where it would run their code as ours."""
     folder = path.parent.stat()
     shared = folder.st_mode & stat.S_ISVTX and folder.st_mode & stat.S_IWOTH

@@ -56,6 +56,7 @@ def command(
     with tempfile.TemporaryDirectory(prefix="calltape-") as folder:
         (run_manifest := Path(folder, "roster")).touch(0o600)
         environment = launcher.environment_for("calltape.tracer.capture.lifecycle:start_under_run")
+        environment = launcher.with_callers_locale(environment)
         environment |= {"CALLTAPE_DB": location.target, record_settings.RUN_MANIFEST: str(run_manifest)}
         pythons = PythonNotes(Path(folder))
         code = launcher.run(words, environment | pythons.variables, lambda: _name_pythons(pythons))

@@ -14,24 +14,25 @@ _NOTES = os.environ.get("CALLTAPE_RUN_PYTHONS")
 
 
 def _start():  # type: () -> None
-    sys.path[:] = [entry for entry in sys.path if not entry.endswith(_FOLDER)]
+    gap = _working_folder()
+    sys.path[:] = [folder for entry in sys.path for folder in (gap if entry.endswith(_FOLDER) else [entry])]
     hook = os.environ.get("CALLTAPE_STARTUP", "")
     try:
         if hook.startswith("calltape."):
-            _keep_working_folder()
             _run(hook)
     finally:
         _chain()
 
 
-def _keep_working_folder():  # type: () -> None
+def _working_folder():  # type: () -> list[str]
     """Python reads `PYTHONPATH=src:$PYTHONPATH` as src and the working folder, unless our folder has filled the gap."""
     listed = os.environ.get("PYTHONPATH", "")
     if os.environ.get("CALLTAPE_STARTUP_ALONE") and _FOLDER in listed and os.pathsep in listed:
         try:
-            sys.path.append(os.getcwd())  # last, so that it hides nothing if the script would have left no gap
+            return [os.getcwd()]
         except OSError:
-            return
+            return []
+    return []
 
 
 def _run(hook):  # type: (str) -> None
