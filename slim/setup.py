@@ -16,6 +16,7 @@ from setuptools.command.sdist import sdist
 
 LEFT_OUT = {"htpy", "markupsafe", "pandas", "starlette", "streamlit", "uvicorn"}
 OWN_FOLDER = "calltape_slim"
+HOOK = "calltape.pth"
 IN_SDIST = Path("source")
 SOURCE = IN_SDIST if Path("PKG-INFO").exists() else Path("..")
 
@@ -28,13 +29,15 @@ class BuildInOwnFolder(build_py):
     def run(self) -> None:
         super().run()
         if not self.editable_mode:
-            Path(f"{self.build_lib}.pth").write_text(f"{OWN_FOLDER}\n", "utf-8")
+            hook = (SOURCE / HOOK).read_text("utf-8").replace("(sitedir, ", f'(sitedir, "{OWN_FOLDER}", ')
+            Path(f"{self.build_lib}.pth").write_text(f"{OWN_FOLDER}\n{hook}", "utf-8")
 
 
 class SdistWithSource(sdist):
     def make_release_tree(self, base_dir: str, files: list[str]) -> None:
         """Puts the source inside the archive. Setuptools would copy it to `..` of there."""
-        shared = {SOURCE / "pyproject.toml", *(Path(name) for name in files if Path(name).is_relative_to(SOURCE))}
+        shared = {Path(name) for name in files if Path(name).is_relative_to(SOURCE)}
+        shared |= {SOURCE / "pyproject.toml", SOURCE / HOOK}
         super().make_release_tree(base_dir, [name for name in files if Path(name) not in shared])
         for path in shared:
             copy = Path(base_dir, IN_SDIST, path.relative_to(SOURCE))

@@ -15,7 +15,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT
+from tests.replay.hosts import TWO, UNEDITED
+from tests.support import ROOT, calltape
 from tests.test_project import imports, source_files
 
 FULL, SLIM = "calltape", "calltape-slim"
@@ -32,7 +33,7 @@ def run(*command, **options):
 def wheels(tmp_path_factory):
     """Built without the links, which a checkout on Windows lacks. The slim wheel is built from its sdist."""
     tree = tmp_path_factory.mktemp("tree")
-    settings = [ROOT / name for name in ("pyproject.toml", "README.md", "LICENSE")]
+    settings = [ROOT / name for name in ("pyproject.toml", "README.md", "LICENSE", "calltape.pth")]
     for path in (*settings, *filter(Path.is_file, (ROOT / "slim").iterdir()), *source_files().values()):
         (copy := tree / path.relative_to(ROOT)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy)
@@ -47,7 +48,7 @@ def test_each_wheel_holds_every_file_of_the_tree_and_they_share_none(wheels):
         with zipfile.ZipFile(wheels[package]) as archive:
             return {name for name in archive.namelist() if ".dist-info/" not in name}
 
-    assert files(FULL) == set(source_files())
+    assert files(FULL) == {"calltape.pth", *source_files()}
     assert files(SLIM) == {"calltape_slim.pth", *(f"calltape_slim/{name}" for name in source_files())}
 
 
@@ -89,6 +90,23 @@ def test_either_package_runs_when_the_other_is_removed(wheels, order, removed, k
     assert run(python, "-m", "calltape", "--version", env=with_libraries) == version
     install(kept)  # pip took the launcher, which both had written
     assert run(command, "--version", env=with_libraries) == version
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("package", [FULL, SLIM])
+def test_a_python_that_drops_our_folder_from_its_path_is_recorded(wheels, model, package):
+    venv.create(home := Path("home").absolute(), symlinks=True)
+    python = home / "bin/python"
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-index", "--no-deps", wheels[package])
+    (next(home.glob("lib/python*/site-packages")) / "libraries.pth").write_text(sysconfig.get_path("purelib"), "utf-8")
+    model.queue = [*TWO, *TWO]
+    Path("app.py").write_text(f"{UNEDITED}\nprint(sys.path, file=open('paths', 'a'))", "utf-8")
+    script = f"PYTHONPATH=src {python} app.py two; {python} -I app.py two"
+    assert "recorded 2 conversations" in calltape("run", "--", "sh", "-c", script).stderr
+    model.queue = [*TWO, *TWO]
+    run("sh", "-c", script)
+    paths = Path("paths").read_text("utf-8").splitlines()
+    assert (len(paths), paths[:2]) == (4, paths[2:])
 
 
 def test_only_the_parts_that_say_what_to_install_import_what_slim_lacks():

@@ -165,7 +165,7 @@ def test_only_a_python_that_could_call_a_model_is_named_and_each_runs_as_usual()
 @pytest.mark.slow
 def test_a_python_that_skips_the_hook_is_explained_and_counts_if_it_records_itself(model):
     model.queue = list(TWO)
-    assert "-I, -E and -S" in calltape("run", "--", sys.executable, "-I", "-c", "0").stderr
+    assert "-S option skips it" in calltape("run", "--", sys.executable, "-S", "-c", "0").stderr
     write("app.py", "from calltape import tracer; tracer.init()\n" + UNEDITED)
     assert "recorded 1 conversation" in calltape("run", "--", sys.executable, "-E", "app.py", "two").stderr
 

@@ -22,7 +22,7 @@ _SENT_BY_KERNEL = 0x80
 def environment_for(hook: str) -> dict[str, str]:
     """Makes the environment in which Python runs `hook`, a `module:function` of calltape's, at start-up.
 
-    Child processes inherit it. Python's -I, -E and -S options skip it.
+    Child processes inherit it. In one that drops PYTHONPATH, calltape.pth starts the hook.
     """
     return {**os.environ, **python_path.with_startup(), "CALLTAPE_STARTUP": hook}
 

@@ -33,8 +33,9 @@ _LISTED = 5  # faulty conversations
 _FAIL_ON = "Exit with 1 if this run has this symptom. Repeat it, use commas, or give `any`."
 _PROGRAM = "Your script and its arguments. After `--`, any command, such as: uvicorn app:app"
 _UNREACHED = (
-    "Recording started in no Python. It starts through PYTHONPATH, so a script that sets that must keep it, as in "
-    "PYTHONPATH=src:$PYTHONPATH. Python's -I, -E and -S options skip it, and a container does not inherit it."
+    "Recording started in no Python. It starts through environment variables, which a container, sudo and env -i "
+    "drop. Python's -S option skips it. Where calltape is missing or an editable install, so do -I, -E, and a script "
+    "that replaces PYTHONPATH."
 )
 
 

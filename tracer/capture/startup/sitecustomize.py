@@ -1,4 +1,4 @@
-"""Python runs this at start-up when its folder is on PYTHONPATH. It may be any Python, with or without calltape.
+"""Python runs this at start-up when its folder is on the path. It may be any Python, with or without calltape.
 
 So it keeps to what Python 2.7 can run too. Under `calltape run` it leaves notes, which `python_notes.py` reads.
 """
@@ -26,7 +26,7 @@ def _start():  # type: () -> None
 
 def _working_folder():  # type: () -> list[str]
     """Python reads `PYTHONPATH=src:$PYTHONPATH` as src and the working folder, unless our folder has filled the gap."""
-    listed = os.environ.get("PYTHONPATH", "")
+    listed = "" if sys.flags.ignore_environment else os.environ.get("PYTHONPATH", "")
     if os.environ.get("CALLTAPE_STARTUP_ALONE") and _FOLDER in listed and os.pathsep in listed:
         try:
             return [os.getcwd()]
