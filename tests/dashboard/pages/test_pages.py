@@ -283,7 +283,7 @@ def test_a_whole_command_runs_only_after_its_own_button(local, model, monkeypatc
 
 def test_the_environment_s_key_goes_to_no_address_that_a_visitor_gives(local, model, monkeypatch):
     sent, headers = [], Endpoint.headers
-    monkeypatch.setattr(Endpoint, "headers", lambda self: sent.append(headers(self)) or sent[-1])
+    monkeypatch.setattr(Endpoint, "headers", lambda *given: sent.append(headers(*given)) or sent[-1])
     monkeypatch.setenv("OPENAI_API_KEY", "sk-of-the-environment")
     model.respond = lambda request: says("It is warm.")
     [name] = fill(local.store, weather("a", "bad_args"))
