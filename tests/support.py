@@ -86,7 +86,19 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-class ModelServer(ThreadingHTTPServer):
+class BackgroundServer(ThreadingHTTPServer):
+    """Serves from a thread for as long as its `with` block lasts."""
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+
+class ModelServer(BackgroundServer):
     """Serves `queue` in order, or whatever `respond` is replaced with. `seen` holds the requests.
 
     An answer is an assistant message, or `{"status", "json" | "sse", "headers"}`.
@@ -98,14 +110,6 @@ class ModelServer(ThreadingHTTPServer):
 
     def respond(self, request):
         return self.queue.pop(0)
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
 
 
 def calltape(*arguments, code=0, **options):

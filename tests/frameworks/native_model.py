@@ -7,9 +7,10 @@ import base64
 import json
 import re
 import struct
-import threading
 import zlib
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from tests.support import BackgroundServer
 
 SECRET = "sk-proj-" + "Zx9Qw7Er5Ty3Ui1Op" * 2
 ANSWER = f"天气晴。The key is {SECRET} for both."
@@ -143,7 +144,7 @@ _ROUTES = {
 }
 
 
-class NativeModel(ThreadingHTTPServer):
+class NativeModel(BackgroundServer):
     """`seen` holds each request's path, headers and body. `cities` are the arguments of the calls that it makes."""
 
     def __init__(self):
@@ -167,14 +168,6 @@ class NativeModel(ThreadingHTTPServer):
             return {"embedding": [0.25, 0.5], "output": {"embeddings": [{"embedding": [0.25, 0.5]}]}}
         api = next(api for part, api in _ROUTES.items() if part in path)
         return api(calls, "stream" in path or request.get("stream", api is ollama))
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -67,9 +67,8 @@ def _start(command: Sequence[str], environment: Mapping[str, str]) -> "subproces
     try:
         return subprocess.Popen(command, env=environment, close_fds=False)
     except OSError as error:
-        if (
-            error.errno == errno.ENOEXEC and sys.platform != "win32"
-        ):  # a script with no #! line, which a shell would run
+        lacks_shebang = error.errno == errno.ENOEXEC and sys.platform != "win32"
+        if lacks_shebang:  # a shell would run such a script itself
             return _start(["/bin/sh", shutil.which(command[0]) or command[0], *command[1:]], environment)
         raise InputError(f"{command[0]} cannot be started: {error.strerror}. Check its first line.") from error
 
